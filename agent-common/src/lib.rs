@@ -1,0 +1,168 @@
+//! What the kernel programs and the agent agree on: the records in the ring buffer, the key of
+//! the watch map, and the parameters that fit one object to many kernels.
+#![no_std]
+
+use bytemuck::{Pod, Zeroable};
+
+/// Room for one cgroup directory name. The longest that Kubernetes makes has 85 bytes.
+pub const NAME_LEN: usize = 128;
+/// Room for a process name, as in the kernel.
+pub const COMM_LEN: usize = 16;
+/// A path holds every name that starts before this offset.
+pub const PATH_LEN: usize = 384;
+
+/// The first field of every record.
+pub mod kind {
+    /// A [`Lifecycle`](super::Lifecycle): a directory was made in a watched cgroup.
+    pub const CREATED: u32 = 1;
+    /// A [`Lifecycle`](super::Lifecycle): a watched cgroup was removed.
+    pub const REMOVED: u32 = 2;
+    /// A [`Write`](super::Write).
+    pub const WRITE: u32 = 3;
+    /// A [`Victim`](super::Victim).
+    pub const VICTIM: u32 = 4;
+    /// An [`OomEnd`](super::OomEnd).
+    pub const OOM_END: u32 = 5;
+}
+
+/// One cgroup directory. Two v1 hierarchies can use the same inode number.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+pub struct CgroupId {
+    /// The number that `/proc/self/cgroup` shows; 0 on v2.
+    pub hierarchy: u64,
+    /// The directory's inode number.
+    pub inode: u64,
+}
+
+/// A cgroup path as NUL-terminated names, the leaf first.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Path {
+    /// How many bytes of `names` are set.
+    pub len: u32,
+    /// 1 if the names reach the root.
+    pub complete: u32,
+    /// The names.
+    pub names: [u8; PATH_LEN + NAME_LEN],
+}
+
+/// A process, with its id in the initial pid namespace.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Process {
+    /// The thread group id.
+    pub pid: u32,
+    /// The name of the group's leader, NUL-terminated.
+    pub comm: [u8; COMM_LEN],
+}
+
+/// A cgroup was made or removed.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Lifecycle {
+    /// [`kind::CREATED`] or [`kind::REMOVED`].
+    pub kind: u32,
+    /// Unused.
+    pub padding: u32,
+    /// The watched cgroup: the parent of a new one, or the one that was removed.
+    pub watched: CgroupId,
+    /// The name of the directory that was made or removed, NUL-terminated.
+    pub name: [u8; NAME_LEN],
+}
+
+/// Another process wrote to a file of a watched cgroup.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Write {
+    /// [`kind::WRITE`].
+    pub kind: u32,
+    /// The writer's user id.
+    pub uid: u32,
+    /// When, in nanoseconds on the monotonic clock.
+    pub time: u64,
+    /// The cgroup that was written to.
+    pub cgroup: CgroupId,
+    /// The file's name, NUL-terminated.
+    pub file: [u8; 48],
+    /// The writer.
+    pub writer: Process,
+    /// The writer's parent.
+    pub parent: Process,
+    /// The cgroup that the writer runs in.
+    pub writer_cgroup: Path,
+}
+
+/// The OOM killer killed a process.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Victim {
+    /// [`kind::VICTIM`].
+    pub kind: u32,
+    /// Who was killed.
+    pub process: Process,
+    /// The same for all victims of one run of the OOM killer.
+    pub incident: u64,
+    /// The victim's memory cgroup.
+    pub cgroup: Path,
+    /// The cgroup whose limit was hit. Empty and not complete if the node ran out of memory.
+    pub limited: Path,
+}
+
+/// A run of the OOM killer is over.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct OomEnd {
+    /// [`kind::OOM_END`].
+    pub kind: u32,
+    /// Unused.
+    pub padding: u32,
+    /// See [`Victim::incident`].
+    pub incident: u64,
+}
+
+/// Facts about the running kernel and agent, set at load time.
+///
+/// Rust has no CO-RE, so the agent reads each `struct_field` offset from the kernel's BTF.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[expect(missing_docs, reason = "each offset is named after its struct and field")]
+pub struct Parameters {
+    /// The device of the agent's pid namespace.
+    pub pid_namespace_device: u64,
+    /// The inode of the agent's pid namespace.
+    pub pid_namespace_inode: u64,
+    /// The agent's pid in that namespace.
+    pub agent_pid: u32,
+    /// 1 if `mark_victim` passes a task, 0 if it passes a pid.
+    pub victim_is_task: u32,
+    /// 1 if the program on `__oom_kill_process` is attached.
+    pub sees_kills: u32,
+    /// Where a `css_set` points at the memory controller's state.
+    pub css_set_memory: u32,
+    /// Where a `css_set` points at the state whose cgroup describes a process best.
+    pub css_set_home: u32,
+    pub cgroup_kn: u32,
+    pub cgroup_root: u32,
+    pub cgroup_root_hierarchy_id: u32,
+    pub css_cgroup: u32,
+    pub kernfs_node_id: u32,
+    pub kernfs_node_name: u32,
+    pub kernfs_node_parent: u32,
+    pub kernfs_node_priv: u32,
+    pub kernfs_open_file_kn: u32,
+    pub mem_cgroup_css: u32,
+    pub oom_control_memcg: u32,
+    pub task_cgroups: u32,
+    pub task_comm: u32,
+    pub task_group_leader: u32,
+    pub task_real_parent: u32,
+    pub task_tgid: u32,
+    pub padding: u32,
+}
+
+// The agent tells records apart by kind, and checks their size; a change here needs a new object.
+const _: () = assert!(size_of::<Lifecycle>() == 152);
+const _: () = assert!(size_of::<Write>() == 640);
+const _: () = assert!(size_of::<Victim>() == 1072);
+const _: () = assert!(size_of::<OomEnd>() == 16);

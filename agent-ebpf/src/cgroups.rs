@@ -1,0 +1,75 @@
+//! Creation, removal and writes. Only cgroups that the agent watches can wake it.
+
+use aya_ebpf::{
+    bindings::BPF_F_NO_PREALLOC,
+    helpers::{bpf_get_current_uid_gid, generated::bpf_ktime_get_ns},
+    macros::{fexit, map, raw_tracepoint},
+    maps::HashMap,
+    programs::{FExitContext, RawTracePointContext},
+};
+use cgwarden_common::{CgroupId, Lifecycle, Write, kind};
+
+use crate::{
+    kernel::{Cgroup, Node, Task, current_is_agent, field, parameter},
+    ring,
+};
+
+#[map]
+static WATCHED: HashMap<CgroupId, u8> = HashMap::with_max_entries(65_536, BPF_F_NO_PREALLOC);
+
+#[raw_tracepoint(tracepoint = "cgroup_mkdir")]
+fn cgroup_mkdir(ctx: RawTracePointContext) -> i32 {
+    let cgroup = Cgroup(ctx.arg(0));
+    let directory = cgroup.directory();
+    report(kind::CREATED, directory.parent().id_in(cgroup), directory);
+    0
+}
+
+#[raw_tracepoint(tracepoint = "cgroup_rmdir")]
+fn cgroup_rmdir(ctx: RawTracePointContext) -> i32 {
+    let cgroup = Cgroup(ctx.arg(0));
+    let directory = cgroup.directory();
+    report(kind::REMOVED, directory.id_in(cgroup), directory);
+    0
+}
+
+#[inline(always)]
+fn report(kind: u32, watched: CgroupId, directory: Node) {
+    if WATCHED.get_ptr(watched).is_some() {
+        ring::send(|record: &mut Lifecycle| {
+            record.kind = kind;
+            record.watched = watched;
+            directory.name(&mut record.name);
+        });
+    }
+}
+
+/// `ssize_t cgroup_file_write(struct kernfs_open_file *, char *, size_t, loff_t)`
+#[fexit(function = "cgroup_file_write")]
+fn cgroup_file_write(ctx: FExitContext) -> i32 {
+    // The result follows the arguments. The helper that reads it needs Linux 5.17.
+    let failed = ctx.arg::<i64>(4) < 0;
+    if failed || current_is_agent() {
+        return 0;
+    }
+    let file = Node(field(ctx.arg(0), parameter!(kernfs_open_file_kn)));
+    let cgroup = file.parent().id();
+    if WATCHED.get_ptr(cgroup).is_none() {
+        return 0;
+    }
+    #[expect(clippy::cast_possible_truncation, reason = "the low half is the uid")]
+    ring::send(|record: &mut Write| {
+        let task = Task::current();
+        record.kind = kind::WRITE;
+        record.uid = bpf_get_current_uid_gid() as u32;
+        // SAFETY: the helper takes no arguments.
+        record.time = unsafe { bpf_ktime_get_ns() };
+        record.cgroup = cgroup;
+        file.name(&mut record.file);
+        task.describe(&mut record.writer);
+        task.parent().describe(&mut record.parent);
+        let home = task.cgroup(parameter!(css_set_home));
+        home.directory().path(&mut record.writer_cgroup);
+    });
+    0
+}

@@ -1,0 +1,102 @@
+//! OOM kills. Records carry paths, so a kill can be attributed after its cgroup is gone.
+//!
+//! All four programs run in the task that hit the limit, nested like this:
+//! `oom_kill_process` { for each victim `__oom_kill_process` { `mark_victim` } }.
+//! `mark_victim` also fires outside that nesting, for tasks that are exiting anyway.
+
+use aya_ebpf::{
+    helpers::{bpf_get_current_pid_tgid, generated::bpf_ktime_get_ns},
+    macros::{fentry, fexit, map, raw_tracepoint},
+    maps::HashMap,
+    programs::{FEntryContext, FExitContext, RawTracePointContext},
+};
+use aya_log_ebpf::warn;
+use cgwarden_common::{OomEnd, Victim, kind};
+
+use crate::{
+    kernel::{Cgroup, Node, Task, field, parameter},
+    ring,
+};
+
+#[derive(Clone, Copy)]
+struct Incident {
+    id: u64,
+    /// The directory of the cgroup whose limit was hit; 0 for the whole node.
+    limited: u64,
+    /// The task that is being killed; 0 before the first.
+    killing: u64,
+}
+
+/// By the task that runs the OOM killer. The kernel's `oom_lock` admits one at a time.
+#[map]
+static INCIDENTS: HashMap<u64, Incident> = HashMap::with_max_entries(16, 0);
+
+#[fentry(function = "oom_kill_process")]
+fn oom_begin(ctx: FEntryContext) -> i32 {
+    let memcg: u64 = field(ctx.arg(0), parameter!(oom_control_memcg));
+    let limited = if memcg == 0 {
+        0
+    } else {
+        let css = memcg + u64::from(parameter!(mem_cgroup_css));
+        Cgroup::of_state(css).directory().0
+    };
+    let incident = Incident {
+        // SAFETY: the helper takes no arguments.
+        id: unsafe { bpf_ktime_get_ns() },
+        limited,
+        killing: 0,
+    };
+    if let Err(errno) = INCIDENTS.insert(bpf_get_current_pid_tgid(), incident, 0) {
+        ring::count_lost();
+        warn!(&ctx, "cannot follow an OOM kill: error {}", errno);
+    }
+    0
+}
+
+#[fentry(function = "__oom_kill_process")]
+fn oom_kill(ctx: FEntryContext) -> i32 {
+    if let Some(incident) = INCIDENTS.get_ptr_mut(bpf_get_current_pid_tgid()) {
+        // SAFETY: only the running task touches its entry.
+        unsafe { (*incident).killing = ctx.arg(0) };
+    }
+    0
+}
+
+#[raw_tracepoint(tracepoint = "mark_victim")]
+fn mark_victim(ctx: RawTracePointContext) -> i32 {
+    let Some(incident) = current_incident() else {
+        return 0;
+    };
+    if parameter!(sees_kills) == 1 && incident.killing == 0 {
+        return 0;
+    }
+    let task = Task(if parameter!(victim_is_task) == 1 { ctx.arg(0) } else { incident.killing });
+    ring::send(|record: &mut Victim| {
+        record.kind = kind::VICTIM;
+        record.incident = incident.id;
+        task.describe(&mut record.process);
+        let cgroup = task.cgroup(parameter!(css_set_memory));
+        cgroup.directory().path(&mut record.cgroup);
+        Node(incident.limited).path(&mut record.limited);
+    });
+    0
+}
+
+#[fexit(function = "oom_kill_process")]
+fn oom_end(_ctx: FExitContext) -> i32 {
+    if let Some(incident) = current_incident() {
+        // The entry was just found, and only this task removes it.
+        let _ = INCIDENTS.remove(bpf_get_current_pid_tgid());
+        ring::send(|record: &mut OomEnd| {
+            record.kind = kind::OOM_END;
+            record.incident = incident.id;
+        });
+    }
+    0
+}
+
+#[inline(always)]
+fn current_incident() -> Option<Incident> {
+    // SAFETY: only the running task touches its entry, and the value is copied at once.
+    unsafe { INCIDENTS.get(bpf_get_current_pid_tgid()) }.copied()
+}
