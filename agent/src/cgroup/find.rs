@@ -1,0 +1,144 @@
+//! Finding the directories of pods and containers, and removing the ones that were left behind.
+
+use std::{collections::VecDeque, path::PathBuf};
+
+use cgwarden_common::CgroupId;
+use nix::{
+    dir::{Dir, Type},
+    errno::Errno,
+    fcntl::OFlag,
+    sys::stat,
+    unistd::{self, UnlinkatFlags},
+};
+
+use super::{Hierarchy, Tree};
+use crate::identity::{ContainerId, PodPath, PodUid};
+
+/// A walk of the tree stops at this depth, and after this many directories.
+const MAX_DEPTH: usize = 12;
+const MAX_VISITS: usize = 50_000;
+
+/// One directory in one hierarchy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Directory {
+    pub id: CgroupId,
+    pub path: PathBuf,
+}
+
+impl Tree {
+    pub fn exists(&self, directory: &str) -> bool {
+        self.anchor().inode(directory).is_some()
+    }
+
+    /// The directory in each hierarchy that has both it and settings.
+    pub fn directories(&self, directory: &str) -> impl Iterator<Item = Directory> {
+        self.hierarchies.iter().filter(|hierarchy| !hierarchy.controllers.is_empty()).filter_map(
+            move |hierarchy| {
+                let id = CgroupId { hierarchy: hierarchy.id, inode: hierarchy.inode(directory)? };
+                Some(Directory { id, path: hierarchy.path.join(directory) })
+            },
+        )
+    }
+
+    /// Searches the whole tree, so it works for either driver and any kubelet cgroup root.
+    pub fn find_pod(&self, uid: &PodUid) -> Option<PodPath> {
+        self.anchor().walk("").find_map(|directory| PodPath::new(&directory, uid).ok())
+    }
+
+    /// The container's directory, followed by crun's child of it if there is one.
+    pub fn find_container(&self, pod: &PodPath, id: &ContainerId) -> Vec<String> {
+        let mut names = self.anchor().children(pod.as_str()).into_iter();
+        let Some(name) = names.find(|name| ContainerId::in_directory_name(name) == id.as_str())
+        else {
+            return Vec::new();
+        };
+        let own = format!("{}/{name}", pod.as_str());
+        // Under a bare id there is no child of crun's, so that name would be the workload's own.
+        let child = Some(format!("{own}/container"))
+            .filter(|child| name != id.as_str() && self.exists(child));
+        [own].into_iter().chain(child).collect()
+    }
+
+    /// Where a container is that is not under its pod.
+    pub fn find_stray(&self, id: &ContainerId) -> Option<String> {
+        let is_it = |directory: &String| {
+            directory.rsplit('/').next().map(ContainerId::in_directory_name) == Some(id.as_str())
+        };
+        self.anchor().walk("").find(is_it)
+    }
+
+    /// The processes in a cgroup and below it.
+    pub fn processes(&self, directory: &str) -> impl Iterator<Item = u32> {
+        self.anchor().walk(directory).flat_map(|directory| {
+            let text = self.anchor().read(&directory, "cgroup.procs").unwrap_or_default();
+            text.lines().filter_map(|line| line.parse().ok()).collect::<Vec<_>>()
+        })
+    }
+
+    pub fn is_populated(&self, directory: &str) -> bool {
+        match self.anchor().entry(directory, "cgroup.events", "populated") {
+            Some(populated) => populated == 1,
+            None => self.processes(directory).next().is_some(),
+        }
+    }
+
+    /// Removes a container's empty cgroup from every hierarchy. False if it was gone already.
+    ///
+    /// The kernel refuses to remove a cgroup that has a process.
+    pub fn remove(&self, directory: &str) -> nix::Result<bool> {
+        if self.is_populated(directory) {
+            return Err(Errno::EBUSY);
+        }
+        let mut removed = false;
+        for hierarchy in &self.hierarchies {
+            for directory in hierarchy.walk(directory).collect::<Vec<_>>().iter().rev() {
+                let (parent, name) = directory.rsplit_once('/').ok_or(Errno::EINVAL)?;
+                let parent = hierarchy.open(parent, "", OFlag::O_DIRECTORY);
+                match parent
+                    .and_then(|parent| unistd::unlinkat(parent, name, UnlinkatFlags::RemoveDir))
+                {
+                    Ok(()) => removed = true,
+                    Err(Errno::ENOENT) => {}
+                    Err(errno) => return Err(errno),
+                }
+            }
+        }
+        Ok(removed)
+    }
+}
+
+impl Hierarchy {
+    pub(super) fn inode(&self, directory: &str) -> Option<u64> {
+        let opened = self.open(directory, "", OFlag::O_PATH | OFlag::O_DIRECTORY).ok()?;
+        stat::fstat(opened).ok().map(|stat| stat.st_ino)
+    }
+
+    fn children(&self, directory: &str) -> Vec<String> {
+        let Ok(listing) = self.open(directory, "", OFlag::O_DIRECTORY).and_then(Dir::from_fd)
+        else {
+            return Vec::new();
+        };
+        let entries = listing
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.file_type() == Some(Type::Directory));
+        let names = entries.filter_map(|entry| entry.file_name().to_str().ok().map(str::to_owned));
+        names.filter(|name| name != "." && name != "..").collect()
+    }
+
+    /// `start` and the directories below it, the shallowest first.
+    fn walk(&self, start: &str) -> impl Iterator<Item = String> + use<'_> {
+        let mut queue = VecDeque::from([(start.to_owned(), 0)]);
+        let visit = move || {
+            let (directory, depth) = queue.pop_front()?;
+            if depth < MAX_DEPTH {
+                let below = |name| {
+                    (format!("{directory}/{name}").trim_start_matches('/').to_owned(), depth + 1)
+                };
+                queue.extend(self.children(&directory).into_iter().map(below));
+            }
+            Some(directory)
+        };
+        std::iter::from_fn(visit).take(MAX_VISITS)
+    }
+}

@@ -1,0 +1,50 @@
+//! What a cgroup uses, and what the OOM killer did to it.
+
+use super::Tree;
+use crate::setting::{Controller, File};
+
+impl Tree {
+    /// How much is in use of what `file` limits. `None` if it limits nothing that can be held.
+    pub fn usage(&self, directory: &str, file: File) -> Option<u64> {
+        let name = match file {
+            File::MemoryMax | File::MemoryHigh => "memory.current".into(),
+            File::MemoryLimit => "memory.usage_in_bytes".into(),
+            File::Memsw => "memory.memsw.usage_in_bytes".into(),
+            File::SwapMax | File::SwapHigh => "memory.swap.current".into(),
+            File::PidsMax => "pids.current".into(),
+            File::HugetlbMax(size) => format!("hugetlb.{size}.current"),
+            File::HugetlbRsvdMax(size) => format!("hugetlb.{size}.rsvd.current"),
+            File::HugetlbLimit(size) => format!("hugetlb.{size}.usage_in_bytes"),
+            File::HugetlbRsvdLimit(size) => format!("hugetlb.{size}.rsvd.usage_in_bytes"),
+            _ => return None,
+        };
+        self.of(file.controller())?.number(directory, &name)
+    }
+
+    /// How much of [`Self::usage`] is page cache that the kernel drops first.
+    pub fn inactive_cache(&self, directory: &str, file: File) -> Option<u64> {
+        let name = match file {
+            File::MemoryMax | File::MemoryHigh => "inactive_file",
+            File::MemoryLimit | File::Memsw => "total_inactive_file",
+            _ => return None,
+        };
+        self.of(Controller::Memory)?.entry(directory, "memory.stat", name)
+    }
+
+    /// The kernel's count of OOM kills in a container.
+    pub fn oom_kills(&self, levels: &[String]) -> Option<u64> {
+        let memory = self.of(Controller::Memory)?;
+        if memory.is_v1 {
+            // On v1 a count does not include the children's.
+            levels.iter().map(|level| memory.entry(level, "memory.oom_control", "oom_kill")).sum()
+        } else {
+            memory.entry(levels.first()?, "memory.events", "oom_kill")
+        }
+    }
+
+    /// Whether this cgroup's own limit has ever made the OOM killer run. v1 does not say.
+    pub fn has_hit_own_limit(&self, directory: &str) -> bool {
+        let memory = self.of(Controller::Memory);
+        memory.and_then(|memory| memory.entry(directory, "memory.events.local", "oom")) > Some(0)
+    }
+}

@@ -1,0 +1,274 @@
+//! From the bytes of a file to its documents. One broken document leaves the others readable.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, SeqAccess},
+};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+
+use super::{
+    Problem,
+    tree::{Shape, Tree},
+};
+
+/// The size of the largest ConfigMap.
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 32;
+const MAX_NODES: usize = 50_000;
+const MAX_ALIASES: usize = 1000;
+
+/// Every object in a file, or why it could not be read.
+pub fn parse(bytes: &[u8]) -> Vec<Result<Tree, Problem>> {
+    let text = match decode(bytes) {
+        Ok(text) => text,
+        Err(problem) => return vec![Err(problem)],
+    };
+    let mut objects = Vec::new();
+    let mut nodes_left = MAX_NODES;
+    for (lines_before, document) in split(&text) {
+        match parse_document(document, lines_before, &mut nodes_left) {
+            Ok(tree) => objects.extend(tree.into_objects().into_iter().map(Ok)),
+            Err(problem) => objects.push(Err(problem)),
+        }
+        if nodes_left == 0 {
+            return vec![Err(Problem::new(format!(
+                "the file has over {MAX_NODES} values, aliases expanded"
+            )))];
+        }
+    }
+    objects
+}
+
+/// UTF-8, or the UTF-16 that PowerShell writes, with one kind of line end and no byte order mark.
+fn decode(bytes: &[u8]) -> Result<String, Problem> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(Problem::new("the file is larger than 1 MiB"));
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
+        text.ok()
+            .filter(|_| rest.is_empty())
+            .ok_or_else(|| Problem::new("the file is not valid UTF-16"))
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
+            let lines = bytes[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n');
+            Problem::new("this is not UTF-8; save the file as UTF-8").at_line(lines.count() as u64)
+        })?,
+    };
+    // Files that were joined with `cat` have a mark at the start of each part.
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Each document with the number of lines before it. YAML reserves `---` at the start of a line,
+/// and a `{` there after a closing `}` starts the next of several JSON objects.
+fn split(text: &str) -> Vec<(u64, &str)> {
+    let mut documents = Vec::new();
+    let (mut start, mut first_line, mut offset) = (0, 0, 0);
+    let (mut has_content, mut closed) = (false, false);
+    for (number, line) in (0..).zip(text.split_inclusive('\n')) {
+        let marker = line
+            .strip_prefix("---")
+            .is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace));
+        if has_content && marker || closed && line.starts_with('{') {
+            documents.push((first_line, &text[start..offset]));
+            (start, first_line) = (offset, number);
+        }
+        if !line.trim().is_empty() && !line.starts_with(['#', '%']) {
+            has_content = true;
+            closed = line.starts_with(['{', '}']) && line.trim_end().ends_with('}');
+        }
+        offset += line.len();
+    }
+    documents.push((first_line, &text[start..]));
+    documents
+}
+
+fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Result<Tree, Problem> {
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: *nodes_left, max_aliases: MAX_ALIASES },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: *nodes_left },
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        with_snippet: false,
+    };
+    // The trait is for any number of documents; here it tells an empty one from a broken one.
+    let parsed: Result<Vec<Spanned<Raw>>, _> =
+        serde_saphyr::from_str_multiple_with_options(text, options);
+    let mut documents = parsed.map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line());
+        let message = error.original_error().render_with_formatter(&UserMessageFormatter);
+        // The parser counts lines from the start of the document, not of the file.
+        let cause = message.split(" at line ").next().unwrap_or(&message);
+        if error.budget_breach().is_some() {
+            *nodes_left = nodes_left.saturating_sub(MAX_NODES / 8);
+            let limits =
+                format!("{MAX_DEPTH} levels, {MAX_ALIASES} aliases and {MAX_NODES} values");
+            return Problem::new(format!("the document exceeds the limits of {limits}"))
+                .at_line(lines_before + line);
+        }
+        Problem::new(cause.escape_debug()).at_line(lines_before + line)
+    })?;
+    if let Some(second) = documents.get(1) {
+        return Err(Problem::new("start each document with ---")
+            .at_line(lines_before + second.referenced.line()));
+    }
+    let empty = Tree { line: lines_before + 1, shape: Shape::Null };
+    Ok(documents.pop().map_or(empty, |raw| convert(raw, text, lines_before, nodes_left)))
+}
+
+fn convert(raw: Spanned<Raw>, source: &str, lines_before: u64, nodes_left: &mut usize) -> Tree {
+    *nodes_left = nodes_left.saturating_sub(1);
+    let line = lines_before + raw.referenced.line();
+    let mut child = |raw| convert(raw, source, lines_before, nodes_left);
+    let shape = match raw.value {
+        Raw::Null => Shape::Null,
+        Raw::Text(text) => Shape::Text(text),
+        Raw::Typed(printed) => {
+            Shape::Text(spelling(raw.defined.span(), source).map_or(printed, str::to_owned))
+        }
+        Raw::List(items) => Shape::List(items.into_iter().map(child).collect()),
+        Raw::Map(fields) => {
+            let field = |(name, value): (Spanned<String>, _)| {
+                (name.value, Tree { line: lines_before + name.referenced.line(), ..child(value) })
+            };
+            Shape::Map(fields.into_iter().map(field).collect())
+        }
+    };
+    Tree { line, shape }
+}
+
+/// How a number or boolean was written, so that a label `1.10` does not turn into `1.1`.
+fn spelling(span: serde_saphyr::Span, source: &str) -> Option<&str> {
+    let start = usize::try_from(span.byte_offset()?).ok()?;
+    let text = source.get(start..start + usize::try_from(span.byte_len()?).ok()?)?;
+    text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c)).then_some(text)
+}
+
+/// A node as the parser gives it.
+enum Raw {
+    Null,
+    Text(String),
+    /// A number or boolean.
+    Typed(String),
+    List(Vec<Spanned<Raw>>),
+    Map(Vec<(Spanned<String>, Spanned<Raw>)>),
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(RawVisitor)
+    }
+}
+
+struct RawVisitor;
+
+macro_rules! visit_typed {
+    ($($method:ident $type:ty,)*) => {$(
+        fn $method<E: de::Error>(self, value: $type) -> Result<Raw, E> {
+            Ok(Raw::Typed(value.to_string()))
+        }
+    )*};
+}
+
+impl<'de> de::Visitor<'de> for RawVisitor {
+    type Value = Raw;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value")
+    }
+
+    visit_typed! { visit_bool bool, visit_i64 i64, visit_u64 u64, visit_i128 i128, visit_u128 u128, visit_f64 f64, }
+
+    fn visit_unit<E: de::Error>(self) -> Result<Raw, E> {
+        Ok(Raw::Null)
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Raw, E> {
+        Ok(Raw::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| fields.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::Map)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(bytes: &[u8]) -> Vec<String> {
+        parse(bytes)
+            .iter()
+            .map(|tree| tree.as_ref().unwrap().text(&["name"]).unwrap().to_owned())
+            .collect()
+    }
+
+    #[test]
+    fn files_as_people_save_them_read_like_clean_ones() {
+        let clean = "name: a\n---\nname: b\n";
+        let utf16: Vec<u8> =
+            format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(names(&utf16), ["a", "b"]);
+        for text in [
+            clean,
+            "\u{feff}name: a\r\n---\r\nname: b",
+            "name: a\r---\rname: b\r",
+            "%YAML 1.2\n---\nname: a\n...\n---\n---\n# nothing\n--- # second\nname: b\n---\n",
+            "name: a\n\u{feff}---\nname: b",
+            "[{\"name\": \"a\"},\n\t{\"name\": \"b\"}]",
+            "{\n  \"name\": \"a\"\n}\n{\"name\": \"b\"}\n",
+            "kind: List\nitems:\n- name: a\n- name: b\n",
+        ] {
+            assert_eq!(names(text.as_bytes()), ["a", "b"], "{text:?}");
+        }
+        assert!(parse(b"").is_empty() && parse(b"# only a comment\n").is_empty());
+    }
+
+    #[test]
+    fn scalars_keep_their_spelling() {
+        for text in ["1.10", "007", "no", "True", "1e3", "0x1F", "8:0", ".inf"] {
+            assert_eq!(names(format!("# é\nx: &x {text}\nname: *x").as_bytes()), [text]);
+            assert_eq!(names(format!("name: {text} # é").as_bytes()), [text]);
+        }
+    }
+
+    #[test]
+    fn a_broken_document_names_its_line_and_spares_the_others() {
+        let parsed = parse(b"name: a\n---\nname: b\nname: c\n---\nname: d\n");
+        assert!(parsed[0].is_ok());
+        let problem = parsed[1].as_ref().unwrap_err();
+        assert_eq!(problem.line, Some(4), "{problem}");
+        assert!(problem.message.contains("duplicate"), "{problem}");
+        assert_eq!(parsed[2].as_ref().unwrap().get("name").unwrap().line, 6);
+    }
+
+    #[test]
+    fn input_past_a_limit_is_refused() {
+        let level =
+            |n: usize| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n},").repeat(9));
+        let bomb = format!("a0: &a0 x\n{}", (0..12).map(level).collect::<String>());
+        for (text, cause) in [
+            ("a: b\n".repeat(300_000), "larger than 1 MiB"),
+            (format!("{}{}", "[".repeat(99), "]".repeat(99)), "32 levels"),
+            (bomb, "limit"),
+            ("a: 1\n---\n".repeat(60_000), "over 50000 values"),
+        ] {
+            let problem = parse(text.as_bytes()).remove(0).unwrap_err();
+            assert!(problem.message.contains(cause), "{problem}");
+        }
+    }
+}

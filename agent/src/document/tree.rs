@@ -1,0 +1,66 @@
+//! A document as written: every scalar is its text, and every node knows its line.
+
+use serde::{Deserialize, Serialize};
+
+/// One node of a document.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tree {
+    /// For the value of a field, the line of the field's name.
+    pub line: u64,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Shape {
+    Null,
+    Text(String),
+    List(Vec<Tree>),
+    Map(Vec<(String, Tree)>),
+}
+
+impl Tree {
+    pub fn get(&self, field: &str) -> Option<&Self> {
+        let Shape::Map(fields) = &self.shape else { return None };
+        fields.iter().find(|(name, _)| name == field).map(|(_, value)| value)
+    }
+
+    /// The scalar at the end of a chain of fields.
+    pub fn text(&self, path: &[&str]) -> Option<&str> {
+        match &path.iter().try_fold(self, |tree, field| tree.get(field))?.shape {
+            Shape::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    /// The line and the printed form of a path. A step that is absent keeps its parent's line.
+    pub(super) fn locate(&self, path: &[String]) -> (u64, String) {
+        let (mut tree, mut printed) = (self, String::new());
+        for step in path {
+            let next = if let Shape::List(items) = &tree.shape {
+                printed = format!("{printed}[{step}]");
+                step.parse().ok().and_then(|index: usize| items.get(index))
+            } else {
+                let dot = if printed.is_empty() { "" } else { "." };
+                printed = format!("{printed}{dot}{}", step.escape_debug());
+                tree.get(step)
+            };
+            tree = next.unwrap_or(tree);
+        }
+        (tree.line, printed)
+    }
+
+    /// The objects in this document: itself, or the items of an array or a `List`.
+    pub(super) fn into_objects(self) -> Vec<Self> {
+        let is_list = self.text(&["kind"]).is_some_and(|kind| kind.ends_with("List"));
+        match self.shape {
+            Shape::Null => Vec::new(),
+            Shape::List(items) => items,
+            Shape::Map(fields) if is_list && self.get("items").is_some() => {
+                let items = fields.into_iter().filter(|(name, _)| name == "items");
+                items.flat_map(|(_, items)| items.into_objects()).collect()
+            }
+            _ => vec![self],
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The state that all threads share.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    time::Duration,
+};
+
+use cgwarden_common::CgroupId;
+use tokio::sync::oneshot;
+
+use super::{
+    Config,
+    oom::{KillReport, PendingKill},
+};
+use crate::{
+    identity::{Name, UnitId},
+    ledger::{Ledger, Sighting, Time, World},
+    observer::Observer,
+    plan::Pass,
+    queue::{Queue, Timers},
+    report::{Detail, Event, OomSeries, Trigger},
+    setting::File,
+};
+
+/// Events beyond this many that wait for the scribe are dropped, and counted.
+const MAX_OUTBOX: usize = 16_384;
+
+#[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
+pub struct Core {
+    pub ledger: Ledger,
+    pub world: World,
+    pub observer: Box<dyn Observer>,
+    /// See [`crate::cgroup::Tree::anchor_id`].
+    pub anchor: u64,
+    pub gc_grace: Duration,
+    pub linger: Duration,
+
+    pub places: HashMap<UnitId, Place>,
+    /// Whose each watched directory is.
+    pub owners: HashMap<CgroupId, UnitId>,
+    pub queue: Queue<UnitId, Work>,
+    pub chores: VecDeque<Chore>,
+    pub timers: Timers<Alarm>,
+    /// The empty cgroups that are to be removed, and whose they were.
+    pub leftovers: HashMap<String, Name>,
+    pub kills: Vec<PendingKill>,
+    pub oom_series: OomSeries,
+    /// The observer's count of lost events, as last seen.
+    pub lost: u64,
+    /// Whether the observer had events since that count was read.
+    pub observed: bool,
+    pub policy_problems: Vec<String>,
+    /// What was restored and has not been verified yet.
+    pub unverified: HashSet<UnitId>,
+
+    pub outbox: Vec<Event>,
+    pub events_dropped: u64,
+    pub catalog_is_unsaved: bool,
+    /// Commits since the last checkpoint.
+    pub commits: u32,
+    pub store_is_failing: bool,
+    pub scribe_called: bool,
+    pub worker_called: bool,
+    pub alarm_set: Option<Time>,
+    pub stopping: bool,
+}
+
+/// Where a pod's or container's cgroup is.
+#[derive(Debug, Default)]
+pub struct Place {
+    /// Its directory, and then crun's child of that. Empty if it was not found.
+    pub levels: Vec<String>,
+    pub watched: Vec<CgroupId>,
+    /// Why a container that should be running was not found.
+    pub problem: Option<String>,
+}
+
+/// What is to be done for one pod or container, besides the settings whose time has come.
+#[derive(Debug, Default)]
+pub struct Work {
+    /// Look for its directories again. If they are gone, this is what showed it.
+    pub locate: Option<Trigger>,
+    /// End it if it has no processes.
+    pub end_if_empty: bool,
+    /// Verify every setting.
+    pub all: bool,
+    pub written: Vec<(File, Sighting)>,
+    /// Files that changed in an ancestor.
+    pub written_above: Vec<File>,
+    pub count_kills: bool,
+    /// Dropped when the work is done.
+    pub waiters: Vec<oneshot::Sender<()>>,
+}
+
+impl Work {
+    /// Keeps the first trigger, but lets any other replace a sweep.
+    pub fn locate(&mut self, trigger: Trigger) -> &mut Self {
+        self.locate = self.locate.filter(|first| *first != Trigger::Sweep).or(Some(trigger));
+        self
+    }
+}
+
+/// Work that belongs to no live pod or container.
+#[derive(Debug)]
+pub enum Chore {
+    ReportKill(Box<KillReport>),
+    RemoveLeftover(String, Name),
+    Resync,
+    /// Shows that a worker is free, by dropping this.
+    Answer(oneshot::Sender<()>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Alarm {
+    Unit(UnitId),
+    Leftover(String),
+    Kills,
+    CountLost,
+    Linger,
+    Resync,
+}
+
+impl Core {
+    pub fn new(
+        ledger: Ledger,
+        world: World,
+        observer: Box<dyn Observer>,
+        anchor: u64,
+        config: &Config,
+    ) -> Self {
+        Self {
+            ledger,
+            world,
+            observer,
+            anchor,
+            gc_grace: config.gc_grace,
+            linger: config.linger,
+            places: HashMap::new(),
+            owners: HashMap::new(),
+            queue: Queue::default(),
+            chores: VecDeque::new(),
+            timers: Timers::default(),
+            leftovers: HashMap::new(),
+            kills: Vec::new(),
+            oom_series: OomSeries::default(),
+            lost: 0,
+            observed: false,
+            policy_problems: Vec::new(),
+            unverified: HashSet::new(),
+            outbox: Vec::new(),
+            events_dropped: 0,
+            catalog_is_unsaved: false,
+            commits: 0,
+            store_is_failing: false,
+            scribe_called: false,
+            worker_called: false,
+            alarm_set: None,
+            stopping: false,
+        }
+    }
+
+    pub fn has_job(&self) -> bool {
+        self.stopping || self.queue.has_ready() || !self.chores.is_empty()
+    }
+
+    pub fn needs_scribe(&self) -> bool {
+        self.scribe_called || !self.outbox.is_empty()
+    }
+
+    pub fn pass(&self, now: Time, closing: bool) -> Pass<'_> {
+        Pass { world: &self.world, curve: self.ledger.curve(), now, closing }
+    }
+
+    /// Empty if the cgroup has not been found.
+    pub fn levels(&self, id: &UnitId) -> &[String] {
+        self.places.get(id).map_or(&[], |place| &place.levels)
+    }
+
+    pub fn report(&mut self, name: Name, detail: Detail) {
+        if self.outbox.len() < MAX_OUTBOX {
+            self.outbox.push(Event::new(name, detail));
+        } else {
+            self.events_dropped += 1;
+        }
+    }
+
+    pub fn warn(&mut self, name: Name, message: String) {
+        self.report(name, Detail::Warning { message });
+    }
+
+    /// Works out what is wanted of a cgroup, and queues it if that changed.
+    pub fn resolve(&mut self, id: &UnitId) {
+        if self.ledger.resolve(id, &self.world) {
+            self.queue.mark(id).all = true;
+        }
+    }
+
+    pub fn resolve_all(&mut self) {
+        for id in self.ledger.unit_ids() {
+            self.resolve(&id);
+        }
+    }
+
+    /// Queues everything, for when events may have been missed.
+    pub fn rescan(&mut self, trigger: Trigger) {
+        for id in self.ledger.unit_ids() {
+            let work = self.queue.mark(&id).locate(trigger);
+            (work.all, work.count_kills) = (true, true);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The loop, behind one handle that takes a fact and returns the reply.
+//!
+//! All state is in one [`Core`] under one lock, which is never held across a cgroup write or a
+//! commit. Workers take turns at waiting for kernel events, and the one that wakes does the repair
+//! itself. A scribe thread logs and stores, so neither is on the way from an event to its write.
+
+mod collect;
+mod core;
+mod facts;
+mod locate;
+mod observe;
+mod oom;
+mod policies;
+mod probes;
+mod scribe;
+mod survey;
+mod verify;
+mod view;
+mod worker;
+
+use std::{
+    io,
+    ops::{Deref, DerefMut},
+    path::PathBuf,
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use nix::time::{ClockId, clock_gettime};
+use tokio::sync::watch;
+
+use self::{
+    core::{Alarm, Core},
+    worker::Signals,
+};
+pub use self::{
+    facts::{Answer, Refusal},
+    view::NotFound,
+};
+use crate::{
+    cgroup::Tree,
+    identity::{Name, PodUid},
+    ledger::{Time, World},
+    observer::Observer,
+    report::{Metrics, Trigger},
+    store::{Restored, Store},
+};
+
+/// How the engine behaves.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub audit: bool,
+    pub reports_runtime: bool,
+    pub resync: Duration,
+    pub gc_grace: Duration,
+    pub linger: Duration,
+    pub host_root: PathBuf,
+    pub own_pod: Option<PodUid>,
+}
+
+/// The handle that sources talk to.
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+struct Shared {
+    core: Mutex<Core>,
+    config: Config,
+    tree: Tree,
+    store: Store,
+    metrics: Metrics,
+    signals: Signals,
+    /// Goes with `core`.
+    scribe_bell: Condvar,
+    /// Ticks when events have been stored.
+    history: watch::Sender<()>,
+}
+
+impl Engine {
+    /// Nothing is enforced until [`Self::start`], so that the policies can be loaded first.
+    pub fn new(
+        config: Config,
+        tree: Tree,
+        observer: Box<dyn Observer>,
+        store: Store,
+        restored: Restored,
+    ) -> io::Result<Self> {
+        let Restored { ledger, catalog } = restored;
+        let world = World {
+            node: Arc::new(tree.node(catalog.devices(), &config.host_root)),
+            catalog,
+            audit: config.audit,
+            reports_runtime: config.reports_runtime,
+            own_pod: config.own_pod.clone(),
+        };
+        Ok(Self(Arc::new(Shared {
+            signals: Signals::new(&observer.descriptors())?,
+            metrics: Metrics::new(observer.backend()),
+            core: Mutex::new(Core::new(ledger, world, observer, tree.anchor_id(), &config)),
+            config,
+            tree,
+            store,
+            scribe_bell: Condvar::new(),
+            history: watch::Sender::new(()),
+        })))
+    }
+
+    /// Starts the threads, which first verify everything that was restored.
+    pub fn start(&self) -> io::Result<()> {
+        {
+            let mut core = self.0.lock();
+            core.resolve_all();
+            core.unverified = core.ledger.unit_ids().into_iter().collect();
+            core.rescan(Trigger::Sweep);
+            core.timers.set(Alarm::Resync, Some(now() + self.0.config.resync));
+        }
+        scribe::spawn(Arc::clone(&self.0))?;
+        (0..worker::WORKERS).try_for_each(|_| worker::spawn(Arc::clone(&self.0)))
+    }
+
+    /// Takes no more work, and stores what is unsaved. Every cgroup keeps its values.
+    pub fn stop(&self) {
+        self.0.lock().stopping = true;
+        self.0.scribe_bell.notify_all();
+        self.0.write_down(true);
+    }
+
+    /// Logs a problem and enters it in the history.
+    pub fn warn(&self, name: Name, message: String) {
+        self.0.lock().warn(name, message);
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    /// Changes whenever the history has grown.
+    pub fn history_changes(&self) -> watch::Receiver<()> {
+        self.0.history.subscribe()
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> Locked<'_> {
+        Locked { core: self.core.lock().unwrap_or_else(PoisonError::into_inner), shared: self }
+    }
+}
+
+/// The locked [`Core`]. On release it wakes whichever threads now have something to do.
+struct Locked<'a> {
+    core: MutexGuard<'a, Core>,
+    shared: &'a Shared,
+}
+
+impl Deref for Locked<'_> {
+    type Target = Core;
+
+    fn deref(&self) -> &Core {
+        &self.core
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    fn deref_mut(&mut self) -> &mut Core {
+        &mut self.core
+    }
+}
+
+impl Drop for Locked<'_> {
+    fn drop(&mut self) {
+        let Self { core, shared } = self;
+        if core.has_job() && !std::mem::replace(&mut core.worker_called, true) {
+            shared.signals.call_worker();
+        }
+        let next = core.timers.next();
+        if std::mem::replace(&mut core.alarm_set, next) != next {
+            shared.signals.set_alarm(next);
+        }
+        if core.needs_scribe() {
+            shared.scribe_bell.notify_one();
+        }
+    }
+}
+
+fn now() -> Time {
+    clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock").into()
+}

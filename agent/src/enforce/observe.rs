@@ -1,0 +1,126 @@
+//! From kernel events to queued work.
+
+use std::time::Duration;
+
+use cgwarden_common::CgroupId;
+
+use super::core::{Alarm, Core};
+use crate::{
+    identity::{ContainerId, Name, UnitId},
+    ledger::{Kill, Sighting, Time, WindowKind},
+    observer::Event,
+    plan::depends_on_ancestors,
+    report::Trigger,
+    setting::File,
+};
+
+/// Events are only lost next to others, so the count is read just after some, and never when idle.
+const COUNT_LOST_AFTER: Duration = Duration::from_millis(100);
+
+impl Core {
+    /// Takes a batch of events. True if more may be left.
+    pub fn observe(&mut self, now: Time) -> bool {
+        let mut events = Vec::new();
+        let more = self.observer.poll(&mut events);
+        if !events.is_empty() {
+            self.observed = true;
+            self.timers.set_by(Alarm::CountLost, now + COUNT_LOST_AFTER);
+        }
+        for event in events {
+            match event {
+                Event::Created { parent, name } => self.created(parent, &name, now),
+                Event::Removed(cgroup) => {
+                    if let Some(id) = self.owners.get(&cgroup) {
+                        self.queue.mark(id).locate(Trigger::Kernel);
+                    }
+                }
+                Event::Written { cgroup, file, time, writer } => {
+                    self.written(cgroup, &file, Sighting { time: time.unwrap_or(now), writer });
+                }
+                Event::Killed { incident, victim, cgroup, limited } => {
+                    self.killed(Kill::new(incident, victim, &cgroup, limited.as_deref()), now);
+                }
+                Event::KillsEnded { incident } => self.kills_ended(incident, now),
+                Event::KilledSomewhere => {
+                    for id in self.ledger.unit_ids() {
+                        self.queue.mark(&id).count_kills = true;
+                    }
+                }
+            }
+        }
+        more
+    }
+
+    fn created(&mut self, parent: CgroupId, name: &str, now: Time) {
+        let id = match self.owners.get(&parent) {
+            Some(UnitId::Pod(uid)) => {
+                let container = self.ledger.container(ContainerId::in_directory_name(name));
+                let Some(id) =
+                    container.filter(|container| container.pod == *uid).map(|c| c.id.clone())
+                else {
+                    return;
+                };
+                // It may be gone again before anyone looks.
+                if parent.hierarchy == self.anchor
+                    && let Some(container) = self.ledger.edit_container(&id)
+                {
+                    container.seen = true;
+                    container.unit.renew(WindowKind::Start, now);
+                }
+                UnitId::Container(id)
+            }
+            Some(id) if name == "container" => id.clone(),
+            _ => return,
+        };
+        self.queue.mark(&id).locate(Trigger::Kernel);
+    }
+
+    fn written(&mut self, cgroup: CgroupId, name: &str, sighting: Sighting) {
+        let Some((id, (pod, container))) =
+            self.owners.get(&cgroup).and_then(|id| Some((id, self.ledger.family(id)?)))
+        else {
+            return;
+        };
+        let below =
+            pod.containers.iter().filter(|_| container.is_none()).cloned().map(UnitId::Container);
+        let cares =
+            |id: &UnitId, file| self.ledger.unit(id).is_some_and(|unit| unit.cares_about(file));
+        match (name, File::named(name)) {
+            (_, Some(file)) => {
+                if cares(id, file) || file.companions().iter().any(|file| cares(id, *file)) {
+                    let written = &mut self.queue.mark(id).written;
+                    written.retain(|(other, _)| *other != file);
+                    written.push((file, sighting));
+                }
+                for child in below.filter(|child| {
+                    depends_on_ancestors(file, &self.world.node) && cares(child, file)
+                }) {
+                    let above = &mut self.queue.mark(&child).written_above;
+                    above.extend(Some(file).filter(|file| !above.contains(file)));
+                }
+            }
+            // The children's files come and go with this one.
+            ("cgroup.subtree_control", _) => {
+                below.chain([id.clone()]).for_each(|id| self.queue.mark(&id).all = true)
+            }
+            ("memory.events", _) if container.is_some() => self.queue.mark(id).count_kills = true,
+            _ => {}
+        }
+    }
+
+    pub fn count_lost(&mut self, now: Time) {
+        // A preempted program can still make the kernel skip events after its own was read.
+        if std::mem::take(&mut self.observed) {
+            self.timers.set_by(Alarm::CountLost, now + COUNT_LOST_AFTER * 10);
+        }
+        let lost = self.observer.lost();
+        if lost > self.lost {
+            let count = lost - std::mem::replace(&mut self.lost, lost);
+            self.warn(
+                Name::default(),
+                format!("{count} or more kernel events were lost; every cgroup is verified again"),
+            );
+            self.rescan(Trigger::Sweep);
+        }
+    }
+}

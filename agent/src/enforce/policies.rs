@@ -1,0 +1,87 @@
+//! Changes to the policies and to the node.
+
+use std::sync::Arc;
+
+use super::{Engine, Shared, core::Alarm, now};
+use crate::{
+    identity::Name,
+    policy::{Catalog, Loaded},
+    report::{Detail, Trigger},
+};
+
+impl Engine {
+    /// Makes these files the policies in force, and applies them to what is running.
+    pub fn load_policies(&self, files: Vec<Loaded>) {
+        let old = self.0.lock().world.catalog.clone();
+        let (catalog, problems) = old.reloaded(files);
+        let problems: Vec<_> =
+            problems.iter().map(|(origin, problem)| problem.in_file(origin)).collect();
+        let node = self.0.tree.node(catalog.devices(), &self.0.config.host_root);
+
+        let mut core = self.0.lock();
+        let known = std::mem::replace(&mut core.policy_problems, problems.clone());
+        for problem in problems.into_iter().filter(|problem| !known.contains(problem)) {
+            core.warn(
+                Name::default(),
+                format!(
+                    "a policy is not loaded, and its last good version stays in force: {problem}"
+                ),
+            );
+        }
+        let changes = changes(&old, &catalog);
+        let must_resolve = !changes.is_empty() || *core.world.node != node;
+        core.catalog_is_unsaved |= !old.stored().eq(catalog.stored());
+        core.scribe_called |= core.catalog_is_unsaved;
+        (core.world.catalog, core.world.node) = (catalog, Arc::new(node));
+        for (policy, action) in changes {
+            core.report(Name::default(), Detail::Policy { policy, action });
+        }
+        if must_resolve {
+            core.resolve_all();
+        }
+    }
+
+    /// The policies that would refuse a container.
+    pub fn failing_policies(&self) -> Vec<String> {
+        let core = self.0.lock();
+        let failing = core
+            .world
+            .catalog
+            .policies()
+            .iter()
+            .filter(|policy| policy.fails_in("") && !core.world.audits(policy));
+        failing.map(|policy| policy.name.to_string()).collect()
+    }
+}
+
+fn changes(old: &Catalog, new: &Catalog) -> Vec<(String, &'static str)> {
+    let has = |catalog: &Catalog, name: &str| {
+        catalog.policies().iter().any(|policy| &*policy.name == name)
+    };
+    let removed = old
+        .policies()
+        .iter()
+        .filter(|policy| !has(new, &policy.name))
+        .map(|policy| (policy, "removed"));
+    let fresh = new.policies().iter().filter(|policy| !old.policies().contains(policy));
+    let fresh =
+        fresh.map(|policy| (policy, if has(old, &policy.name) { "changed" } else { "loaded" }));
+    removed.chain(fresh).map(|(policy, action)| (policy.name.to_string(), action)).collect()
+}
+
+impl Shared {
+    /// The safety net: takes nothing for granted.
+    pub(super) fn resync(&self) {
+        let catalog = self.lock().world.catalog.clone();
+        let node = self.tree.node(catalog.devices(), &self.config.host_root);
+
+        let mut core = self.lock();
+        if *core.world.node != node && core.world.catalog.policies() == catalog.policies() {
+            core.world.node = Arc::new(node);
+            core.resolve_all();
+        }
+        core.rescan(Trigger::Sweep);
+        core.scribe_called = true;
+        core.timers.set(Alarm::Resync, Some(now() + self.config.resync));
+    }
+}

@@ -1,0 +1,91 @@
+//! Stores state, and logs, counts and stores events.
+
+use std::{
+    io,
+    sync::{Arc, PoisonError},
+    thread,
+};
+
+use super::Shared;
+use crate::{identity::Name, store::Batch};
+
+/// About a megabyte of log.
+const COMMITS_PER_CHECKPOINT: u32 = 64;
+
+pub fn spawn(shared: Arc<Shared>) -> io::Result<()> {
+    thread::Builder::new().name("cgwarden-scribe".into()).spawn(move || run(&shared)).map(drop)
+}
+
+fn run(shared: &Shared) {
+    loop {
+        let core = shared.core.lock().unwrap_or_else(PoisonError::into_inner);
+        let woken =
+            shared.scribe_bell.wait_while(core, |core| !core.needs_scribe() && !core.stopping);
+        let mut core = woken.unwrap_or_else(PoisonError::into_inner);
+        if core.stopping {
+            return;
+        }
+        let needs_checkpoint = core.commits >= COMMITS_PER_CHECKPOINT;
+        if needs_checkpoint {
+            core.commits = 0;
+        }
+        core.scribe_called = false;
+        drop(core);
+
+        shared.write_down(true);
+        shared.metrics.tidy();
+        if needs_checkpoint && let Err(error) = shared.store.checkpoint() {
+            tracing::debug!(%error, "a checkpoint failed");
+        }
+    }
+}
+
+impl Shared {
+    /// Commits what is unsaved, and the waiting events if asked to. A failure does not stop anything.
+    pub(super) fn write_down(&self, with_events: bool) {
+        let mut writer = self.store.writer();
+        let mut batch = Batch::default();
+        {
+            let mut core = self.lock();
+            batch.add_ledger(&mut core.ledger);
+            if std::mem::take(&mut core.catalog_is_unsaved) {
+                batch.add_catalog(&core.world.catalog);
+            }
+            if with_events {
+                batch.events = std::mem::take(&mut core.outbox);
+            }
+        }
+        if batch.is_empty() {
+            return;
+        }
+        // Counted first, so that whoever has seen an event finds it in the metrics.
+        batch.events.iter().for_each(|event| self.metrics.event(event));
+        let committed = writer.commit(&batch);
+        drop(writer);
+        if !batch.events.is_empty() {
+            self.history.send_replace(());
+        }
+        batch.events.iter().for_each(crate::report::Event::log);
+
+        let mut core = self.lock();
+        core.commits += 1;
+        core.scribe_called |= core.commits == COMMITS_PER_CHECKPOINT;
+        let was_failing = std::mem::replace(&mut core.store_is_failing, committed.is_err());
+        match committed {
+            Ok(()) if was_failing => core.warn(
+                Name::default(),
+                "the database works again; events from meanwhile are only in the log".into(),
+            ),
+            Ok(()) => {}
+            Err(error) => {
+                self.metrics.store_error();
+                // They go with the next commit.
+                batch.unit_ids().for_each(|id| core.ledger.mark_unsaved(id.clone()));
+                core.catalog_is_unsaved = true;
+                if !was_failing {
+                    tracing::error!(%error, "cannot write the database; enforcement goes on, but a restart would lose what changes now");
+                }
+            }
+        }
+    }
+}

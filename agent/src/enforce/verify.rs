@@ -1,0 +1,353 @@
+//! One verification of one cgroup: read, decide, write, read back, record.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    core::{Alarm, Core, Work},
+    now,
+    survey::Depth,
+    worker::Worker,
+};
+use crate::{
+    identity::UnitId,
+    ledger::{Time, Unit, WindowKind},
+    plan::{self, Action, Decision, DriftAction, Note, Outcome, Pass, Step, Survey, Target},
+    report::{Detail, SettingState, Trigger},
+    setting::{Curve, Key, Node, Reading, State},
+};
+
+/// What a verification set out from.
+struct Brief {
+    generation: u64,
+    levels: Vec<String>,
+    node: Arc<Node>,
+    depth: Depth,
+    /// Whether it covers every setting.
+    is_full: bool,
+    closing: bool,
+}
+
+impl Worker {
+    pub fn verify(&mut self, id: &UnitId, mut work: Work) {
+        let shared = Arc::clone(&self.shared);
+        let is_unplaced = shared.lock().levels(id).is_empty();
+        if let Some(trigger) = work.locate.or(is_unplaced.then_some(Trigger::Sweep)) {
+            let found_more = shared.locate(id, trigger, work.end_if_empty);
+            (work.all, work.count_kills) = (work.all || found_more, work.count_kills || found_more);
+        }
+        let briefed = shared.lock().brief(id, &mut work, now());
+        let mut is_complete = true;
+        if let Some((brief, targets)) = briefed {
+            is_complete = targets.is_empty() && !brief.is_full
+                || self.enforce(id, &brief, &targets).is_some();
+            if let (UnitId::Container(container), true) = (id, work.count_kills) {
+                shared.count_kills(container, &brief.levels);
+            }
+        }
+
+        let mut core = shared.lock();
+        if is_complete || core.ledger.unit(id).is_none() {
+            core.unverified.remove(id);
+        } else {
+            let again = core.queue.mark(id);
+            again.all = true;
+            again.waiters.append(&mut work.waiters);
+        }
+        core.schedule(id, now());
+        core.queue.done(id);
+        core.scribe_called |= core.ledger.has_unsaved();
+    }
+
+    /// `None` if something changed meanwhile, so that it has to be done again.
+    fn enforce(&mut self, id: &UnitId, brief: &Brief, targets: &[Target]) -> Option<()> {
+        let shared = Arc::clone(&self.shared);
+        let wanted = targets.iter().map(|target| (&target.key, target.value.as_ref()));
+        let survey = shared.survey(&brief.levels, wanted, &brief.node, &brief.depth);
+        let is_gone = || {
+            let is_gone = !shared.tree.exists(&brief.levels[0]);
+            if is_gone {
+                shared.lock().queue.mark(id).locate(Trigger::Kernel);
+            }
+            is_gone
+        };
+        if survey.levels[0].values().any(|reading| reading.value().is_none()) && is_gone() {
+            return None;
+        }
+
+        let (decisions, steps, must_store) = shared.lock().decide(id, brief, targets, &survey)?;
+        if must_store && !steps.is_empty() {
+            shared.write_down(false);
+        }
+        let outcomes = self.write(&brief.levels, &steps, &decisions, &brief.node);
+        if outcomes.values().any(Result::is_err) && is_gone() {
+            return None;
+        }
+        let (reapplied, is_final) =
+            shared.lock().record(id, brief, decisions, outcomes, &survey)?;
+        (0..reapplied).for_each(|_| shared.metrics.reapplied());
+        is_final.then_some(())
+    }
+
+    /// Makes every write, whether or not the ones before it worked, and reads each setting back.
+    fn write(
+        &mut self,
+        levels: &[String],
+        steps: &[Step],
+        decisions: &[Decision],
+        node: &Node,
+    ) -> BTreeMap<Key, Outcome> {
+        let mut outcomes = BTreeMap::new();
+        for Step { key, level, text, fallback, may_block } in steps {
+            if *may_block {
+                self.step_aside();
+            }
+            let write = |text| self.shared.tree.write(&levels[*level], key.file, text);
+            if let Err(refused) =
+                write(text).or_else(|refused| fallback.as_deref().map_or(Err(refused), write))
+            {
+                outcomes.entry(key.clone()).or_insert(Err(refused.to_string()));
+            }
+        }
+        let written = decisions.iter().filter(|decision| decision.action == Action::Write);
+        for (key, wanted) in written
+            .filter_map(|decision| Some((&decision.target.key, decision.target.value.as_ref()?)))
+        {
+            let read_back = || {
+                let readings: Vec<_> =
+                    levels.iter().map(|level| self.shared.tree.read(level, key)).collect();
+                let values = readings.iter().filter_map(Reading::value);
+                let telling =
+                    values.min_by_key(|found| key.file.is_met(wanted, found, node.page_size));
+                telling.cloned().ok_or_else(|| format!("{} cannot be read back", key.file))
+            };
+            outcomes.entry(key.clone()).or_insert_with(read_back);
+        }
+        outcomes
+    }
+}
+
+impl Core {
+    /// The settings to verify. `None` if the cgroup is not there.
+    fn brief(&mut self, id: &UnitId, work: &mut Work, now: Time) -> Option<(Brief, Vec<Target>)> {
+        let levels = Some(self.levels(id).to_vec()).filter(|levels| !levels.is_empty())?;
+        let container = self.ledger.family(id)?.1;
+        work.count_kills |=
+            container.and_then(|container| container.oom.next_wake()).is_some_and(|due| due <= now);
+
+        let unit = self.ledger.unit_mut(id)?;
+        let closing = unit.window.is_some_and(|window| window.until <= now);
+        let is_full = work.all || closing || unit.after_downtime;
+        let mut keys = unit.keys();
+        let mut files = work.written_above.clone();
+        for (file, sighting) in std::mem::take(&mut work.written) {
+            for key in keys.iter().filter(|key| key.file == file) {
+                unit.tracks.entry(key.clone()).or_default().sighting =
+                    Some(Box::new(sighting.clone()));
+            }
+            files.push(file);
+        }
+        files.extend(
+            unit.tracks
+                .iter()
+                .filter(|(_, track)| track.wake.is_some_and(|wake| wake <= now))
+                .map(|(key, _)| key.file),
+        );
+        keys.retain(|key| {
+            is_full
+                || files
+                    .iter()
+                    .any(|file| *file == key.file || file.companions().contains(&key.file))
+        });
+        // A value that is new here has not been held against the ancestors yet.
+        let unsettled = keys
+            .iter()
+            .filter(|key| unit.status(key).is_some_and(|status| status.state == State::Pending));
+        let depth = match is_full {
+            _ if unit.is_open(WindowKind::Start, now) => Depth::Own,
+            true => Depth::All,
+            false => Depth::Files(
+                unsettled.map(|key| key.file).chain(work.written_above.drain(..)).collect(),
+            ),
+        };
+        let brief = Brief {
+            generation: unit.generation,
+            levels,
+            node: Arc::clone(&self.world.node),
+            depth,
+            is_full,
+            closing,
+        };
+        Some((brief, plan::targets(self.ledger.unit(id)?, keys, self.pass(now, closing))))
+    }
+
+    /// Also says whether the ledger must be stored before the writes.
+    fn decide(
+        &mut self,
+        id: &UnitId,
+        brief: &Brief,
+        targets: &[Target],
+        survey: &Survey,
+    ) -> Option<(Vec<Decision>, Vec<Step>, bool)> {
+        let unit = self.ledger.unit(id).filter(|unit| unit.generation == brief.generation)?;
+        let runtime = self.ledger.family(id)?.1.map(|container| &container.runtime);
+        let pass = self.pass(now(), brief.closing);
+        let mut decisions = plan::judge(unit, runtime, targets, survey, pass);
+        // What the runtime asks for has changed, so the other decisions may no longer hold.
+        if decisions.iter().any(|decision| matches!(decision.action, Action::Adopt(_))) {
+            decisions.retain(|decision| matches!(decision.action, Action::Adopt(_)));
+        }
+        let steps = plan::order(&decisions, survey, pass);
+        let unit = self.ledger.unit_mut(id)?;
+        let new_baselines =
+            decisions.iter().filter(|decision| decision.keep_baseline(unit)).count();
+        if new_baselines > 0 {
+            self.ledger.mark_unsaved(id.clone());
+        }
+        Some((decisions, steps, new_baselines > 0))
+    }
+
+    /// Returns how many settings were reapplied, and whether the result still stands.
+    fn record(
+        &mut self,
+        id: &UnitId,
+        brief: &Brief,
+        decisions: Vec<Decision>,
+        outcomes: BTreeMap<Key, Outcome>,
+        survey: &Survey,
+    ) -> Option<(usize, bool)> {
+        let now = now();
+        if !outcomes.is_empty() {
+            self.catch_up_on_writers(id, &outcomes, now);
+        }
+        let adopted = decisions.iter().filter_map(|decision| match &decision.action {
+            Action::Adopt(values) => Some(values.clone()),
+            _ => None,
+        });
+        let adopted: Vec<_> = adopted.flatten().collect();
+        let pass =
+            Pass { world: &self.world, curve: self.ledger.curve(), now, closing: brief.closing };
+        let unit = self.ledger.unit_mut(id)?;
+        let notes = plan::record(unit, decisions, outcomes, survey, pass);
+        let is_final = unit.generation == brief.generation && adopted.is_empty();
+        if is_final && brief.is_full {
+            unit.after_downtime = false;
+        }
+        if !is_final {
+            unit.prune();
+        } else if brief.closing {
+            unit.window = None;
+            self.ledger.mark_unsaved(id.clone());
+        }
+
+        let reapplied = notes.iter().filter(|(_, note)| *note == Note::Reapplied).count();
+        for (key, note) in notes {
+            match note {
+                Note::Unsaved => self.ledger.mark_unsaved(id.clone()),
+                Note::Curve { curve, certain } => self.ledger.learn_curve(curve, certain),
+                note => {
+                    if let Some(detail) = describe(&key, note, self.ledger.curve(), now) {
+                        self.report(self.ledger.name(id), detail);
+                    }
+                }
+            }
+        }
+        if let (UnitId::Container(container), false) = (id, adopted.is_empty()) {
+            self.ledger.edit_container(container)?.runtime.claim(adopted);
+            self.resolve(id);
+        }
+        Some((reapplied, is_final))
+    }
+
+    /// A write can show in its file before its event has been read.
+    fn catch_up_on_writers(&mut self, id: &UnitId, outcomes: &BTreeMap<Key, Outcome>, now: Time) {
+        let lacks_writer =
+            |unit: &Unit, key| unit.tracks.get(key).is_some_and(|track| track.sighting.is_none());
+        if !self
+            .ledger
+            .unit(id)
+            .is_some_and(|unit| outcomes.keys().any(|key| lacks_writer(unit, key)))
+        {
+            return;
+        }
+        // Whatever is left over, this worker takes on its next round.
+        self.observe(now);
+        let (Some(work), Some(unit)) = (self.queue.waiting(id), self.ledger.unit_mut(id)) else {
+            return;
+        };
+        for (key, track) in unit
+            .tracks
+            .iter_mut()
+            .filter(|(key, track)| track.sighting.is_none() && outcomes.contains_key(key))
+        {
+            let later = work.written.iter().find(|(file, _)| *file == key.file);
+            track.sighting = later.map(|(_, sighting)| Box::new(sighting.clone()));
+        }
+    }
+
+    fn schedule(&mut self, id: &UnitId, now: Time) {
+        let Some((pod, container)) = self.ledger.family(id) else { return };
+        let unit = container.map_or(&pod.unit, |container| &container.unit);
+        let wake = if self.levels(id).is_empty() {
+            let give_up = container.map(|container| container.give_up);
+            [unit.window.map(|window| window.until), give_up]
+                .into_iter()
+                .flatten()
+                .filter(|time| *time > now)
+                .min()
+        } else {
+            [unit.next_wake(), container.and_then(|container| container.oom.next_wake())]
+                .into_iter()
+                .flatten()
+                .min()
+        };
+        self.timers.set(Alarm::Unit(id.clone()), wake);
+    }
+}
+
+fn describe(key: &Key, note: Note, curve: Curve, now: Time) -> Option<Detail> {
+    let file = key.file.to_string();
+    let print = |value| key.print(&value, curve);
+    Some(match note {
+        Note::Drift { wanted, found, action, reason, sighting } => Detail::Drift {
+            file,
+            wanted: print(wanted.or(&found)),
+            found: print(found),
+            action: action.name(),
+            reason,
+            repair_time: sighting
+                .as_ref()
+                .filter(|_| action == DriftAction::Repaired)
+                .map(|seen| now.saturating_sub(seen.time)),
+            writer: sighting.and_then(|sighting| sighting.writer),
+        },
+        Note::Change { from, to, manager, adopted } => Detail::Change {
+            file,
+            from: from.map(print),
+            to: print(to),
+            action: match (&manager, adopted) {
+                (None, _) => "restored",
+                (_, true) => "adopted",
+                (_, false) => "applied",
+            },
+            manager: manager.map(|manager| manager.to_string()),
+        },
+        Note::Became { status, wanted, found, manager, sighting } => {
+            let setting = SettingState {
+                file,
+                wanted: wanted.map(print),
+                found: found.map(print),
+                manager: manager.map(|manager| manager.to_string()),
+                state: status.state.name(),
+                reason: status.reason,
+                writer: sighting.and_then(|sighting| sighting.writer),
+            };
+            match status.state {
+                State::Enforced => Detail::Enforced(setting),
+                State::Audit => Detail::Audit(setting),
+                State::Contested => Detail::Contested(setting),
+                _ => Detail::Unenforced(setting),
+            }
+        }
+        Note::Reapplied | Note::Curve { .. } | Note::Unsaved => return None,
+    })
+}

@@ -1,0 +1,117 @@
+//! A pod. It is its uid, however many sandboxes it goes through.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Container, PodFact, Runtime, Time, Unit, WindowKind};
+use crate::{
+    identity::{ContainerId, Name, PodPath, PodUid},
+    policy::Subject,
+    setting::Settings,
+};
+
+/// How long a creation is remembered if no container with that name starts.
+const CREATION_EXPIRY: Duration = Duration::from_mins(10);
+
+/// Annotations are not kept: `kubectl apply` copies the whole spec, environment included, into one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Pod {
+    pub uid: PodUid,
+    pub namespace: String,
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub runtime_handler: Option<String>,
+    pub path: Option<PodPath>,
+    /// Whether its directory has ever been seen.
+    pub seen: bool,
+    /// The sandbox request's resources and overhead, which are shown and never written.
+    pub sandbox_resources: Settings,
+    pub sandbox_overhead: Settings,
+    creations: Vec<Creation>,
+    pub unit: Unit,
+    #[serde(skip)]
+    pub containers: Vec<ContainerId>,
+}
+
+/// A container that the runtime was told how to make, and that has no id yet.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Creation {
+    pub name: String,
+    pub attempt: u32,
+    pub runtime: Runtime,
+    pub time: Time,
+}
+
+impl Pod {
+    pub(super) fn new(uid: PodUid, now: Time) -> Self {
+        let mut unit = Unit::default();
+        unit.open(WindowKind::Start, now);
+        Self {
+            uid,
+            namespace: String::new(),
+            name: String::new(),
+            labels: BTreeMap::new(),
+            runtime_handler: None,
+            path: None,
+            seen: false,
+            sandbox_resources: Settings::new(),
+            sandbox_overhead: Settings::new(),
+            creations: Vec::new(),
+            unit,
+            containers: Vec::new(),
+        }
+    }
+
+    /// Fills in what is still unknown. Later hooks only repeat the first, with our own additions.
+    pub(super) fn learn(&mut self, fact: &PodFact) -> bool {
+        fn fill<T: Clone + Default + PartialEq>(known: &mut T, told: &T) -> bool {
+            let is_news = *known == T::default() && known != told;
+            if is_news {
+                known.clone_from(told);
+            }
+            is_news
+        }
+        [
+            fill(&mut self.namespace, &fact.namespace),
+            fill(&mut self.name, &fact.name),
+            fill(&mut self.labels, &fact.labels),
+            fill(&mut self.runtime_handler, &fact.runtime_handler),
+            fill(&mut self.path, &fact.path),
+        ]
+        .contains(&true)
+    }
+
+    pub fn subject<'a>(&'a self, container: Option<&'a str>) -> Subject<'a> {
+        Subject {
+            uid: self.uid.as_str(),
+            namespace: &self.namespace,
+            labels: &self.labels,
+            qos: self.path.as_ref().map(PodPath::qos),
+            runtime_handler: self.runtime_handler.as_deref(),
+            container,
+        }
+    }
+
+    pub fn name_of(&self, container: Option<&Container>) -> Name {
+        Name {
+            namespace: Some(self.namespace.clone()),
+            pod: Some(self.name.clone()),
+            container: container.map(|container| container.name.clone()),
+            uid: Some(self.uid.clone()),
+            id: container.map(|container| container.id.clone()),
+        }
+    }
+
+    /// A creation that fails is followed by no hook, so a newer one of that name replaces it.
+    pub fn expect(&mut self, creation: Creation) {
+        self.creations
+            .retain(|old| old.name != creation.name && old.time + CREATION_EXPIRY > creation.time);
+        self.creations.push(creation);
+    }
+
+    pub fn take_creation(&mut self, name: &str, attempt: u32) -> Option<Creation> {
+        let index = self.creations.iter().position(|c| c.name == name && c.attempt == attempt)?;
+        Some(self.creations.swap_remove(index))
+    }
+}

@@ -1,0 +1,21 @@
+//! Enforces cgroup settings on a Kubernetes node, repairs their drift, and reports OOM kills.
+//!
+//! The interfaces are the command line, the sockets and the metrics. `docs/architecture.md` says
+//! how the modules fit together.
+
+mod cgroup;
+mod cli;
+mod document;
+mod enforce;
+mod identity;
+mod ledger;
+mod observer;
+mod plan;
+mod policy;
+mod queue;
+mod report;
+mod setting;
+mod source;
+mod store;
+
+pub use self::cli::main;

@@ -1,0 +1,5 @@
+//! The `cgwarden` program.
+
+fn main() -> std::process::ExitCode {
+    cgwarden::main()
+}

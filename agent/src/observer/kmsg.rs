@@ -1,0 +1,160 @@
+//! OOM kills from the kernel log, in the words of `mm/oom_kill.c`.
+
+use std::{
+    fs::{File, OpenOptions},
+    io::{self, Read, Seek, SeekFrom},
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::fs::OpenOptionsExt,
+    },
+};
+
+use super::Event;
+use crate::identity::Process;
+
+/// The victims of one group kill follow each other within this many microseconds.
+const GROUP_GAP: u64 = 250_000;
+
+pub(super) struct KernelLog {
+    file: File,
+    parser: Parser,
+}
+
+impl KernelLog {
+    pub(super) fn open() -> io::Result<Self> {
+        let mut file =
+            OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/kmsg")?;
+        file.seek(SeekFrom::End(0))?;
+        Ok(Self { file, parser: Parser::default() })
+    }
+
+    pub(super) fn poll(&mut self, events: &mut Vec<Event>) {
+        let mut record = [0; 8192];
+        loop {
+            match self.file.read(&mut record) {
+                Ok(length @ 1..) => {
+                    events.extend(self.parser.parse(&String::from_utf8_lossy(&record[..length])))
+                }
+                // Records were overwritten before they were read.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    events.push(Event::KilledSomewhere)
+                }
+                _ => return,
+            }
+        }
+    }
+}
+
+impl AsFd for KernelLog {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+#[derive(Default)]
+struct Parser {
+    incident: Option<Incident>,
+}
+
+/// What the summary line says. The kernel rate-limits that line, but not those of the victims.
+struct Incident {
+    id: u64,
+    chosen: u32,
+    cgroup: String,
+    limited: Option<String>,
+    /// Whether the chosen process's whole cgroup is being killed.
+    is_group: bool,
+    last_line: u64,
+}
+
+impl Parser {
+    /// A record is `priority,sequence,microseconds,flags;text`.
+    fn parse(&mut self, record: &str) -> Option<Event> {
+        let (head, text) = record.lines().next()?.split_once(';')?;
+        let mut numbers = head.split(',').map(|field| field.parse::<u64>().ok());
+        let (priority, id, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        // What user space writes to the log cannot have the kernel's facility, 0.
+        if priority >= 8 {
+            return None;
+        }
+        if let Some(summary) = text.strip_prefix("oom-kill:") {
+            let between = |start: &str, end: &str| {
+                Some(summary.split_once(start)?.1.split_once(end)?.0.to_owned())
+            };
+            self.incident = Some(Incident {
+                id,
+                chosen: summary.rsplit_once(",pid=")?.1.split(',').next()?.parse().ok()?,
+                cgroup: between(",task_memcg=", ",task=")?,
+                limited: between(",oom_memcg=", ",task_memcg="),
+                is_group: false,
+                last_line: time,
+            });
+            return None;
+        }
+        self.incident
+            .take_if(|incident| incident.is_group && time > incident.last_line + GROUP_GAP);
+        if let Some(group) = text.strip_prefix("Tasks in ") {
+            // In a group above the chosen process's own, the log does not say where each victim was.
+            let incident = self.incident.as_mut()?;
+            incident.is_group = group.starts_with(&format!("{} ", incident.cgroup));
+            incident.last_line = time;
+            return None;
+        }
+        let (pid, rest) = text.split_once(": Killed process ")?.1.split_once(" (")?;
+        let victim =
+            Process { pid: pid.parse().ok()?, comm: rest.rsplit_once(") total-vm:")?.0.to_owned() };
+        let Some(incident) = self
+            .incident
+            .as_mut()
+            .filter(|incident| incident.is_group || incident.chosen == victim.pid)
+        else {
+            return Some(Event::KilledSomewhere);
+        };
+        incident.last_line = time;
+        let names = |path: &str| {
+            path.split('/').filter(|name| !name.is_empty()).map(str::to_owned).collect()
+        };
+        Some(Event::Killed {
+            incident: incident.id,
+            victim,
+            cgroup: names(&incident.cgroup),
+            limited: incident.limited.as_deref().map(names),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SUMMARY: &str = "oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=c,mems_allowed=0,\
+                           oom_memcg=/p,task_memcg=/p/c,task=a,pid=1,pid=70,uid=0";
+
+    fn killed(pid: u32, comm: &str) -> String {
+        format!(
+            "Memory cgroup out of memory: Killed process {pid} ({comm}) total-vm:9kB, anon-rss:8kB"
+        )
+    }
+
+    #[test]
+    fn a_victim_is_placed_only_by_its_own_summary() {
+        let mut parser = Parser::default();
+        assert_eq!(parser.parse(&format!("6,5,100,-;{SUMMARY}\n")), None);
+        let expected = Event::Killed {
+            incident: 5,
+            victim: Process { pid: 70, comm: "a,pid=1".into() },
+            cgroup: vec!["p".into(), "c".into()],
+            limited: Some(vec!["p".into()]),
+        };
+        assert_eq!(parser.parse(&format!("3,6,101,-;{}\n", killed(70, "a,pid=1"))), Some(expected));
+        assert_eq!(
+            parser.parse(&format!("3,7,102,-;{}\n", killed(71, "b"))),
+            Some(Event::KilledSomewhere)
+        );
+    }
+
+    #[test]
+    fn lines_from_user_space_are_ignored() {
+        assert_eq!(Parser::default().parse(&format!("11,6,101,-;{}\n", killed(70, "a"))), None);
+    }
+}

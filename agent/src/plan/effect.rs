@@ -1,0 +1,71 @@
+//! What a value amounts to under its ancestors.
+
+use crate::setting::{Curve, File, Key, Limit, Node, Value};
+
+/// Whether an ancestor can keep a value of this file from having its effect.
+pub fn depends_on_ancestors(file: File, node: &Node) -> bool {
+    match file {
+        // On v1 the kernel refuses these instead.
+        File::Cpus | File::Mems => !node.is_v1(file),
+        File::CpuMax | File::PidsMax | File::IoMax | File::MiscMax | File::RdmaMax => true,
+        _ => file.holds_bytes(),
+    }
+}
+
+/// What `value` comes to under ancestors that are listed from the nearest up.
+pub fn effective(value: &Value, ancestors: &[(String, Value)]) -> Value {
+    if let Value::Ids(_) = value {
+        // A set that is empty, or shares nothing with its parent's, stands for all of that.
+        let sets =
+            ancestors.iter().rev().map(|(_, value)| value).chain([value]).filter_map(Value::ids);
+        let narrowed = sets.filter(|set| !set.is_empty()).cloned().reduce(|outer, inner| {
+            Some(outer.intersection(&inner)).filter(|shared| !shared.is_empty()).unwrap_or(outer)
+        });
+        return Value::Ids(narrowed.unwrap_or_default());
+    }
+    ancestors.iter().fold(value.clone(), |own, (_, above)| match (&own, above) {
+        (Value::Limit(own), Value::Limit(above)) => Value::Limit(*own.min(above)),
+        (Value::Bandwidth(inner), Value::Bandwidth(outer)) if outer.rate() < inner.rate() => {
+            above.clone()
+        }
+        (Value::Fields(own), Value::Fields(above)) => {
+            Value::Fields(own.iter().zip(above).map(|(own, above)| *own.min(above)).collect())
+        }
+        _ => own,
+    })
+}
+
+/// Why a value that is written does not have its full effect.
+pub(super) fn shortfall(
+    key: &Key,
+    value: &Value,
+    ancestors: &[(String, Value)],
+    node: &Node,
+) -> Option<String> {
+    if key.file == File::SwapMax && *value != Value::number(0) && !node.has_swap {
+        return Some("this node has no swap".into());
+    }
+    // Asking for no limit of one's own is met whatever is above.
+    let unlimited = value.limit() == Some(Limit::Max)
+        || value.bandwidth().is_some_and(|b| b.rate() == Limit::Max);
+    if unlimited || value.ids().is_some_and(crate::setting::IdSet::is_empty) {
+        return None;
+    }
+    let cuts = |ancestor: &&(String, Value)| {
+        let result = effective(value, std::slice::from_ref(*ancestor));
+        match (value, &result) {
+            (Value::Fields(own), Value::Fields(left)) => {
+                own.iter().zip(left).any(|(own, left)| *own != Limit::Max && left < own)
+            }
+            _ => !key.file.is_met(&result, value, node.page_size),
+        }
+    };
+    let (directory, above) = ancestors.iter().find(cuts)?;
+    let above = key.print(above, Curve::default());
+    Some(match key.file {
+        File::MemoryMin | File::MemoryLow => {
+            format!("protection needs every ancestor to have it, and /{directory} has {above}")
+        }
+        _ => format!("/{directory} caps it at {above}"),
+    })
+}

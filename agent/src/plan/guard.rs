@@ -1,0 +1,65 @@
+//! The checks before a write: it must not hurt the workload, and the parent must allow it.
+
+use super::{Survey, Usage};
+use crate::setting::{Bandwidth, File, Key, Limit, Node, Quantity, State, Status, Value};
+
+/// Whether lowering a limit to `wanted` spares what is in use.
+///
+/// A value that `is_new` leaves room to grow. One that was in force before need not.
+pub(super) fn spares_usage(
+    key: &Key,
+    wanted: &Value,
+    survey: &Survey,
+    is_new: bool,
+) -> Result<(), Status> {
+    let (Some(Limit::At(limit)), Some(Usage { working_set, .. })) =
+        (wanted.limit(), survey.usage.get(key).copied())
+    else {
+        return Ok(());
+    };
+    let show = |amount: u64| {
+        if key.file.holds_bytes() { Quantity::show_bytes(amount) } else { amount.to_string() }
+    };
+    let is_memory =
+        matches!(key.file, File::MemoryMax | File::MemoryHigh | File::MemoryLimit | File::Memsw);
+    let (limit_text, used_text) = (show(limit), show(working_set));
+    if limit < working_set {
+        Err(State::Deferred.because(format!("{limit_text} is below the {used_text} in use")))
+    } else if is_memory && is_new && limit < working_set + working_set / 10 {
+        Err(State::Deferred
+            .because(format!("{limit_text} is less than 10% above the {used_text} in use")))
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether cgroup v1 refuses a value for this file that exceeds the parent's. v2 takes any.
+pub fn is_bounded_by_parent(file: File, node: &Node) -> bool {
+    node.is_v1(file) && matches!(file, File::CfsQuota | File::CfsPeriod | File::Cpus | File::Mems)
+}
+
+pub(super) fn fits_parent_set(key: &Key, wanted: &Value, survey: &Survey) -> Result<(), Status> {
+    match (wanted.ids(), survey.parent.get(key).and_then(|reading| reading.value()?.ids())) {
+        (Some(wanted), Some(parent)) if !wanted.is_subset(parent) => Err(State::Refused
+            .because(format!("cgroup v1 takes no {wanted} under a parent with {parent}"))),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn fits_parent_quota(wanted: Bandwidth, survey: &Survey) -> Result<(), Status> {
+    let parent = v1_bandwidth(|file| survey.parent.get(&file.into())?.value());
+    if wanted.rate() == Limit::Max || wanted.rate() <= parent.rate() {
+        return Ok(());
+    }
+    Err(State::Refused.because(format!(
+        "cgroup v1 takes no quota and period of {wanted} under a parent with {parent}"
+    )))
+}
+
+pub(super) fn v1_bandwidth<'a>(value_of: impl Fn(File) -> Option<&'a Value>) -> Bandwidth {
+    let limit = |file| value_of(file).and_then(Value::limit);
+    Bandwidth {
+        quota: limit(File::CfsQuota),
+        period: limit(File::CfsPeriod).and_then(Limit::amount),
+    }
+}

@@ -1,0 +1,266 @@
+//! What to do about each setting, given what the kernel holds.
+
+use std::time::Duration;
+
+use super::{Pass, Survey, Target, guard, target::disturbs_start};
+use crate::{
+    ledger::{Runtime, Time, Track, Unit, WindowKind},
+    policy::Manager,
+    setting::{File, Key, Reading, State, Status, Value, v1},
+};
+
+/// This many repairs of one setting within [`FIGHT_SPAN`] are immediate.
+pub(super) const FREE_REPAIRS: usize = 10;
+pub(super) const FIGHT_SPAN: Duration = Duration::from_mins(1);
+const CONTESTED_PAUSE: Duration = Duration::from_secs(1);
+
+/// What is to happen to one setting.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub target: Target,
+    /// What the kernel holds; if a level differs from the target, what that one holds.
+    pub found: Option<Value>,
+    pub cause: Cause,
+    pub action: Action,
+}
+
+/// Why a file does not hold its target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The target is new.
+    Change,
+    /// The runtime, or the kernel as a side effect, overwrote it. This is not drift.
+    Reapply,
+    Drift,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// The file holds its target.
+    Keep,
+    Write,
+    /// The runtime changed these of its values without telling us.
+    Adopt(Vec<(Key, Value)>),
+    /// Look again at that time.
+    Wait(Time),
+    /// Nothing is written until something changes.
+    Hold(Status),
+    /// Nothing is written now; try again with back-off.
+    Retry(Status),
+}
+
+/// Decides each target. `runtime` is `None` for a pod.
+pub fn judge(
+    unit: &Unit,
+    runtime: Option<&Runtime>,
+    targets: &[Target],
+    survey: &Survey,
+    pass: Pass<'_>,
+) -> Vec<Decision> {
+    let mut decisions: Vec<Decision> = Vec::with_capacity(targets.len());
+    let untracked = Track::default();
+    for target in targets {
+        let track = unit.tracks.get(&target.key).unwrap_or(&untracked);
+        let case =
+            Case { unit, runtime, track, target, targets, earlier: &decisions, survey, pass };
+        decisions.push(case.decide());
+    }
+    decisions
+}
+
+/// Whether more repairs than are free fall in the last minute.
+pub(super) fn is_over_budget(track: &Track, now: Time) -> bool {
+    track.repairs.iter().filter(|time| **time + FIGHT_SPAN > now).count() >= FREE_REPAIRS
+}
+
+/// One setting with all that bears on it.
+struct Case<'a> {
+    unit: &'a Unit,
+    runtime: Option<&'a Runtime>,
+    track: &'a Track,
+    target: &'a Target,
+    targets: &'a [Target],
+    /// The decisions on the settings that sort before this one.
+    earlier: &'a [Decision],
+    survey: &'a Survey,
+    pass: Pass<'a>,
+}
+
+impl Case<'_> {
+    fn decide(&self) -> Decision {
+        let key = &self.target.key;
+        let decision = |found: Option<&Value>, cause, action| Decision {
+            target: self.target.clone(),
+            found: found.cloned(),
+            cause,
+            action,
+        };
+        let hold = |status| decision(self.survey.found(key), Cause::Change, Action::Hold(status));
+        let own = match self.survey.levels.first().and_then(|files| files.get(key)) {
+            Some(Reading::Value(value)) => value,
+            Some(Reading::NoFile) => {
+                return hold(
+                    State::Unsupported
+                        .because("the kernel has no such file here, or its controller is off"),
+                );
+            }
+            Some(Reading::Failed(why)) => {
+                return decision(None, Cause::Change, Action::Retry(State::Refused.because(why)));
+            }
+            _ if self.pass.open_window(self.unit) == Some(WindowKind::Start) => {
+                return hold(State::Pending.into());
+            }
+            _ => {
+                return hold(
+                    State::Unresolved
+                        .because("the cgroup does not exist in this controller's hierarchy"),
+                );
+            }
+        };
+        let Some(value) = &self.target.value else {
+            return hold(State::Pending.into());
+        };
+        if matches!(key.file, File::CpuWeight | File::CpuShares) {
+            match self.idle_before_and_after() {
+                (_, true) => return hold(State::Ineffective.because("the cgroup is idle")),
+                // Leaving idle resets the weight.
+                (true, false) if self.may_write() => {
+                    return decision(Some(own), Cause::Reapply, Action::Write);
+                }
+                _ => {}
+            }
+        }
+        let Some((level, found)) =
+            self.survey.differing(key, value, self.pass.world.node.page_size).next()
+        else {
+            return decision(Some(own), Cause::Change, Action::Keep);
+        };
+        let cause = match self.unit.settled.get(key) {
+            _ if self.target.relaxed => Cause::Reapply,
+            settled if settled != Some(value) => Cause::Change,
+            _ if self.unit.window.is_some() => Cause::Reapply,
+            _ => Cause::Drift,
+        };
+        let action = self
+            .adoption(own)
+            .or_else(|| self.leave_to_runtime(value, level, found))
+            .or_else(|| self.pause(value, found, cause))
+            .unwrap_or_else(|| self.write_if_safe(value, cause));
+        decision(Some(found), cause, action)
+    }
+
+    fn by_runtime(&self) -> bool {
+        self.target.manager == Some(Manager::Runtime)
+    }
+
+    fn may_write(&self) -> bool {
+        let world = self.pass.world;
+        !world.audit && (!world.reports_runtime || !self.by_runtime() || self.target.releases)
+    }
+
+    fn idle_before_and_after(&self) -> (bool, bool) {
+        let is_idle = |value: Option<&Value>| value == Some(&Value::number(1));
+        let before = (0..self.survey.levels.len())
+            .any(|level| is_idle(self.survey.found_at(level, File::CpuIdle)));
+        let written = self.decided(File::CpuIdle).filter(|idle| idle.action == Action::Write);
+        (before, written.map_or(before, |idle| is_idle(idle.target.value.as_ref())))
+    }
+
+    fn decided(&self, file: File) -> Option<&Decision> {
+        self.earlier.iter().find(|decision| decision.target.key.file == file)
+    }
+
+    /// In a blind update, or after downtime, a change to the runtime's values may be a resize.
+    fn adoption(&self, found: &Value) -> Option<Action> {
+        let (runtime, key) = (self.runtime?, &self.target.key);
+        // After downtime a higher claim's drift is far likelier than a resize beneath it.
+        let blind = self.unit.is_in(WindowKind::Blind)
+            || self.unit.after_downtime && !self.unit.is_in(WindowKind::Start) && self.by_runtime();
+        let unmoved =
+            |known: Option<&Value>| known.is_some_and(|known| self.pass.is_met(key, known, found));
+        let known =
+            [self.target.value.as_ref(), self.unit.settled.get(key), self.track.found.as_ref()];
+        if !blind || known.into_iter().any(unmoved) || known[1..] == [None, None] {
+            return None;
+        }
+        let mut lifted = v1::lift(key, |file| self.survey.found(&key.in_file(file)).cloned());
+        lifted.retain(|(key, value)| {
+            let holds = |known: &Value| {
+                *known == value.or(known) || self.pass.is_met(key, known, &value.or(known))
+            };
+            runtime.claims.get(key).is_some_and(|claim| !holds(claim))
+                && !runtime.carried.get(key).is_some_and(holds)
+        });
+        (!lifted.is_empty()).then_some(Action::Adopt(lifted))
+    }
+
+    /// Within a window some writes are the runtime's to make, and some would get in its way.
+    fn leave_to_runtime(&self, value: &Value, level: usize, found: &Value) -> Option<Action> {
+        let (window, key) = (self.unit.window.filter(|_| !self.pass.closing)?, &self.target.key);
+        let settled = self.unit.settled.get(key);
+        let is_old =
+            settled != Some(value) && settled.is_none_or(|old| self.pass.is_met(key, old, found));
+        match window.kind {
+            _ if self.target.relaxed => None,
+            WindowKind::Start if disturbs_start(key.file, value) => Some(Action::Hold(
+                State::Deferred.because("it is set once the runtime has started the container"),
+            )),
+            // Only the runtime knows its curve.
+            WindowKind::Start if matches!(value, Value::Shares(_)) => {
+                Some(Action::Wait(window.until))
+            }
+            WindowKind::Update if is_old && self.pass.now < window.grace() => {
+                Some(Action::Wait(window.grace()))
+            }
+            // crun's child gets a new value a moment before or after its parent.
+            WindowKind::Blind if level > 0 && self.by_runtime() => Some(Action::Wait(window.until)),
+            _ => None,
+        }
+    }
+
+    /// The back-off after a failure, and the slow pace of a fight.
+    fn pause(&self, value: &Value, found: &Value, cause: Cause) -> Option<Action> {
+        let Track { retry, repairs, contested, .. } = self.track;
+        let unchanged = self.track.found.as_ref() == Some(found);
+        let backing_off =
+            retry.as_ref().filter(|retry| retry.value == *value && unchanged).map(|retry| retry.at);
+        let fighting =
+            cause != Cause::Change && (*contested || is_over_budget(self.track, self.pass.now));
+        let paced = repairs.last().filter(|_| fighting).map(|last| *last + CONTESTED_PAUSE);
+        let until = backing_off.max(paced)?;
+        (until > self.pass.now && !self.pass.closing).then_some(Action::Wait(until))
+    }
+
+    fn write_if_safe(&self, value: &Value, cause: Cause) -> Action {
+        if !self.may_write() {
+            return Action::Hold(State::Audit.because("the runtime's values are only reported"));
+        }
+        let key = &self.target.key;
+        let fits = match key.file {
+            file if !guard::is_bounded_by_parent(file, &self.pass.world.node) => Ok(()),
+            File::Cpus | File::Mems => guard::fits_parent_set(key, value, self.survey),
+            _ => {
+                guard::fits_parent_quota(guard::v1_bandwidth(|file| self.coming(file)), self.survey)
+            }
+        };
+        let spares = match self.decided(File::MemoryLimit).map(|limit| &limit.action) {
+            // The sum cannot go below a memory limit that stays up.
+            Some(Action::Retry(_) | Action::Wait(_))
+                if key.file == File::Memsw
+                    && value.limit()
+                        < self.survey.found_at(0, File::MemoryLimit).and_then(Value::limit) =>
+            {
+                Err(State::Deferred.because("the memory limit has to come down first"))
+            }
+            _ if self.target.force => Ok(()),
+            _ => guard::spares_usage(key, value, self.survey, cause == Cause::Change),
+        };
+        fits.and(spares).map_or_else(Action::Retry, |()| Action::Write)
+    }
+
+    /// What a file is to hold: its target, or else what it has.
+    fn coming(&self, file: File) -> Option<&Value> {
+        let target = self.targets.iter().find(|target| target.key.file == file);
+        target.and_then(|target| target.value.as_ref()).or_else(|| self.survey.found_at(0, file))
+    }
+}

@@ -1,0 +1,108 @@
+//! From what is wanted and what is found to ordered writes, a reply, or a reason. No I/O.
+//!
+//! One verification of a cgroup goes [`targets`], a [`Survey`] of its files, [`judge`], [`order`],
+//! the writes, and [`record`].
+
+mod effect;
+mod guard;
+mod judge;
+mod order;
+mod record;
+mod reply;
+mod target;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+pub use self::{
+    effect::{depends_on_ancestors, effective},
+    guard::is_bounded_by_parent,
+    judge::{Action, Decision, judge},
+    order::{Step, order},
+    record::{DriftAction, Note, Outcome, record},
+    reply::{Reply, reply, reply_needs},
+    target::{Target, targets},
+};
+use crate::{
+    ledger::{Runtime, Time, Unit, WindowKind, World},
+    setting::{Curve, File, Key, Reading, Value},
+};
+
+/// What was read of one cgroup.
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// Its directory, and then crun's child of that if there is one.
+    pub levels: Vec<BTreeMap<Key, Reading>>,
+    /// What is in use, for the limits that are about to be lowered.
+    pub usage: BTreeMap<Key, Usage>,
+    /// The parent's files, where they bound what the kernel takes.
+    pub parent: BTreeMap<Key, Reading>,
+    /// Each ancestor's directory and value, the nearest first. Left out of a plain repair.
+    pub ancestors: BTreeMap<Key, Vec<(String, Value)>>,
+}
+
+/// How much of a limited resource is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub total: u64,
+    /// The total less the page cache that is cheap to drop.
+    pub working_set: u64,
+}
+
+impl Survey {
+    /// The value in the cgroup's own directory.
+    fn found(&self, key: &Key) -> Option<&Value> {
+        self.levels.first()?.get(key)?.value()
+    }
+
+    fn found_at(&self, level: usize, file: File) -> Option<&Value> {
+        self.levels.get(level)?.get(&file.into())?.value()
+    }
+
+    /// The levels whose value is not `wanted`, with what they hold. One that lacks the file has none.
+    pub fn differing<'a>(
+        &'a self,
+        key: &'a Key,
+        wanted: &'a Value,
+        page_size: u64,
+    ) -> impl Iterator<Item = (usize, &'a Value)> {
+        let values = self
+            .levels
+            .iter()
+            .enumerate()
+            .filter_map(|(level, files)| Some((level, files.get(key)?.value()?)));
+        values.filter(move |(_, found)| !key.file.is_met(wanted, found, page_size))
+    }
+}
+
+/// The circumstances of one verification.
+#[derive(Clone, Copy)]
+pub struct Pass<'a> {
+    pub world: &'a World,
+    pub curve: Curve,
+    pub now: Time,
+    /// Whether the window's time was up before anything was read.
+    pub closing: bool,
+}
+
+impl Pass<'_> {
+    /// The kind of window that stays open after this verification.
+    fn open_window(self, unit: &Unit) -> Option<WindowKind> {
+        unit.window.filter(|_| !self.closing).map(|window| window.kind)
+    }
+
+    fn is_met(self, key: &Key, wanted: &Value, found: &Value) -> bool {
+        key.file.is_met(wanted, found, self.world.node.page_size)
+    }
+}
+
+/// Makes sure that what the runtime writes on our behalf is undone once nothing claims it.
+pub fn remember_carried(unit: &mut Unit, runtime: &Runtime, world: &World) {
+    for key in runtime.carried.keys() {
+        for file in crate::setting::v1::files(key.file, &world.node) {
+            let key = key.in_file(file);
+            unit.baselines.entry(key.clone()).or_insert_with(|| key.default_value());
+        }
+    }
+}

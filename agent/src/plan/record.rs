@@ -1,0 +1,363 @@
+//! Enters the result of a verification in the ledger, and says what is worth reporting.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use super::{
+    Action, Decision, Pass, Survey, effect,
+    judge::{Cause, FIGHT_SPAN, FREE_REPAIRS, is_over_budget},
+};
+use crate::{
+    ledger::{Retry, Sighting, Time, Unit, WindowKind},
+    policy::Manager,
+    setting::{Curve, File, Key, State, Status, Value},
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_mins(1);
+
+/// What came of writing a setting: the value read back, or the kernel's refusal.
+pub type Outcome = Result<Value, String>;
+
+/// Something that happened to one setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    Drift {
+        wanted: Value,
+        found: Value,
+        action: DriftAction,
+        reason: Option<String>,
+        sighting: Option<Sighting>,
+    },
+    Change {
+        from: Option<Value>,
+        to: Value,
+        manager: Option<Manager>,
+        adopted: bool,
+    },
+    Reapplied,
+    /// Its state is now this one.
+    Became {
+        status: Status,
+        wanted: Option<Value>,
+        found: Option<Value>,
+        manager: Option<Manager>,
+        sighting: Option<Sighting>,
+    },
+    /// It shows that the runtime uses this curve. Not `certain` if systemd's default fits too.
+    Curve {
+        curve: Curve,
+        certain: bool,
+    },
+    /// A stored field changed.
+    Unsaved,
+}
+
+/// What was done about drift.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DriftAction {
+    Repaired,
+    Deferred,
+    Refused,
+    Reported,
+}
+
+impl DriftAction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Repaired => "repaired",
+            Self::Deferred => "deferred",
+            Self::Refused => "refused",
+            Self::Reported => "reported",
+        }
+    }
+}
+
+impl Decision {
+    /// Notes what the file held before a policy first had it. True if that was new: it must be
+    /// stored before the write, or a crash would lose the way back.
+    pub fn keep_baseline(&self, unit: &mut Unit) -> bool {
+        let key = &self.target.key;
+        let by_policy =
+            self.target.manager.as_ref().is_some_and(|manager| *manager != Manager::Runtime);
+        let Some(found) =
+            self.found.as_ref().filter(|_| by_policy && !unit.baselines.contains_key(key))
+        else {
+            return false;
+        };
+        unit.baselines.insert(key.clone(), found.clone());
+        true
+    }
+}
+
+pub fn record(
+    unit: &mut Unit,
+    decisions: Vec<Decision>,
+    mut outcomes: BTreeMap<Key, Outcome>,
+    survey: &Survey,
+    pass: Pass<'_>,
+) -> Vec<(Key, Note)> {
+    let mut all = Vec::new();
+    for decision in decisions {
+        let key = decision.target.key.clone();
+        let mut entry = Entry { unit, decision, pass, notes: Vec::new() };
+        entry.record(outcomes.remove(&key), survey);
+        all.extend(entry.notes.into_iter().map(|note| (key.clone(), note)));
+    }
+    all
+}
+
+struct Entry<'a> {
+    unit: &'a mut Unit,
+    decision: Decision,
+    pass: Pass<'a>,
+    notes: Vec<Note>,
+}
+
+impl Entry<'_> {
+    fn record(&mut self, outcome: Option<Outcome>, survey: &Survey) {
+        let (key, now) = (self.decision.target.key.clone(), self.pass.now);
+        let (action, found_now) = self.after_write(outcome);
+        let in_window = self.unit.window.is_some();
+        let track = self.unit.tracks.entry(key.clone()).or_default();
+        let is_drift = self.decision.cause == Cause::Drift && track.found != self.decision.found;
+        let was_contested = track.contested;
+        track.contested |=
+            is_drift && is_over_budget(track, now) && !matches!(action, Action::Hold(_));
+        let sighting = track.sighting.as_deref().cloned();
+
+        if let Action::Wait(until) = action {
+            track.wake = Some(until);
+            if track.contested && !was_contested {
+                self.show(Status::from(State::Enforced), sighting);
+            }
+            return;
+        }
+        (track.found, track.sighting, track.wake) = (found_now, None, None);
+        if is_drift || self.decision.cause == Cause::Reapply && action == Action::Write {
+            track.repairs.drain(..track.repairs.len().saturating_sub(FREE_REPAIRS - 1));
+            track.repairs.push(now);
+        }
+        // What the runtime overwrote in a window does not count towards a fight.
+        if in_window && self.pass.closing && !track.contested {
+            track.repairs.clear();
+        }
+        let calm = track.repairs.last().map(|last| *last + FIGHT_SPAN).filter(|calm| *calm > now);
+        track.contested &= calm.is_some();
+        track.wake = calm.filter(|_| track.contested);
+        let old_retry = track.retry.take();
+
+        let status = match &action {
+            Action::Keep | Action::Write => self.settle(action == Action::Write, survey),
+            Action::Hold(status) => self.hold(status),
+            Action::Retry(status) => {
+                self.back_off(old_retry.as_deref());
+                status.clone()
+            }
+            Action::Adopt(_) | Action::Wait(_) => return,
+        };
+        if is_drift {
+            self.note_drift(&status, &action, sighting.clone());
+        }
+        if self.unit.tracks.contains_key(&key) {
+            self.show(status, sighting);
+        }
+    }
+
+    /// The action as it turned out, and what the file holds now.
+    fn after_write(&self, outcome: Option<Outcome>) -> (Action, Option<Value>) {
+        let Decision { target, found, action, .. } = &self.decision;
+        let (Some(outcome), Some(value)) = (outcome, &target.value) else {
+            return (action.clone(), found.clone());
+        };
+        match outcome {
+            Err(refusal) => (Action::Retry(State::Refused.because(refusal)), found.clone()),
+            Ok(read) if self.pass.is_met(&target.key, value, &read) => (Action::Write, Some(read)),
+            // The kernel took this value before, so someone wrote between our write and our read.
+            // A cpuset that cannot be emptied gets all CPUs instead.
+            Ok(_) if self.unit.settled.get(&target.key) == Some(value) || target.releases => {
+                (Action::Write, Some(value.clone()))
+            }
+            Ok(read) => {
+                let shown = target.key.print(&read, self.pass.curve);
+                (
+                    Action::Retry(
+                        State::Refused
+                            .because(format!("after the write the kernel shows {shown:?}")),
+                    ),
+                    Some(read),
+                )
+            }
+        }
+    }
+
+    fn settle(&mut self, written: bool, survey: &Survey) -> Status {
+        let Decision { target, found, cause, .. } = &self.decision;
+        let (key, Some(value)) = (&target.key, &target.value) else { return State::Pending.into() };
+        if written && *cause == Cause::Reapply {
+            self.notes.push(Note::Reapplied);
+        }
+        if target.relaxed {
+            return State::Deferred.because("it is off while the runtime updates the container");
+        }
+        let before = self.unit.settled.insert(key.clone(), value.clone());
+        let by_runtime = target.manager == Some(Manager::Runtime);
+        if let (Value::Shares(shares), Some(Value::Limit(weight))) = (value, found)
+            && !written
+            && (self.unit.window.is_some() || before.is_none())
+            && let Some(curve) = weight.amount().and_then(|weight| Curve::seen(*shares, weight))
+        {
+            let certain = found != &Some(key.default_value());
+            if certain || self.pass.open_window(self.unit).is_none() {
+                self.notes.push(Note::Curve { curve, certain });
+            }
+        }
+        if before.as_ref() != Some(value) {
+            self.notes.push(Note::Unsaved);
+            let from =
+                before.or_else(|| self.unit.baselines.get(key).filter(|_| !by_runtime).cloned());
+            if from.as_ref().is_some_and(|from| {
+                !self.pass.is_met(key, value, from) && !self.pass.is_met(key, from, value)
+            }) {
+                let adopted = by_runtime
+                    && !written
+                    && (self.unit.is_in(WindowKind::Blind) || self.unit.after_downtime);
+                self.notes.push(Note::Change {
+                    from,
+                    to: value.clone(),
+                    manager: target.manager.clone(),
+                    adopted,
+                });
+            }
+        }
+        if let Some(ancestors) = survey.ancestors.get(key) {
+            let capped = effect::shortfall(key, value, ancestors, &self.pass.world.node);
+            self.unit.tracks.entry(key.clone()).or_default().capped = capped;
+        }
+        // Until a window ends, the runtime may still write what an old reply carried.
+        if target.releases && self.pass.open_window(self.unit).is_none() {
+            self.finish_release();
+        }
+        State::Enforced.into()
+    }
+
+    fn finish_release(&mut self) {
+        let key = &self.decision.target.key;
+        self.unit.baselines.remove(key);
+        self.notes.push(Note::Unsaved);
+        match self.unit.wanted.get(key).and_then(|want| want.claim.as_ref()) {
+            Some(claim) => self.unit.settled.insert(key.clone(), claim.value.clone()),
+            None => self.unit.settled.remove(key),
+        };
+        if !self.unit.wanted.contains_key(key) {
+            self.unit.tracks.remove(key);
+        }
+    }
+
+    fn hold(&mut self, status: &Status) -> Status {
+        let key = &self.decision.target.key;
+        if status.state == State::Unsupported && self.decision.target.releases {
+            self.finish_release();
+        } else if status.state == State::Ineffective
+            && matches!(key.file, File::CpuWeight | File::CpuShares)
+        {
+            // The weight is lost while idle, so its return will be no repair.
+            self.notes.extend(self.unit.settled.remove(key).map(|_| Note::Unsaved));
+        }
+        status.clone()
+    }
+
+    fn back_off(&mut self, last: Option<&Retry>) {
+        let target = &self.decision.target;
+        let value = target.value.clone().unwrap_or_else(|| target.key.default_value());
+        let failures = last.filter(|last| last.value == value).map_or(0, |last| last.failures) + 1;
+        let at: Time =
+            self.pass.now + LONGEST_RETRY.min(FIRST_RETRY * (1 << (failures - 1).min(16)));
+        let track = self.unit.tracks.entry(target.key.clone()).or_default();
+        track.retry = Some(Box::new(Retry { value, failures, at }));
+        track.wake = Some(at);
+    }
+
+    fn note_drift(&mut self, status: &Status, action: &Action, sighting: Option<Sighting>) {
+        let (Some(wanted), Some(found)) =
+            (self.decision.target.value.clone(), self.decision.found.clone())
+        else {
+            return;
+        };
+        let action = match (action, status.state) {
+            (Action::Write, _) => DriftAction::Repaired,
+            (_, State::Deferred) => DriftAction::Deferred,
+            (_, State::Refused) => DriftAction::Refused,
+            _ => DriftAction::Reported,
+        };
+        self.notes.push(Note::Drift {
+            wanted,
+            found,
+            action,
+            reason: status.reason.clone(),
+            sighting,
+        });
+    }
+
+    /// Sets the state that users see, and notes it if it is news.
+    fn show(&mut self, own: Status, sighting: Option<Sighting>) {
+        let Decision { target, .. } = &self.decision;
+        let window_open = self.pass.open_window(self.unit).is_some();
+        let want = self.unit.wanted.get(&target.key);
+        let track = self.unit.tracks.entry(target.key.clone()).or_default();
+        let audit_is_met = |value: &Option<Value>| {
+            value
+                .as_ref()
+                .zip(track.found.as_ref())
+                .is_some_and(|(value, found)| self.pass.is_met(&target.key, value, found))
+        };
+        let unmet = want.and_then(|want| want.unmet.as_deref());
+        let note =
+            want.and_then(|want| want.claim.as_ref()?.note.as_ref()).or(track.capped.as_ref());
+        let (status, unmet) = match unmet {
+            Some(_) if own.state == State::Unsupported && target.key.file.is_reservation() => {
+                (own, None)
+            }
+            Some(unmet) if unmet.status.state == State::Audit && audit_is_met(&unmet.value) => {
+                (State::Enforced.into(), Some(unmet))
+            }
+            Some(unmet)
+                if own.state < unmet.status.state
+                    || own.state == State::Unsupported
+                    || target.value.is_none()
+                    || own.state == State::Audit =>
+            {
+                (unmet.status.clone(), Some(unmet))
+            }
+            _ if own.state != State::Enforced => (own, None),
+            _ if track.contested => (
+                State::Contested.because("another writer keeps changing it, so repairs are slowed"),
+                None,
+            ),
+            _ => (note.map_or(own, |note| State::Ineffective.because(note)), None),
+        };
+        track.status = status.clone();
+
+        let drift_said_it = status.state != State::Contested && self.notes.iter().any(|note| matches!(note, Note::Drift { action, .. } if *action != DriftAction::Repaired));
+        let passing = window_open
+            || status.state == State::Pending
+            || self.unit.status(&target.key).is_none();
+        let Some(track) = self.unit.tracks.get_mut(&target.key).filter(|_| !passing) else {
+            return;
+        };
+        if track.announced.replace(status.state).unwrap_or(State::Enforced) != status.state
+            && !drift_said_it
+        {
+            let (wanted, manager) = match unmet {
+                Some(unmet) => (unmet.value.clone(), Some(unmet.manager.clone())),
+                None => (target.value.clone(), target.manager.clone()),
+            };
+            self.notes.push(Note::Became {
+                status,
+                wanted,
+                found: track.found.clone(),
+                manager,
+                sighting,
+            });
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Amounts in policies: a quantity, `max`, `80%` or `80% of request`.
+
+use crate::setting::{Invalid, Limit, Quantity, Units};
+
+/// An amount of bytes, things or thousandths of a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Amount {
+    Exactly(Limit),
+    Share { thousandths_of_percent: u64, of: Base },
+}
+
+/// What a percentage is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Base {
+    Limit,
+    Request,
+}
+
+impl Amount {
+    pub fn of_things(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text, |text| Limit::parse(text, Units::Kubernetes))
+    }
+
+    pub fn of_cpus(text: &str) -> Result<Self, Invalid> {
+        Self::parse(text, |text| match text {
+            "max" => Ok(Limit::Max),
+            _ if text.ends_with(|c: char| c.is_alphabetic() && c != 'm') => {
+                Err(Invalid::new(text, "a number of CPUs such as 2 or 500m"))
+            }
+            _ => Ok(Limit::new(text.parse::<Quantity>()?.millis())),
+        })
+    }
+
+    fn parse(
+        text: &str,
+        exact: impl FnOnce(&str) -> Result<Limit, Invalid>,
+    ) -> Result<Self, Invalid> {
+        let Some((number, base)) = text.split_once('%') else {
+            return exact(text.trim()).map(Self::Exactly);
+        };
+        let invalid = || Invalid::new(text, "a percentage such as 80% or 80% of request");
+        let of = match base.split_whitespace().collect::<Vec<_>>()[..] {
+            [] | ["of", "limit"] => Base::Limit,
+            ["of", "request"] => Base::Request,
+            _ => return Err(invalid()),
+        };
+        let number =
+            Some(number.trim()).filter(|number| number.ends_with(|c: char| c.is_ascii_digit()));
+        let percent: Quantity =
+            number.and_then(|number| number.parse().ok()).ok_or_else(invalid)?;
+        Ok(Self::Share { thousandths_of_percent: percent.millis(), of })
+    }
+}
+
+/// A duration such as `100ms`, in microseconds.
+pub fn microseconds(text: &str) -> Result<u64, Invalid> {
+    let duration = humantime::parse_duration(text.trim()).ok();
+    let micros = duration.and_then(|duration| duration.as_micros().try_into().ok());
+    micros.ok_or_else(|| Invalid::new(text, "a duration such as 100ms"))
+}

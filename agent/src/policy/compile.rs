@@ -1,0 +1,325 @@
+//! From a document to a [`Policy`], with every problem reported together.
+
+use super::{
+    Policy, Rule, Rules,
+    amount::{Amount, microseconds},
+    spec::{API_VERSION, Cpu, Document, Inject, Io, KIND, Section, Text},
+};
+use crate::{
+    document::{Checker, Problem, Tree},
+    setting::{Device, File, Invalid, Key, Limit, MIN_QUOTA, PERIODS, PageSize, Units, Value},
+};
+
+impl Policy {
+    pub fn compile(tree: &Tree) -> Result<Self, Vec<Problem>> {
+        let mut checker = Checker::new(tree);
+        let kind = tree.text(&["kind"]).unwrap_or_default();
+        if tree.get("kind").is_some() && kind != KIND {
+            checker.refuse("kind", Invalid::new(kind, KIND));
+        }
+        checker.finish(())?;
+
+        let Document { api_version, metadata, spec, .. } =
+            tree.read().map_err(|problem| vec![problem])?;
+        let mut checker = Checker::new(tree);
+        if api_version != API_VERSION {
+            checker.refuse("apiVersion", Invalid::new(&api_version, API_VERSION));
+        }
+        checker.within("metadata", |checker| checker.take("name", check_name(&metadata.name)));
+        let policy = checker.within("spec", |checker| {
+            match &spec.selector {
+                Some(selector) => checker.within("selector", |checker| selector.check(checker)),
+                None => checker.refuse("selector", "is required; {} selects every pod"),
+            }
+            checker.within("inject", |checker| check_inject(&spec.inject, checker));
+            Self {
+                name: metadata.name.into(),
+                priority: spec.priority,
+                mode: spec.mode,
+                on_failure: spec.failure_policy,
+                on_shrink: spec.on_shrink,
+                selector: spec.selector.unwrap_or_default(),
+                container: checker.within("container", |checker| {
+                    compile_section(&spec.container, false, checker)
+                }),
+                pod: checker.within("pod", |checker| compile_section(&spec.pod, true, checker)),
+                oom_score_adj: spec.container.oom_score_adj,
+                inject: spec.inject,
+            }
+        });
+        checker.finish(policy)
+    }
+}
+
+/// The rule of Kubernetes, so that a file can move to a cluster as it is.
+fn check_name(name: &str) -> Result<(), Invalid> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let valid = name.len() <= 253
+        && name.starts_with(plain)
+        && name.ends_with(plain)
+        && name.chars().all(|c| plain(c) || c == '-' || c == '.');
+    valid
+        .then_some(())
+        .ok_or_else(|| Invalid::new(name, "a name of lower-case letters, digits, - and ."))
+}
+
+/// A runtime would refuse to create a container with one of these.
+fn check_inject(inject: &Inject, checker: &mut Checker<'_>) {
+    for (field, entries) in [
+        ("env", &inject.env),
+        ("annotations", &inject.annotations),
+        ("podLabels", &inject.pod_labels),
+        ("podAnnotations", &inject.pod_annotations),
+    ] {
+        checker.within(field, |checker| {
+            for (name, value) in entries {
+                if name.is_empty()
+                    || name.starts_with('-')
+                    || name.contains(|c: char| c == '=' || !c.is_ascii_graphic())
+                {
+                    checker.refuse(
+                        name,
+                        "a name is printable ASCII with no space, no = and no leading -",
+                    );
+                } else if value.contains('\0') || name.len() + value.len() > 4096 {
+                    checker
+                        .refuse(name, "a name and its value hold at most 4096 bytes, and no NUL");
+                } else if field != "env" && name.starts_with("io.kubernetes.") {
+                    checker.refuse(name, "io.kubernetes. names belong to kubelet and the runtime");
+                }
+            }
+        });
+    }
+}
+
+type Parsed = Result<Vec<(Key, Rule)>, Invalid>;
+
+fn compile_section(section: &Section, is_pod: bool, checker: &mut Checker<'_>) -> Rules {
+    let Section { cpu, cpuset, memory, hugetlb, oom_score_adj, io, unified } = section;
+    let parse = |file, text: &Text| rules_for(file, &text.0, cpuset.r#override);
+    let text = |file, text: &Option<Text>| text.as_ref().map(|text| parse(file, text));
+    let flag = |file, flag: Option<bool>| flag.map(|flag| parse(file, &Text(flag.to_string())));
+    let (bandwidth_field, bandwidth) = bandwidth(cpu);
+    let typed = [
+        ("cpu", "weight", text(File::CpuWeight, &cpu.weight)),
+        ("cpu", bandwidth_field, bandwidth),
+        ("cpu", "burst", cpu.burst.as_ref().map(|text| burst(&text.0))),
+        ("cpu", "idle", flag(File::CpuIdle, cpu.idle)),
+        ("cpuset", "cpus", text(File::Cpus, &cpuset.cpus)),
+        ("cpuset", "mems", text(File::Mems, &cpuset.mems)),
+        ("memory", "min", text(File::MemoryMin, &memory.min)),
+        ("memory", "low", text(File::MemoryLow, &memory.low)),
+        ("memory", "high", text(File::MemoryHigh, &memory.high)),
+        ("memory", "max", text(File::MemoryMax, &memory.max)),
+        ("memory", "swap", text(File::SwapMax, &memory.swap)),
+        ("memory", "oomGroup", flag(File::OomGroup, memory.oom_group)),
+    ];
+    let typed =
+        typed.into_iter().filter_map(|(group, field, parsed)| Some((group, field, parsed?)));
+    let hugetlb = hugetlb.iter().map(|(size, text)| {
+        (
+            "hugetlb",
+            size.as_str(),
+            PageSize::parse_loosely(size).and_then(|size| parse(File::HugetlbMax(size), text)),
+        )
+    });
+    let unified = unified.iter().map(|(name, text)| {
+        ("unified", name.as_str(), File::unified(name).and_then(|file| parse(file, text)))
+    });
+
+    let mut rules = Rules::default();
+    for (group, field, parsed) in typed.chain(hugetlb).chain(unified) {
+        let added = parsed.and_then(|parsed| {
+            parsed.into_iter().try_for_each(|(key, rule)| add(&mut rules, key, rule, is_pod))
+        });
+        checker.within(group, |checker| checker.take(field, added));
+    }
+    for (index, entry) in io.iter().enumerate() {
+        checker.within("io", |checker| {
+            checker.within(index, |checker| add_io(&mut rules, entry, checker))
+        });
+    }
+    match oom_score_adj {
+        Some(_) if is_pod => checker.refuse("oomScoreAdj", "is only for containers"),
+        Some(..-1000 | 1001..) => checker.refuse("oomScoreAdj", "must be from -1000 to 1000"),
+        _ => {}
+    }
+    rules
+}
+
+fn add(rules: &mut Rules, key: Key, rule: Rule, is_pod: bool) -> Result<(), Invalid> {
+    if is_pod && key.file.is_resized_by_kubelet() {
+        return Err(Invalid(format!(
+            "a pod's {key} belongs to kubelet, which resizes it; set it under container"
+        )));
+    }
+    if is_pod
+        && matches!(rule, Rule::Amount(Amount::Share { .. }) | Rule::Burst(Amount::Share { .. }))
+    {
+        return Err(Invalid("a pod's settings take no percentages".into()));
+    }
+    let twice = Invalid(format!("{key} is set twice"));
+    rules.files.insert(key, rule).map_or(Ok(()), |_| Err(twice))
+}
+
+/// The rules that a text makes for a file.
+pub(super) fn rules_for(file: File, text: &str, r#override: bool) -> Parsed {
+    if text.trim().is_empty() {
+        return Err(Invalid("needs a value".into()));
+    }
+    if file.holds_bytes() || file == File::PidsMax {
+        return Ok(vec![(file.into(), Rule::Amount(Amount::of_things(text)?))]);
+    }
+    let rule = |(key, value): (Key, Value)| match value {
+        Value::Ids(ids) if ids.is_empty() => Err(Invalid::new(text, "a list such as 0-3,8")),
+        Value::Ids(ids) => Ok((key, Rule::Ids { ids, r#override })),
+        Value::Bandwidth(bandwidth) if bandwidth.quota < Some(Limit::At(MIN_QUOTA)) => {
+            Err(Invalid(format!("the kernel takes no quota below {MIN_QUOTA}")))
+        }
+        Value::Bandwidth(bandwidth) => {
+            bandwidth.period.map(check_period).transpose()?;
+            Ok((key, Rule::Fixed(value)))
+        }
+        value => Ok((key, Rule::Fixed(value))),
+    };
+    file.parse(text, Units::Kubernetes)?.into_iter().map(rule).collect()
+}
+
+/// The rule that `limit` and `period` make together, and the field to blame if there is none.
+fn bandwidth(cpu: &Cpu) -> (&'static str, Option<Parsed>) {
+    let period = cpu.period.as_ref().map(|text| microseconds(&text.0).and_then(check_period));
+    let limit = cpu.limit.as_ref().map(|text| match Amount::of_cpus(&text.0)? {
+        Amount::Exactly(Limit::At(0)) | Amount::Share { thousandths_of_percent: 0, .. } => {
+            Err(Invalid("must be above 0; write max for no limit".into()))
+        }
+        limit => Ok(limit),
+    });
+    match (limit.transpose(), period.transpose()) {
+        (Ok(None), Ok(None)) => ("limit", None),
+        (Ok(limit), Ok(period)) => {
+            ("limit", Some(Ok(vec![(File::CpuMax.into(), Rule::Bandwidth { limit, period })])))
+        }
+        (Err(invalid), _) => ("limit", Some(Err(invalid))),
+        (_, Err(invalid)) => ("period", Some(Err(invalid))),
+    }
+}
+
+fn check_period(period: u64) -> Result<u64, Invalid> {
+    PERIODS
+        .contains(&period)
+        .then_some(period)
+        .ok_or_else(|| Invalid("a period is from 1ms to 1s".into()))
+}
+
+fn burst(text: &str) -> Parsed {
+    let rule = if text.trim_end().ends_with('s') {
+        Rule::Fixed(Value::number(microseconds(text)?))
+    } else {
+        Rule::Burst(Amount::of_cpus(text)?)
+    };
+    Ok(vec![(File::CpuBurst.into(), rule)])
+}
+
+fn add_io(rules: &mut Rules, entry: &Io, checker: &mut Checker<'_>) {
+    let Io { device, rbps, wbps, riops, wiops } = entry;
+    if !device.starts_with('/') && device.parse::<Device>().is_err() {
+        checker.refuse("device", Invalid::new(device, "an absolute path or MAJ:MIN"));
+    }
+    let limits = [("rbps", rbps), ("wbps", wbps), ("riops", riops), ("wiops", wiops)].map(
+        |(field, text)| {
+            let limit = text.as_ref().map_or(Ok(Limit::Max), |text| {
+                match Limit::parse(text.0.trim(), Units::Kubernetes)? {
+                    Limit::At(0 | 1) => {
+                        Err(Invalid("the kernel takes no limit below 2; write max for none".into()))
+                    }
+                    limit => Ok(limit),
+                }
+            });
+            checker.take(field, limit).unwrap_or(Limit::Max)
+        },
+    );
+    if rules.io.insert(device.clone(), Value::Fields(limits.into())).is_some() {
+        checker.refuse("device", "is listed twice");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::document::parse;
+
+    fn problems(text: &str) -> Vec<String> {
+        let tree = parse(text.as_bytes()).remove(0).unwrap();
+        Policy::compile(&tree)
+            .unwrap_err()
+            .iter()
+            .map(|problem| problem.in_file("p.yaml"))
+            .collect()
+    }
+
+    const HEAD: &str =
+        "apiVersion: cgwarden.io/v1alpha1\nkind: CgroupPolicy\nmetadata: {name: web}\nspec:\n";
+
+    #[test]
+    fn an_unknown_field_names_the_line_and_the_nearest_known_one() {
+        let text = format!("{HEAD}  selector: {{}}\n  container:\n    memory:\n      hihg: 80%\n");
+        assert_eq!(
+            problems(&text),
+            ["p.yaml:8: spec.container.memory: unknown field \"hihg\"; did you mean high?"]
+        );
+    }
+
+    #[test]
+    fn all_bad_values_are_reported_together() {
+        let text = format!(
+            "{HEAD}  container:\n    memory:\n      max: 512m\n    io:\n    - device: sda\n"
+        );
+        assert_eq!(
+            problems(&text),
+            [
+                "p.yaml:4: spec.selector: is required; {} selects every pod",
+                "p.yaml:7: spec.container.memory.max: \"512m\" means 512 thousandths; did you mean 512Mi?",
+                "p.yaml:9: spec.container.io[0].device: \"sda\" is not an absolute path or MAJ:MIN",
+            ]
+        );
+    }
+
+    #[test]
+    fn each_mistake_names_its_cause() {
+        for (spec, cause) in [
+            ("priority: high", "expected a whole number"),
+            ("mode: audit", "not one of Enforce, Audit"),
+            ("selector: {namespaces: shop}", "expected a list"),
+            ("selector: {percent: 101}", "from 0 to 100"),
+            ("selector: {matchExpressions: [{key: a, operator: In}]}", "In needs values"),
+            ("container: {cpu: {weight: 0}}", "from 1 to 10000"),
+            ("container: {cpu: {limit: 0}}", "above 0"),
+            ("container: {cpu: {limit: 1Gi}}", "number of CPUs"),
+            ("container: {cpu: {period: 100}}", "duration such as 100ms"),
+            ("container: {cpu: {period: 2s}}", "from 1ms to 1s"),
+            ("container: {cpuset: {cpus: ''}}", "needs a value"),
+            ("container: {memory: {high: 80% of node}}", "percentage"),
+            ("container: {hugetlb: {3MB: 0}}", "huge page size"),
+            ("container: {oomScoreAdj: 1001}", "-1000 to 1000"),
+            ("container: {io: [{device: '8:0', rbps: 0}]}", "below 2"),
+            ("container: {unified: {cgroup.kill: 1}}", "controls the cgroup itself"),
+            ("container: {unified: {cpu.max: 999}}", "below 1000"),
+            ("container: {memory: {high: 1Gi}, unified: {memory.high: 1Gi}}", "set twice"),
+            ("pod: {memory: {max: 1Gi}}", "belongs to kubelet"),
+            ("pod: {unified: {cpu.weight: 5}}", "belongs to kubelet"),
+            ("pod: {memory: {high: 50%}}", "no percentages"),
+            ("inject: {env: {A=B: c}}", "no ="),
+            ("inject: {podLabels: {io.kubernetes.pod.uid: x}}", "belong to kubelet"),
+        ] {
+            let problems = Policy::example("p", spec).unwrap_err();
+            assert!(problems[0].message.contains(cause), "{spec}: {problems:?}");
+        }
+    }
+
+    #[test]
+    fn numbers_and_strings_are_alike() {
+        let bare = "priority: 10, container: {cpu: {weight: 200, idle: true}, cpuset: {mems: 0}}, inject: {env: {GOGC: 80}}";
+        let quoted = "priority: '10', container: {cpu: {weight: '200', idle: 'true'}, cpuset: {mems: '0'}}, inject: {env: {GOGC: '80'}}, pod: null";
+        assert_eq!(Policy::example("p", bare).unwrap(), Policy::example("p", quoted).unwrap());
+    }
+}

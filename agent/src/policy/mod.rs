@@ -1,0 +1,116 @@
+//! `CgroupPolicy` documents, their selectors, and the claims that they make. No I/O.
+
+mod amount;
+mod catalog;
+mod compile;
+mod rule;
+mod selector;
+mod spec;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+pub use self::{
+    catalog::{Catalog, Loaded, Stored},
+    rule::{Basis, Rule},
+    selector::Subject,
+    spec::{FailurePolicy, Inject, Mode},
+};
+use self::{selector::Selector, spec::OnShrink};
+use crate::setting::{File, Key, Node, State, Value};
+
+/// A valid policy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub name: Arc<str>,
+    pub priority: i32,
+    pub mode: Mode,
+    on_failure: FailurePolicy,
+    on_shrink: OnShrink,
+    selector: Selector,
+    container: Rules,
+    pod: Rules,
+    pub oom_score_adj: Option<i64>,
+    pub inject: Inject,
+}
+
+/// What a policy wants of one cgroup.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct Rules {
+    files: BTreeMap<Key, Rule>,
+    /// Limits by device as written, which each node resolves for itself.
+    io: BTreeMap<String, Value>,
+}
+
+impl Policy {
+    pub fn manager(&self) -> Manager {
+        Manager::Policy(Arc::clone(&self.name))
+    }
+
+    /// Whether the guard is skipped.
+    pub fn forces(&self) -> bool {
+        self.on_shrink == OnShrink::Force
+    }
+
+    pub fn selects(&self, subject: &Subject<'_>) -> bool {
+        self.selector.matches(&self.name, subject)
+    }
+
+    /// Whether a container in `namespace` is refused when this policy cannot be met.
+    pub fn fails_in(&self, namespace: &str) -> bool {
+        self.on_failure == FailurePolicy::Fail
+            && (namespace != "kube-system"
+                || self.selector.namespaces.iter().any(|n| n == namespace))
+    }
+
+    /// The devices that [`Node::disks`] must hold.
+    pub fn devices(&self) -> impl Iterator<Item = &String> {
+        self.container.io.keys().chain(self.pod.io.keys())
+    }
+
+    /// The rules for the subject's cgroup.
+    pub fn rules(&self, subject: &Subject<'_>, node: &Node) -> Vec<(Key, Rule)> {
+        let rules = if subject.container.is_some() { &self.container } else { &self.pod };
+        let io = rules.io.iter().map(|(device, limits)| match node.disks.get(device) {
+            Some(Ok(disk)) => {
+                (Key::with_line(File::IoMax, &disk.to_string()), Rule::Fixed(limits.clone()))
+            }
+            missing => {
+                let why = missing.and_then(|disk| disk.clone().err()).unwrap_or_default();
+                (
+                    Key::with_line(File::IoMax, device),
+                    Rule::Impossible(State::Unresolved.because(why)),
+                )
+            }
+        });
+        rules.files.iter().map(|(key, rule)| (key.clone(), rule.clone())).chain(io).collect()
+    }
+}
+
+/// Who makes a claim.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Manager {
+    /// Kubelet, and whatever else shaped the runtime's request.
+    Runtime,
+    Policy(Arc<str>),
+}
+
+impl fmt::Display for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Runtime => f.write_str("runtime"),
+            Self::Policy(name) => write!(f, "policy/{name}"),
+        }
+    }
+}
+
+#[cfg(test)]
+impl Policy {
+    /// A policy from the inside of its `spec`, which selects everything unless it says otherwise.
+    pub fn example(name: &str, spec: &str) -> Result<Self, Vec<crate::document::Problem>> {
+        let selector = if spec.contains("selector") { "" } else { "selector: {}, " };
+        let text = format!(
+            "{{apiVersion: cgwarden.io/v1alpha1, kind: CgroupPolicy, metadata: {{name: {name}}}, spec: {{{selector}{spec}}}}}"
+        );
+        Self::compile(&crate::document::parse(text.as_bytes()).remove(0).unwrap())
+    }
+}

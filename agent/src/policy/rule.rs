@@ -1,0 +1,144 @@
+//! From what a policy says about a setting to the value that it claims for one cgroup.
+
+use super::amount::{Amount, Base};
+use crate::setting::{
+    Bandwidth, DEFAULT_PERIOD, File, IdSet, Key, Limit, MIN_QUOTA, Node, Settings, State, Status,
+    Value, v1,
+};
+
+/// What a policy says about one setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Fixed(Value),
+    /// Bytes or things.
+    Amount(Amount),
+    /// CPUs and microseconds. What is not given follows the runtime.
+    Bandwidth {
+        limit: Option<Amount>,
+        period: Option<u64>,
+    },
+    /// Burst as CPUs. In microseconds it is `Fixed`.
+    Burst(Amount),
+    Ids {
+        ids: IdSet,
+        r#override: bool,
+    },
+    Impossible(Status),
+}
+
+/// What rules are worked out from.
+#[derive(Clone, Copy)]
+pub struct Basis<'a> {
+    /// The runtime's claims. For a pod, the cpusets of its containers.
+    pub runtime: &'a Settings,
+    /// The winning values of the settings that sort before this one.
+    pub decided: &'a Settings,
+    pub is_pod: bool,
+    pub node: &'a Node,
+}
+
+impl Rule {
+    /// The value claimed, with a note if it had to be cut back; or why there is none.
+    pub fn value(&self, key: &Key, basis: Basis<'_>) -> Result<(Value, Option<String>), Status> {
+        let value = match self {
+            Self::Fixed(value) => value.clone(),
+            Self::Amount(amount) => Value::Limit(basis.bytes(*amount, key.file)?),
+            Self::Bandwidth { limit, period } => {
+                let given = bandwidth(basis.runtime);
+                let period = period.or(given.period).unwrap_or(DEFAULT_PERIOD);
+                let quota = match limit {
+                    Some(limit) => basis.cpu_time(*limit, period)?,
+                    None => given.quota_per(period),
+                };
+                Value::Bandwidth(Bandwidth::new(quota.max(Limit::At(MIN_QUOTA)), period))
+            }
+            Self::Burst(amount) => {
+                let period = bandwidth(basis.decided).period.unwrap_or(DEFAULT_PERIOD);
+                Value::Limit(basis.cpu_time(*amount, period)?)
+            }
+            Self::Ids { ids, r#override } => Value::Ids(basis.ids(key, ids, *r#override)?),
+            Self::Impossible(status) => return Err(status.clone()),
+        };
+        if basis.is_pod && key.file == File::SwapMax && basis.node.is_v1(key.file) {
+            return Err(State::Unsupported.because(
+                "on cgroup v1 a pod's swap limit would keep kubelet from raising its memory limit",
+            ));
+        }
+        v1::lower(key, &value, basis.decided, basis.node)?;
+        match (key.file, value.limit(), bandwidth(basis.decided).quota) {
+            (File::CpuBurst, Some(Limit::At(1..) | Limit::Max), None | Some(Limit::Max))
+                if !basis.is_pod =>
+            {
+                Err(State::Ineffective.because("there is no CPU limit to burst above"))
+            }
+            // The kernel refuses a burst above the quota.
+            (File::CpuBurst, Some(burst), Some(quota)) if burst > quota => Ok((
+                Value::Limit(quota),
+                Some(format!("{burst} was clamped to the quota, {quota}")),
+            )),
+            _ => Ok((value, None)),
+        }
+    }
+}
+
+fn bandwidth(settings: &Settings) -> Bandwidth {
+    settings.get(&File::CpuMax.into()).and_then(Value::bandwidth).unwrap_or_default()
+}
+
+impl Basis<'_> {
+    fn bytes(self, amount: Amount, file: File) -> Result<Limit, Status> {
+        let limited = match file {
+            File::HugetlbMax(size) | File::HugetlbRsvdMax(size) => File::HugetlbMax(size),
+            File::PidsMax => file,
+            _ => File::MemoryMax,
+        };
+        let limit = self.runtime.get(&limited.into()).and_then(Value::limit);
+        let bytes = match amount {
+            Amount::Exactly(bytes) => bytes,
+            Amount::Share { thousandths_of_percent, of } => {
+                Self::base(of, limit, limited)?.scale(thousandths_of_percent, 100_000)
+            }
+        };
+        Ok(bytes.floor(file.granule(self.node.page_size).unwrap_or(1)))
+    }
+
+    /// Microseconds in each `period`.
+    fn cpu_time(self, amount: Amount, period: u64) -> Result<Limit, Status> {
+        match amount {
+            Amount::Exactly(millis) => Ok(millis.scale(period, 1000)),
+            Amount::Share { thousandths_of_percent, of } => {
+                let limit = bandwidth(self.runtime).quota_per(period);
+                Ok(Self::base(of, Some(limit), File::CpuMax)?
+                    .scale(thousandths_of_percent, 100_000))
+            }
+        }
+    }
+
+    fn base(of: Base, limit: Option<Limit>, file: File) -> Result<Limit, Status> {
+        match (of, limit) {
+            (Base::Limit, Some(limit @ Limit::At(_))) => Ok(limit),
+            (Base::Limit, _) => {
+                Err(State::Unresolved
+                    .because(format!("the runtime gave no {file} to take a share of")))
+            }
+            (Base::Request, _) => Err(State::Unresolved.because("the pod's request is not known")),
+        }
+    }
+
+    fn ids(self, key: &Key, ids: &IdSet, r#override: bool) -> Result<IdSet, Status> {
+        let ids = match self.runtime.get(key).and_then(Value::ids) {
+            Some(given) if !r#override && !given.is_empty() => {
+                Some(ids.intersection(given)).filter(|shared| !shared.is_empty()).ok_or_else(|| {
+                    State::Refused.because(format!("{ids} has nothing in common with kubelet's {given}; override: true skips this check"))
+                })?
+            }
+            _ => ids.clone(),
+        };
+        let online = if key.file == File::Mems { &self.node.mems } else { &self.node.cpus };
+        if ids.is_subset(online) {
+            Ok(ids)
+        } else {
+            Err(State::Refused.because(format!("{ids} goes beyond this node's {online}")))
+        }
+    }
+}

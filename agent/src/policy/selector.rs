@@ -1,0 +1,169 @@
+//! Which pods and containers a policy is for.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::{document::Checker, identity::Qos};
+
+/// The pod or container that a selector is asked about.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    pub uid: &'a str,
+    pub namespace: &'a str,
+    pub labels: &'a BTreeMap<String, String>,
+    pub qos: Option<Qos>,
+    /// Empty for the default handler; `None` if the sandbox's creation was not seen.
+    pub runtime_handler: Option<&'a str>,
+    /// `None` for the pod itself.
+    pub container: Option<&'a str>,
+}
+
+/// Every part that is given must match.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Selector {
+    /// The pod is in one of these namespaces.
+    pub namespaces: Vec<String>,
+    /// The pod has all of these labels.
+    match_labels: BTreeMap<String, String>,
+    /// The pod's labels meet all of these requirements.
+    match_expressions: Vec<Requirement>,
+    /// The pod has one of these classes.
+    qos_classes: Vec<Qos>,
+    /// The pod runs under one of these handlers. "" is the default one.
+    runtime_handlers: Vec<String>,
+    /// The container has one of these names. The `pod` section does not depend on this.
+    containers: Vec<String>,
+    /// A canary: only this share of the matching pods. A pod stays in as the share grows.
+    percent: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Requirement {
+    /// The label's name.
+    key: String,
+    operator: Operator,
+    /// Needed for `In` and `NotIn`, and not allowed otherwise.
+    #[serde(default)]
+    values: Vec<String>,
+}
+
+/// How the label relates to the values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+impl Selector {
+    pub(super) fn check(&self, checker: &mut Checker<'_>) {
+        if self.percent.is_some_and(|percent| percent > 100) {
+            checker.refuse("percent", "must be from 0 to 100");
+        }
+        for (index, requirement) in self.match_expressions.iter().enumerate() {
+            let takes_values = matches!(requirement.operator, Operator::In | Operator::NotIn);
+            if takes_values == requirement.values.is_empty() {
+                let verb = if takes_values { "needs" } else { "takes no" };
+                let message = format!("{:?} {verb} values", requirement.operator);
+                checker.within("matchExpressions", |checker| checker.refuse(index, message));
+            }
+        }
+    }
+
+    pub(super) fn matches(&self, policy: &str, subject: &Subject<'_>) -> bool {
+        let allows = |names: &[String], name: Option<&str>| {
+            names.is_empty() || names.iter().any(|n| Some(n.as_str()) == name)
+        };
+        allows(&self.namespaces, Some(subject.namespace))
+            && allows(&self.runtime_handlers, subject.runtime_handler)
+            && (subject.container.is_none() || allows(&self.containers, subject.container))
+            && (self.qos_classes.is_empty()
+                || subject.qos.is_some_and(|qos| self.qos_classes.contains(&qos)))
+            && self.match_labels.iter().all(|(key, value)| subject.labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(|requirement| requirement.is_met(subject.labels))
+            && self.percent.is_none_or(|percent| bucket(policy, subject.uid) < u64::from(percent))
+    }
+}
+
+impl Requirement {
+    fn is_met(&self, labels: &BTreeMap<String, String>) -> bool {
+        let value = labels.get(&self.key);
+        let listed = value.is_some_and(|value| self.values.contains(value));
+        match self.operator {
+            Operator::In => listed,
+            Operator::NotIn => !listed,
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
+/// A pod's place from 0 to 99 in a policy's canary: FNV-1a, which no release may change.
+/// The policy's name is part of it, so that the same pods are not the first for every policy.
+fn bucket(policy: &str, uid: &str) -> u64 {
+    let bytes = policy.bytes().chain([0]).chain(uid.bytes());
+    let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    });
+    (hash ^ hash >> 32) % 100
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Policy, *};
+
+    fn selects(selector: &str, uid: &str, container: Option<&str>) -> bool {
+        let labels = [("app".into(), "web".into()), ("version".into(), "1.10".into())].into();
+        let subject = Subject {
+            uid,
+            namespace: "shop",
+            labels: &labels,
+            qos: Some(Qos::Burstable),
+            runtime_handler: Some(""),
+            container,
+        };
+        Policy::example("p", &format!("selector: {{{selector}}}")).unwrap().selects(&subject)
+    }
+
+    #[test]
+    fn every_part_must_match() {
+        for (selector, expected) in [
+            ("", true),
+            ("namespaces: [shop, x], matchLabels: {app: web, version: 1.10}", true),
+            ("namespaces: [x], matchLabels: {app: web}", false),
+            ("matchLabels: {app: db}", false),
+            ("matchExpressions: [{key: app, operator: In, values: [web]}]", true),
+            ("matchExpressions: [{key: app, operator: NotIn, values: [web]}]", false),
+            ("matchExpressions: [{key: tier, operator: NotIn, values: [a]}]", true),
+            ("matchExpressions: [{key: tier, operator: Exists}]", false),
+            ("matchExpressions: [{key: tier, operator: DoesNotExist}]", true),
+            ("qosClasses: [Burstable]", true),
+            ("qosClasses: [Guaranteed]", false),
+            ("runtimeHandlers: [kata]", false),
+            ("runtimeHandlers: ['']", true),
+            ("containers: [app]", true),
+            ("containers: [logs]", false),
+        ] {
+            assert_eq!(selects(selector, "u", Some("app")), expected, "{selector}");
+        }
+        assert!(selects("containers: [logs]", "u", None));
+    }
+
+    #[test]
+    fn a_canary_is_a_stable_share_that_only_grows() {
+        let chosen = |percent: u32| -> Vec<u32> {
+            (0..1000)
+                .filter(|n| selects(&format!("percent: {percent}"), &format!("uid-{n}"), None))
+                .collect()
+        };
+        let (tenth, half) = (chosen(10), chosen(50));
+        assert!((70..130).contains(&tenth.len()) && (450..550).contains(&half.len()));
+        assert!(tenth.iter().all(|pod| half.contains(pod)));
+        assert_eq!((chosen(0).len(), chosen(100).len()), (0, 1000));
+        assert_eq!(bucket("web", "0c530091-811c-4da9-aa3c-d1f42ef404c9"), 97);
+    }
+}

@@ -1,0 +1,165 @@
+//! The fields of a `CgroupPolicy`, as written.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::selector::Selector;
+
+pub const API_VERSION: &str = "cgwarden.io/v1alpha1";
+pub const KIND: &str = "CgroupPolicy";
+
+/// A number or a string. What it means depends on its field.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Text(pub String);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Document {
+    pub api_version: String,
+    #[serde(rename = "kind")]
+    _kind: IgnoredAny,
+    pub metadata: Metadata,
+    pub spec: Spec,
+    #[serde(rename = "status", default)]
+    _status: IgnoredAny,
+}
+
+/// An object that came from a cluster has many more fields here.
+#[derive(Debug, Deserialize)]
+pub struct Metadata {
+    pub name: String,
+}
+
+/// Cgroup settings for the pods and containers that the selector matches.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Spec {
+    /// Where policies disagree, the higher priority wins, and then the name that sorts last.
+    pub priority: i32,
+    pub mode: Mode,
+    pub failure_policy: FailurePolicy,
+    pub on_shrink: OnShrink,
+    /// Which pods and containers the policy is for. `{}` selects all.
+    pub selector: Option<Selector>,
+    /// Settings for each selected container's cgroup.
+    pub container: Section,
+    /// Settings for each selected pod's own cgroup, less what kubelet resizes. No percentages.
+    pub pod: Section,
+    /// Additions to new pods and containers.
+    pub inject: Inject,
+}
+
+/// Enforce writes the settings. Audit only reports what would change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Audit,
+}
+
+/// Fail refuses to create a container whose settings cannot be met. Ignore lets it start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum FailurePolicy {
+    #[default]
+    Ignore,
+    Fail,
+}
+
+/// Defer holds back a limit that is below what is in use. Force writes it, which can kill.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum OnShrink {
+    #[default]
+    Defer,
+    Force,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Section {
+    /// CPU weight, bandwidth and burst.
+    pub cpu: Cpu,
+    /// The CPUs and memory nodes to run on.
+    pub cpuset: Cpuset,
+    /// Memory protection, throttling and limits.
+    pub memory: Memory,
+    /// Huge page limits by page size, such as `2MB: 64Mi`.
+    pub hugetlb: BTreeMap<String, Text>,
+    /// From -1000 to 1000. Set when a container is created, and not for pods.
+    pub oom_score_adj: Option<i64>,
+    /// Bandwidth and operation limits by disk.
+    pub io: Vec<Io>,
+    /// Other cgroup v2 files by name, such as `pids.max: 512`.
+    pub unified: BTreeMap<String, Text>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cpu {
+    /// The share of CPU time under contention, from 1 to 10000.
+    pub weight: Option<Text>,
+    /// CPUs, such as `1500m`; a percentage of the runtime's limit; or `max`.
+    pub limit: Option<Text>,
+    /// The length of a bandwidth period, from `1ms` to `1s`.
+    pub period: Option<Text>,
+    /// Unused time that may be saved up: a duration, CPUs, or a percentage of the runtime's limit.
+    pub burst: Option<Text>,
+    /// Run only when nothing else wants the CPU.
+    pub idle: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cpuset {
+    /// A list of CPUs, such as `0-3,8`.
+    pub cpus: Option<Text>,
+    /// A list of NUMA nodes.
+    pub mems: Option<Text>,
+    /// Use the lists as they are, instead of their intersection with what kubelet gave.
+    pub r#override: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Memory {
+    /// Memory that is never reclaimed. Each amount is a quantity, `max`, `80%` or `80% of request`.
+    pub min: Option<Text>,
+    /// Memory that is reclaimed last.
+    pub low: Option<Text>,
+    /// Above this, the cgroup is throttled and reclaimed from.
+    pub high: Option<Text>,
+    /// Above this, the OOM killer runs.
+    pub max: Option<Text>,
+    /// Swap alone, not memory plus swap.
+    pub swap: Option<Text>,
+    /// Whether an OOM kill takes every process of the cgroup.
+    pub oom_group: Option<bool>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Io {
+    /// A device node, any path on a mounted disk, or `MAJ:MIN`. Each node finds the whole disk.
+    pub device: String,
+    /// Bytes read a second.
+    pub rbps: Option<Text>,
+    /// Bytes written a second.
+    pub wbps: Option<Text>,
+    /// Reads a second.
+    pub riops: Option<Text>,
+    /// Writes a second.
+    pub wiops: Option<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Inject {
+    /// Environment variables. They replace the container's own of the same name.
+    pub env: BTreeMap<String, String>,
+    /// Container annotations, as the runtime sees them.
+    pub annotations: BTreeMap<String, String>,
+    /// Sandbox labels, as the runtime sees them. Only behind the hook proxy.
+    pub pod_labels: BTreeMap<String, String>,
+    /// Sandbox annotations, as the runtime sees them. Only behind the hook proxy.
+    pub pod_annotations: BTreeMap<String, String>,
+}

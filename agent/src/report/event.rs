@@ -1,0 +1,182 @@
+//! What the history holds. The JSON form is a public contract.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Serialize, Serializer};
+
+use crate::{
+    identity::{Name, Process, Writer},
+    ledger::LimitHit,
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Event {
+    #[serde(serialize_with = "rfc3339")]
+    pub time: SystemTime,
+    #[serde(flatten)]
+    pub detail: Detail,
+    #[serde(flatten)]
+    pub name: Name,
+}
+
+/// Values are written as the kernel takes them.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Detail {
+    /// Someone else changed a setting.
+    Drift {
+        file: String,
+        wanted: String,
+        found: String,
+        action: &'static str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        writer: Option<Writer>,
+        /// From the foreign write to the read-back of ours.
+        #[serde(skip)]
+        repair_time: Option<Duration>,
+    },
+    /// A setting has a new, legitimate value.
+    Change {
+        file: String,
+        from: Option<String>,
+        to: String,
+        manager: Option<String>,
+        /// `applied`, `adopted` or `restored`.
+        action: &'static str,
+    },
+    Oom {
+        /// Can be above the length of `victims`, if kills are only known from a counter.
+        count: u64,
+        victims: Vec<Process>,
+        limit: LimitHit,
+        limits: BTreeMap<String, String>,
+        pod_limits: BTreeMap<String, String>,
+        /// Whether the container ended with it.
+        fatal: bool,
+    },
+    Contested(SettingState),
+    Audit(SettingState),
+    Unenforced(SettingState),
+    Enforced(SettingState),
+    /// A pod or container has ended and is forgotten.
+    Collected {
+        trigger: Trigger,
+    },
+    /// An empty cgroup that the runtime left behind was removed.
+    Leftover {
+        cgroup: String,
+    },
+    /// A policy was loaded, changed or removed.
+    Policy {
+        policy: String,
+        action: &'static str,
+    },
+    /// Bad input, or trouble with the agent itself.
+    Warning {
+        message: String,
+    },
+}
+
+/// A setting that has entered a state.
+#[derive(Clone, Debug, Serialize)]
+pub struct SettingState {
+    pub file: String,
+    pub wanted: Option<String>,
+    pub found: Option<String>,
+    pub manager: Option<String>,
+    pub state: &'static str,
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer: Option<Writer>,
+}
+
+/// What showed that a pod or container has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trigger {
+    Hook,
+    Kernel,
+    #[default]
+    Sweep,
+}
+
+impl Trigger {
+    pub const ALL: [Self; 3] = [Self::Hook, Self::Kernel, Self::Sweep];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hook => "hook",
+            Self::Kernel => "kernel",
+            Self::Sweep => "sweep",
+        }
+    }
+}
+
+impl Detail {
+    pub const TYPES: &[&str] = &[
+        "drift",
+        "change",
+        "oom",
+        "contested",
+        "audit",
+        "unenforced",
+        "enforced",
+        "collected",
+        "leftover",
+        "policy",
+        "warning",
+    ];
+}
+
+impl Event {
+    pub fn new(name: Name, detail: Detail) -> Self {
+        Self { time: SystemTime::now(), detail, name }
+    }
+
+    /// Writes one log line. Text from outside goes in fields, where it is escaped.
+    pub fn log(&self) {
+        let Name { namespace, pod, container, .. } = &self.name;
+        let (namespace, pod, container) =
+            (namespace.as_deref(), pod.as_deref(), container.as_deref());
+        macro_rules! log {
+            ($level:ident, $($fields:tt)*) => { tracing::$level!(namespace, pod, container, $($fields)*) };
+        }
+        match &self.detail {
+            Detail::Drift { file, wanted, found, action, reason, writer, .. } => {
+                let (writer, writer_pid) =
+                    writer.as_ref().map(|writer| (writer.comm.as_str(), writer.pid)).unzip();
+                log!(warn, file, wanted, found, action, reason, writer, writer_pid, "drift");
+            }
+            Detail::Change { file, from, to, manager, action } => {
+                log!(info, file, from, to, manager, action, "setting changed")
+            }
+            Detail::Oom { count, victims, limit, fatal, .. } => {
+                log!(warn, count, ?victims, limit = limit.name(), fatal, "OOM kill")
+            }
+            Detail::Contested(setting) | Detail::Unenforced(setting) => {
+                let SettingState { file, wanted, manager, state, reason, .. } = setting;
+                log!(warn, file, wanted, manager, state, reason, "setting is not enforced");
+            }
+            Detail::Audit(SettingState { file, wanted, found, manager, .. }) => {
+                log!(info, file, wanted, found, manager, "setting would change")
+            }
+            Detail::Enforced(SettingState { file, wanted, .. }) => {
+                log!(info, file, wanted, "setting is enforced again")
+            }
+            Detail::Collected { trigger } => log!(debug, trigger = trigger.name(), "collected"),
+            Detail::Leftover { cgroup } => {
+                log!(info, cgroup, "removed an empty cgroup that the runtime left behind")
+            }
+            Detail::Policy { policy, action } => log!(info, policy, action, "policy"),
+            Detail::Warning { message } => log!(warn, detail = message, "warning"),
+        }
+    }
+}
+
+fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&humantime::format_rfc3339_millis(*time))
+}

@@ -1,0 +1,68 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use http_body_util::Full;
+use hyper::{
+    Request, Response, StatusCode, body::Bytes, header, server::conn::http1, service::service_fn,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{net::TcpListener, sync::Semaphore};
+
+/// A connection that sends no request for this long is closed, to free its place.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 64;
+
+/// What the endpoints show.
+pub trait Probes: Clone + Send + Sync + 'static {
+    fn metrics(&self) -> String;
+
+    /// `Err` says why the agent should be restarted.
+    fn health(&self) -> impl Future<Output = Result<(), String>> + Send;
+
+    /// `Err` says what the agent is waiting for.
+    fn readiness(&self) -> Result<(), String>;
+}
+
+pub async fn serve(listener: TcpListener, probes: impl Probes) -> Infallible {
+    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let place = Arc::clone(&places).acquire_owned().await;
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors, most likely. Trying again at once would only spin.
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let probes = probes.clone();
+        tokio::spawn(async move {
+            let service = service_fn(|request| answer(request, &probes));
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+            if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
+                tracing::debug!(%error, "a metrics connection ended");
+            }
+            drop(place);
+        });
+    }
+}
+
+async fn answer<B>(
+    request: Request<B>,
+    probes: &impl Probes,
+) -> hyper::http::Result<Response<Full<Bytes>>> {
+    let verdict = |result: Result<(), String>| match result {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+    };
+    let (head, _) = request.into_parts();
+    let (status, body) = match head.uri.path() {
+        "/metrics" => (StatusCode::OK, probes.metrics()),
+        "/healthz" => verdict(probes.health().await),
+        "/readyz" => verdict(probes.readiness()),
+        _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
+    };
+    Response::builder()
+        .status(status)
+        .header(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")
+        .body(body.into())
+}

@@ -1,0 +1,252 @@
+//! Prometheus metrics. Their names and labels are a public contract.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Mutex, PoisonError},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use metrics::{
+    counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+    with_local_recorder,
+};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+
+use super::{Detail, Event, Trigger};
+use crate::{identity::Name, ledger::LimitHit, setting::State};
+
+const BUCKETS: [f64; 13] =
+    [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
+/// These always get a label of their own, and so do the first [`OTHER_WRITERS`] others.
+const USUAL_WRITERS: [&str; 8] =
+    ["systemd", "kubelet", "runc", "crun", "containerd", "crio", "dockerd", "koordlet"];
+const OTHER_WRITERS: usize = 24;
+
+/// The counters and histograms that last as long as the agent.
+pub struct Metrics {
+    recorder: PrometheusRecorder,
+    writers: Mutex<BTreeSet<String>>,
+}
+
+/// The values that are worked out from the ledger at each scrape, so that their series can end.
+#[derive(Debug, Default)]
+pub struct Census {
+    pub pods: usize,
+    pub containers: usize,
+    pub policies: usize,
+    pub policy_errors: usize,
+    pub watches: usize,
+    pub unenforced: BTreeMap<State, usize>,
+    pub oom: OomSeries,
+}
+
+/// OOM kills by namespace, pod and container name, so that a count outlasts a restart of its container.
+#[derive(Clone, Debug, Default)]
+pub struct OomSeries(BTreeMap<[String; 3], (u64, BTreeMap<LimitHit, SystemTime>)>);
+
+impl OomSeries {
+    fn key(name: &Name) -> [String; 3] {
+        [&name.namespace, &name.pod, &name.container].map(|part| part.clone().unwrap_or_default())
+    }
+
+    pub fn count(&mut self, name: &Name, victims: u64, limit: LimitHit) {
+        let (total, last) = self.0.entry(Self::key(name)).or_default();
+        *total += victims;
+        last.insert(limit, SystemTime::now());
+    }
+
+    /// Leaves exactly one series for each of these names, and for each pod among them that had a
+    /// kill outside its known containers.
+    pub fn keep_for(&mut self, names: impl Iterator<Item = Name>) {
+        let mut old = std::mem::take(&mut self.0);
+        for name in names {
+            let key = Self::key(&name);
+            self.0.extend(old.remove_entry(&Self::key(&Name { container: None, ..name })));
+            let series = old.remove(&key).unwrap_or_default();
+            self.0.entry(key).or_insert(series);
+        }
+    }
+}
+
+impl Metrics {
+    pub fn new(backend: &'static str) -> Self {
+        let builder =
+            PrometheusBuilder::new().set_buckets(&BUCKETS).expect("the buckets are not empty");
+        let metrics = Self { recorder: builder.build_recorder(), writers: Mutex::default() };
+        metrics.with(|| {
+            describe_counter!("cgwarden_hook_requests_total", "Hook calls.");
+            describe_histogram!("cgwarden_hook_duration_seconds", "Time to answer a hook call.");
+            describe_counter!("cgwarden_drift_total", "Settings that another process changed.");
+            describe_histogram!(
+                "cgwarden_repair_duration_seconds",
+                "Time from a foreign write to its repair."
+            );
+            describe_counter!(
+                "cgwarden_reapplied_total",
+                "Settings put back during a start or an update; not drift."
+            );
+            describe_counter!(
+                "cgwarden_late_containers_total",
+                "Containers whose creation the agent missed."
+            );
+            describe_counter!("cgwarden_gc_total", "Containers that ended, by what showed it.");
+            describe_counter!(
+                "cgwarden_leftovers_removed_total",
+                "Empty cgroups that the runtime left behind."
+            );
+            describe_counter!(
+                "cgwarden_store_errors_total",
+                "Failures to open or write the database."
+            );
+            describe_counter!(
+                "cgwarden_events_dropped_total",
+                "Events that came too fast to be stored."
+            );
+            describe_gauge!("cgwarden_observer_info", "The observer in use.");
+            describe_counter!(
+                "cgwarden_observer_lost_events_total",
+                "Kernel events that were lost."
+            );
+            gauge!("cgwarden_observer_info", "backend" => backend).set(1);
+            for trigger in Trigger::ALL {
+                counter!("cgwarden_gc_total", "trigger" => trigger.name()).increment(0);
+            }
+            for name in [
+                "reapplied",
+                "late_containers",
+                "leftovers_removed",
+                "store_errors",
+                "events_dropped",
+            ] {
+                counter!(format!("cgwarden_{name}_total")).increment(0);
+            }
+        });
+        metrics.lost(backend, 0);
+        metrics
+    }
+
+    fn with(&self, record: impl FnOnce()) {
+        with_local_recorder(&self.recorder, record);
+    }
+
+    pub fn hook(
+        &self,
+        source: &'static str,
+        hook: &'static str,
+        result: &'static str,
+        took: Duration,
+    ) {
+        let labels = [("source", source), ("hook", hook), ("result", result)];
+        self.with(|| {
+            counter!("cgwarden_hook_requests_total", &labels).increment(1);
+            histogram!("cgwarden_hook_duration_seconds", &labels).record(took);
+        });
+    }
+
+    pub fn lost(&self, backend: &'static str, total: u64) {
+        self.with(|| {
+            counter!("cgwarden_observer_lost_events_total", "backend" => backend).absolute(total)
+        });
+    }
+
+    pub fn reapplied(&self) {
+        self.with(|| counter!("cgwarden_reapplied_total").increment(1));
+    }
+
+    pub fn late_container(&self) {
+        self.with(|| counter!("cgwarden_late_containers_total").increment(1));
+    }
+
+    pub fn store_error(&self) {
+        self.with(|| counter!("cgwarden_store_errors_total").increment(1));
+    }
+
+    pub fn events_dropped(&self, total: u64) {
+        self.with(|| counter!("cgwarden_events_dropped_total").absolute(total));
+    }
+
+    pub fn event(&self, event: &Event) {
+        self.with(|| match &event.detail {
+            Detail::Drift { file, action, writer, repair_time, .. } => {
+                let writer = self.writer_label(writer.as_ref().map(|writer| writer.comm.as_str()));
+                counter!("cgwarden_drift_total", "file" => file.clone(), "writer" => writer, "action" => *action).increment(1);
+                if let Some(took) = repair_time {
+                    histogram!("cgwarden_repair_duration_seconds", "file" => file.clone()).record(*took);
+                }
+            }
+            Detail::Collected { trigger } if event.name.container.is_some() => {
+                counter!("cgwarden_gc_total", "trigger" => trigger.name()).increment(1);
+            }
+            Detail::Leftover { .. } => counter!("cgwarden_leftovers_removed_total").increment(1),
+            _ => {}
+        });
+    }
+
+    fn writer_label(&self, comm: Option<&str>) -> String {
+        let Some(comm) = comm else { return "unknown".into() };
+        let mut writers = self.writers.lock().unwrap_or_else(PoisonError::into_inner);
+        if !USUAL_WRITERS.contains(&comm) && writers.len() < OTHER_WRITERS {
+            writers.insert(comm.to_owned());
+        }
+        if USUAL_WRITERS.contains(&comm) || writers.contains(comm) {
+            label(comm)
+        } else {
+            "other".into()
+        }
+    }
+
+    /// Folds the histograms' samples, which otherwise pile up until a scrape.
+    pub fn tidy(&self) {
+        self.recorder.handle().run_upkeep();
+    }
+
+    pub fn render(&self, census: &Census) -> String {
+        let passing = PrometheusBuilder::new().build_recorder();
+        with_local_recorder(&passing, || census.record());
+        self.recorder.handle().render() + &passing.handle().render()
+    }
+}
+
+impl Census {
+    #[expect(clippy::cast_precision_loss, reason = "the counts are far below 2^53")]
+    fn record(&self) {
+        for (name, help, count) in [
+            ("cgwarden_pods", "Pods that are tracked.", self.pods),
+            ("cgwarden_containers", "Containers that are tracked.", self.containers),
+            ("cgwarden_policies", "Policies in force.", self.policies),
+            ("cgwarden_policy_errors", "Problems in the policy files.", self.policy_errors),
+            (
+                "cgwarden_watched_cgroups",
+                "Cgroup directories that the observer watches.",
+                self.watches,
+            ),
+        ] {
+            describe_gauge!(name, help);
+            gauge!(name).set(count as f64);
+        }
+        describe_gauge!("cgwarden_settings_unenforced", "Wanted settings that are not in force.");
+        for state in State::UNENFORCED {
+            let count = self.unenforced.get(state).copied().unwrap_or_default();
+            gauge!("cgwarden_settings_unenforced", "reason" => state.name()).set(count as f64);
+        }
+        describe_counter!("cgwarden_oom_kills_total", "Processes that the OOM killer killed.");
+        describe_gauge!("cgwarden_last_oom_timestamp_seconds", "When the OOM killer last killed.");
+        for (names, (total, last)) in &self.oom.0 {
+            let labels: Vec<_> = ["namespace", "pod", "container"]
+                .into_iter()
+                .zip(names.iter().map(|name| label(name)))
+                .collect();
+            counter!("cgwarden_oom_kills_total", &labels).absolute(*total);
+            for (limit, time) in last {
+                let labels = [&labels[..], &[("limit", limit.name().to_owned())]].concat();
+                gauge!("cgwarden_last_oom_timestamp_seconds", &labels)
+                    .set(time.duration_since(UNIX_EPOCH).unwrap_or_default());
+            }
+        }
+    }
+}
+
+/// Outside text as a label. The exporter takes a backslash for an escape that is already made.
+fn label(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || c == '\\', "?")
+}

@@ -1,0 +1,181 @@
+//! CPU bandwidth, and the two ways in which runtimes turn shares into a weight.
+
+use std::{fmt, ops::RangeInclusive};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Invalid, Limit, Units};
+
+/// The period of a new cgroup, in microseconds.
+pub const DEFAULT_PERIOD: u64 = 100_000;
+/// The smallest quota that the kernel takes, in microseconds.
+pub const MIN_QUOTA: u64 = 1000;
+pub const PERIODS: RangeInclusive<u64> = 1000..=1_000_000;
+pub const WEIGHTS: RangeInclusive<u64> = 1..=10_000;
+pub(super) const SHARES: RangeInclusive<u64> = 2..=262_144;
+
+/// The contents of `cpu.max`. A request can give either half alone; the other is left as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bandwidth {
+    pub quota: Option<Limit>,
+    pub period: Option<u64>,
+}
+
+impl Bandwidth {
+    pub fn new(quota: Limit, period: u64) -> Self {
+        Self { quota: Some(quota), period: Some(period) }
+    }
+
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        let invalid = || Invalid::new(text, "a quota and a period, such as \"50000 100000\"");
+        let mut words = text.split_whitespace();
+        let quota = Limit::parse(words.next().ok_or_else(invalid)?, Units::Kernel);
+        let period = words.next().map(str::parse).transpose().map_err(|_| invalid())?;
+        match (quota, words.next()) {
+            (Ok(quota), None) => Ok(Self { quota: Some(quota), period }),
+            _ => Err(invalid()),
+        }
+    }
+
+    /// With the halves that were not given taken from `other`.
+    pub fn or(self, other: Self) -> Self {
+        Self { quota: self.quota.or(other.quota), period: self.period.or(other.period) }
+    }
+
+    /// The quota for another period that gives the same share of a CPU.
+    pub fn quota_per(self, period: u64) -> Limit {
+        let quota = self.quota.unwrap_or(Limit::Max);
+        quota.scale(period, self.period.unwrap_or(DEFAULT_PERIOD))
+    }
+
+    /// Microseconds of CPU time a second, by which bandwidths compare.
+    pub fn rate(self) -> Limit {
+        self.quota_per(1_000_000)
+    }
+
+    /// Whether `found` is this bandwidth, exactly or as systemd rounds it.
+    pub fn is_met_by(self, found: Self) -> bool {
+        let wanted = self.or(found);
+        // Without a quota the period means nothing, and systemd writes its default.
+        let unlimited = wanted.quota == Some(Limit::Max) && found.quota == Some(Limit::Max);
+        unlimited || wanted == found || wanted.rounded_by_systemd() == found
+    }
+
+    /// The rate rounded up to a whole percent of one CPU, as runtimes pass it to systemd.
+    pub fn rounded_by_systemd(self) -> Self {
+        let (Limit::At(rate), Some(period)) = (self.rate(), self.period) else {
+            return self;
+        };
+        Self::new(Limit::new(rate.next_multiple_of(10_000)).scale(period, 1_000_000), period)
+    }
+}
+
+impl fmt::Display for Bandwidth {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.quota, self.period) {
+            (Some(quota), Some(period)) => write!(f, "{quota} {period}"),
+            (Some(quota), None) => quota.fmt(f),
+            (None, period) => write!(f, "* {}", period.unwrap_or(DEFAULT_PERIOD)),
+        }
+    }
+}
+
+/// How a runtime turns v1 shares into a v2 weight.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Curve {
+    /// kubelet, runc before 1.3.2 and crun before 1.23.
+    #[default]
+    Linear,
+    /// Later runc and crun: 1024 shares give the default weight.
+    Quadratic,
+}
+
+impl Curve {
+    pub const BOTH: [Self; 2] = [Self::Linear, Self::Quadratic];
+
+    #[expect(
+        clippy::cast_precision_loss,
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "shares are below 2^18 and weights within 1 to 10,000"
+    )]
+    pub fn weight(self, shares: u64) -> u64 {
+        match self {
+            _ if shares <= *SHARES.start() => *WEIGHTS.start(),
+            _ if shares >= *SHARES.end() => *WEIGHTS.end(),
+            Self::Linear => 1 + (shares - 2) * 9999 / 262_142,
+            Self::Quadratic => {
+                let log = (shares as f64).log2();
+                10_f64.powf((log * log + 125.0 * log) / 612.0 - 7.0 / 34.0).ceil() as u64
+            }
+        }
+    }
+
+    /// The fewest shares that give `weight`.
+    pub fn shares(self, weight: u64) -> u64 {
+        let (mut low, mut high) = SHARES.into_inner();
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.weight(middle) < weight {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        low
+    }
+
+    /// The curve that explains a weight, if only one does.
+    pub fn seen(shares: u64, weight: u64) -> Option<Self> {
+        let mut fitting = Self::BOTH.into_iter().filter(|curve| curve.weight(shares) == weight);
+        fitting.next().filter(|_| fitting.next().is_none())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn curves_give_the_weights_that_runtimes_write() {
+        let shares = [2, 10, 51, 102, 256, 512, 1024, 2000, 2048, 4096, 16384, 262_144];
+        let linear = [1, 1, 2, 4, 10, 20, 39, 77, 79, 157, 625, 10000];
+        let quadratic = [1, 4, 11, 17, 35, 59, 100, 170, 174, 303, 942, 10000];
+        assert_eq!(shares.map(|s| Curve::Linear.weight(s)), linear);
+        assert_eq!(shares.map(|s| Curve::Quadratic.weight(s)), quadratic);
+    }
+
+    #[test]
+    fn a_weight_names_its_curve_only_where_they_differ() {
+        assert_eq!(Curve::seen(2000, 77), Some(Curve::Linear));
+        assert_eq!(Curve::seen(2000, 170), Some(Curve::Quadratic));
+        assert_eq!(Curve::seen(2000, 100), None);
+        assert_eq!(Curve::seen(2, 1), None);
+    }
+
+    #[test]
+    fn the_rounding_of_systemd_is_no_difference() {
+        let met = |wanted, found| {
+            Bandwidth::parse(wanted).unwrap().is_met_by(Bandwidth::parse(found).unwrap())
+        };
+        assert!(met("409600 100000", "410000 100000"));
+        assert!(met("5100", "6000 100000"));
+        assert!(met("max 50000", "max 100000"));
+        assert!(!met("409600 100000", "420000 100000"));
+        assert!(!met("409600 100000", "409700 100000"));
+        assert!(!met("50000 100000", "5000 10000"));
+        assert!(!met("max 100000", "1000 100000"));
+    }
+
+    proptest! {
+        #[test]
+        fn every_weight_has_shares(weight in WEIGHTS) {
+            for curve in Curve::BOTH {
+                prop_assert_eq!(curve.weight(curve.shares(weight)), weight);
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! The cgroup files that may be written. Nothing outside this list ever is.
+
+use std::fmt;
+
+use super::{Invalid, PageSize, nearest, quote};
+
+/// A cgroup controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Controller {
+    Memory,
+    Cpu,
+    Cpuset,
+    Hugetlb,
+    Io,
+    Pids,
+    Rdma,
+    Misc,
+}
+
+impl Controller {
+    /// Memory comes first: its hierarchy is the one in which directories are looked up.
+    pub const ALL: [Self; 8] = [
+        Self::Memory,
+        Self::Cpu,
+        Self::Cpuset,
+        Self::Hugetlb,
+        Self::Io,
+        Self::Pids,
+        Self::Rdma,
+        Self::Misc,
+    ];
+
+    /// Its name among the options of a v1 mount.
+    pub fn v1_name(self) -> &'static str {
+        if self == Self::Io { "blkio" } else { self.name() }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "memory",
+            Self::Cpu => "cpu",
+            Self::Cpuset => "cpuset",
+            Self::Hugetlb => "hugetlb",
+            Self::Io => "io",
+            Self::Pids => "pids",
+            Self::Rdma => "rdma",
+            Self::Misc => "misc",
+        }
+    }
+}
+
+/// Declares [`File`] from one table, so that a variant cannot lack a name or a controller.
+macro_rules! files {
+    (
+        v2 { $($v2:ident $v2_name:literal $v2_controller:ident,)* }
+        v1 { $($v1:ident $v1_name:literal $v1_controller:ident,)* }
+        hugetlb { $($huge:ident $suffix:literal,)* }
+    ) => {
+        /// A file that holds state. A setting that depends on another sorts after it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum File {
+            $($v2,)*
+            $($v1,)*
+            $($huge(PageSize),)*
+        }
+
+        impl File {
+            /// The v2 files whose names hold no page size.
+            pub const V2: &[Self] = &[$(Self::$v2,)*];
+
+            /// The file of that name, on v1 or v2.
+            pub fn named(name: &str) -> Option<Self> {
+                match name {
+                    $($v2_name => Some(Self::$v2),)*
+                    $($v1_name => Some(Self::$v1),)*
+                    _ => {
+                        let (size, suffix) = name.strip_prefix("hugetlb.")?.split_once('.')?;
+                        let size = size.parse().ok()?;
+                        match suffix {
+                            $($suffix => Some(Self::$huge(size)),)*
+                            _ => None,
+                        }
+                    }
+                }
+            }
+
+            pub fn controller(self) -> Controller {
+                match self {
+                    $(Self::$v2 => Controller::$v2_controller,)*
+                    $(Self::$v1 => Controller::$v1_controller,)*
+                    $(Self::$huge(_))|* => Controller::Hugetlb,
+                }
+            }
+        }
+
+        impl fmt::Display for File {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self {
+                    $(Self::$v2 => f.write_str($v2_name),)*
+                    $(Self::$v1 => f.write_str($v1_name),)*
+                    $(Self::$huge(size) => write!(f, "hugetlb.{size}.{}", $suffix),)*
+                }
+            }
+        }
+    };
+}
+
+files! {
+    v2 {
+        CpuIdle "cpu.idle" Cpu,
+        CpuWeight "cpu.weight" Cpu,
+        CpuMax "cpu.max" Cpu,
+        CpuBurst "cpu.max.burst" Cpu,
+        UclampMin "cpu.uclamp.min" Cpu,
+        UclampMax "cpu.uclamp.max" Cpu,
+        Cpus "cpuset.cpus" Cpuset,
+        Mems "cpuset.mems" Cpuset,
+        CpusExclusive "cpuset.cpus.exclusive" Cpuset,
+        Partition "cpuset.cpus.partition" Cpuset,
+        MemoryMin "memory.min" Memory,
+        MemoryLow "memory.low" Memory,
+        MemoryHigh "memory.high" Memory,
+        MemoryMax "memory.max" Memory,
+        SwapHigh "memory.swap.high" Memory,
+        SwapMax "memory.swap.max" Memory,
+        ZswapMax "memory.zswap.max" Memory,
+        ZswapWriteback "memory.zswap.writeback" Memory,
+        OomGroup "memory.oom.group" Memory,
+        IoMax "io.max" Io,
+        IoWeight "io.weight" Io,
+        IoBfqWeight "io.bfq.weight" Io,
+        IoLatency "io.latency" Io,
+        IoPrioClass "io.prio.class" Io,
+        PidsMax "pids.max" Pids,
+        RdmaMax "rdma.max" Rdma,
+        MiscMax "misc.max" Misc,
+    }
+    v1 {
+        CpuShares "cpu.shares" Cpu,
+        CfsPeriod "cpu.cfs_period_us" Cpu,
+        CfsQuota "cpu.cfs_quota_us" Cpu,
+        CfsBurst "cpu.cfs_burst_us" Cpu,
+        MemoryLimit "memory.limit_in_bytes" Memory,
+        Memsw "memory.memsw.limit_in_bytes" Memory,
+        ReadBps "blkio.throttle.read_bps_device" Io,
+        WriteBps "blkio.throttle.write_bps_device" Io,
+        ReadIops "blkio.throttle.read_iops_device" Io,
+        WriteIops "blkio.throttle.write_iops_device" Io,
+    }
+    hugetlb {
+        HugetlbMax "max",
+        HugetlbRsvdMax "rsvd.max",
+        HugetlbLimit "limit_in_bytes",
+        HugetlbRsvdLimit "rsvd.limit_in_bytes",
+    }
+}
+
+impl File {
+    /// The file that a `unified` key names, if it may be written.
+    pub fn unified(name: &str) -> Result<Self, Invalid> {
+        let why = match Self::named(name) {
+            Some(file @ (Self::HugetlbMax(_) | Self::HugetlbRsvdMax(_))) => return Ok(file),
+            Some(file) if Self::V2.contains(&file) => return Ok(file),
+            Some(_) => "is a cgroup v1 file; use the v2 name, which is translated on v1".into(),
+            None if name.contains('/') => "is a path; only a file's name is allowed".into(),
+            None if name.starts_with("cgroup.") => {
+                "controls the cgroup itself; only controllers' settings are allowed".into()
+            }
+            None if [".reclaim", ".pressure", ".peak"].iter().any(|end| name.ends_with(end)) => {
+                "is an action, not a setting".into()
+            }
+            None if name.starts_with("hugetlb.") => {
+                "is not a known setting; huge page limits look like hugetlb.2MB.max".into()
+            }
+            None => {
+                let known = nearest(name, Self::V2.iter().map(Self::to_string));
+                format!("is not a known setting; did you mean {}?", known.unwrap_or_default())
+            }
+        };
+        Err(Invalid(format!("{} {why}", quote(name))))
+    }
+
+    /// Whether this limits huge page reservations, which some kernels cannot.
+    pub fn is_reservation(self) -> bool {
+        matches!(self, Self::HugetlbRsvdMax(_) | Self::HugetlbRsvdLimit(_))
+    }
+
+    /// Whether kubelet rewrites this file of a pod's cgroup in a resize.
+    pub fn is_resized_by_kubelet(self) -> bool {
+        matches!(self, Self::CpuWeight | Self::CpuMax | Self::MemoryMax)
+    }
+
+    /// The files that a write to this one can depend on, or change.
+    pub fn companions(self) -> &'static [Self] {
+        match self {
+            Self::CpuIdle => &[Self::CpuWeight, Self::CpuShares],
+            Self::CpuWeight | Self::CpuShares => &[Self::CpuIdle],
+            Self::CpuMax | Self::CpuBurst => &[Self::CpuMax, Self::CpuBurst],
+            Self::CfsPeriod | Self::CfsQuota | Self::CfsBurst => {
+                &[Self::CfsPeriod, Self::CfsQuota, Self::CfsBurst]
+            }
+            Self::MemoryLimit | Self::Memsw => &[Self::MemoryLimit, Self::Memsw],
+            _ => &[],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_round_trip() {
+        let huge = File::HugetlbRsvdMax("1GB".parse().unwrap());
+        for file in File::V2.iter().copied().chain([huge]) {
+            assert_eq!(File::unified(&file.to_string()), Ok(file));
+        }
+    }
+
+    #[test]
+    fn misused_unified_keys_are_refused_with_their_cause() {
+        for (key, cause) in [
+            ("../x", "is a path"),
+            ("hugetlb.2MB.max/../../cgroup.procs", "is a path"),
+            ("cgroup.procs", "controls the cgroup itself"),
+            ("cgroup.kill", "controls the cgroup itself"),
+            ("memory.reclaim", "is an action"),
+            ("memory.limit_in_bytes", "v1 file"),
+            ("memory.hihg", "did you mean memory.high?"),
+            ("hugetlb.2Mi.max", "hugetlb.2MB.max"),
+            ("", "not a known setting"),
+        ] {
+            let error = File::unified(key).unwrap_err().to_string();
+            assert!(error.contains(cause), "{key}: {error}");
+        }
+    }
+}

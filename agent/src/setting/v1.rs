@@ -1,0 +1,158 @@
+//! From the v2 names that claims use to the files of this node, and back.
+
+use super::{Bandwidth, File, Key, Limit, Node, Settings, State, Status, Value, cpu::SHARES};
+
+const THROTTLES: [File; 4] = [File::ReadBps, File::WriteBps, File::ReadIops, File::WriteIops];
+
+impl File {
+    /// Whether "no limit" is written as -1.
+    pub(super) fn takes_minus_one(self) -> bool {
+        matches!(
+            self,
+            Self::CfsQuota
+                | Self::MemoryLimit
+                | Self::Memsw
+                | Self::HugetlbLimit(_)
+                | Self::HugetlbRsvdLimit(_)
+        )
+    }
+}
+
+/// The files that hold a setting on this node. Empty if v1 has none.
+pub fn files(file: File, node: &Node) -> Vec<File> {
+    match file {
+        _ if !node.is_v1(file) => vec![file],
+        File::CpuWeight => vec![File::CpuShares],
+        File::CpuMax => vec![File::CfsQuota, File::CfsPeriod],
+        File::CpuBurst => vec![File::CfsBurst],
+        File::MemoryMax => vec![File::MemoryLimit],
+        File::SwapMax => vec![File::Memsw],
+        File::HugetlbMax(size) => vec![File::HugetlbLimit(size)],
+        File::HugetlbRsvdMax(size) => vec![File::HugetlbRsvdLimit(size)],
+        File::IoMax => THROTTLES.to_vec(),
+        File::CpuIdle
+        | File::UclampMin
+        | File::UclampMax
+        | File::Cpus
+        | File::Mems
+        | File::PidsMax
+        | File::RdmaMax
+        | File::MiscMax => vec![file],
+        _ => Vec::new(),
+    }
+}
+
+/// The values of this node's files for one setting. `others` supplies the memory limit, because
+/// v1 caps only the sum of memory and swap.
+pub fn lower(
+    key: &Key,
+    value: &Value,
+    others: &Settings,
+    node: &Node,
+) -> Result<Vec<(Key, Value)>, Status> {
+    let files = files(key.file, node);
+    let values = match (files.first(), value) {
+        (None, _) => return Err(State::Unsupported.because("cgroup v1 has no such file")),
+        (Some(File::CpuShares), value) => vec![shares(value).map(Value::number)],
+        (Some(File::CfsQuota), Value::Bandwidth(Bandwidth { quota, period })) => {
+            vec![quota.map(Value::Limit), period.map(Value::number)]
+        }
+        (Some(File::Memsw), Value::Limit(swap)) => {
+            let memory = others.get(&File::MemoryMax.into()).and_then(Value::limit);
+            let total = memory.unwrap_or(Limit::Max).plus(*swap);
+            if total == Limit::Max && *swap != Limit::Max {
+                return Err(State::Unsupported
+                    .because("cgroup v1 caps swap only together with a memory limit"));
+            }
+            vec![Some(Value::Limit(total))]
+        }
+        (Some(File::ReadBps), Value::Fields(limits)) => {
+            limits.iter().map(|limit| Some(Value::Limit(*limit))).collect()
+        }
+        _ => vec![Some(value.clone())],
+    };
+    let pairs = files.into_iter().zip(values);
+    Ok(pairs.filter_map(|(file, value)| Some((key.in_file(file), value?))).collect())
+}
+
+/// The v1 shares for a weight, in the kernel's own proportion: weight 100 is 1024 shares.
+pub fn shares(value: &Value) -> Option<u64> {
+    match value {
+        Value::Shares(shares) => Some(*shares),
+        Value::Limit(Limit::At(weight)) => {
+            Some(((weight * 1024 + 50) / 100).clamp(*SHARES.start(), *SHARES.end()))
+        }
+        _ => None,
+    }
+}
+
+/// The settings that a file's value stands for: the reverse of [`lower`].
+pub fn lift(key: &Key, found: impl Fn(File) -> Option<Value>) -> Vec<(Key, Value)> {
+    let limit = |file| found(file).as_ref().and_then(Value::limit);
+    let bandwidth = |quota, period| Some(Value::Bandwidth(Bandwidth { quota, period }));
+    let swap = || match (limit(File::Memsw)?, limit(File::MemoryLimit)?) {
+        (Limit::At(total), Limit::At(memory)) => Some(Value::number(total.saturating_sub(memory))),
+        _ => Some(Value::Limit(Limit::Max)),
+    };
+    let own = found(key.file);
+    let lifted = match key.file {
+        File::CpuShares => {
+            vec![(File::CpuWeight, limit(key.file).and_then(Limit::amount).map(Value::Shares))]
+        }
+        File::CfsQuota => vec![(File::CpuMax, bandwidth(limit(key.file), None))],
+        File::CfsPeriod => {
+            vec![(File::CpuMax, bandwidth(None, limit(key.file).and_then(Limit::amount)))]
+        }
+        File::CfsBurst => vec![(File::CpuBurst, own)],
+        // The sum stays as it is when the limit moves, so the share of swap in it changes too.
+        File::MemoryLimit => vec![(File::MemoryMax, own), (File::SwapMax, swap())],
+        File::Memsw => vec![(File::SwapMax, swap())],
+        File::HugetlbLimit(size) => vec![(File::HugetlbMax(size), own)],
+        File::HugetlbRsvdLimit(size) => vec![(File::HugetlbRsvdMax(size), own)],
+        file => vec![(file, own)],
+    };
+    lifted.into_iter().filter_map(|(file, value)| Some((key.in_file(file), value?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{
+        super::{Curve, Units},
+        *,
+    };
+
+    fn on_v1(file: &str, text: &str, memory: Option<u64>) -> Result<Vec<String>, State> {
+        let (key, value) =
+            File::unified(file).unwrap().parse(text, Units::Kernel).unwrap().remove(0);
+        let others = memory.map(|bytes| (File::MemoryMax.into(), Value::number(bytes)));
+        let lowered = lower(&key, &value, &others.into_iter().collect(), &Node::example_v1());
+        let show = |(key, value): (Key, Value)| {
+            format!("{}={}", key.file, key.print(&value, Curve::Linear))
+        };
+        lowered.map(|pairs| pairs.into_iter().map(show).collect()).map_err(|status| status.state)
+    }
+
+    #[test]
+    fn settings_become_their_v1_files() {
+        assert_eq!(on_v1("cpu.weight", "200", None).unwrap(), ["cpu.shares=2048"]);
+        assert_eq!(
+            on_v1("cpu.max", "max 50000", None).unwrap(),
+            ["cpu.cfs_quota_us=-1", "cpu.cfs_period_us=50000"]
+        );
+        assert_eq!(on_v1("cpu.max", "2000", None).unwrap(), ["cpu.cfs_quota_us=2000"]);
+        assert_eq!(
+            on_v1("memory.swap.max", "10", Some(32)).unwrap(),
+            ["memory.memsw.limit_in_bytes=42"]
+        );
+        assert_eq!(
+            on_v1("io.max", "8:0 wiops=5", None).unwrap()[3],
+            "blkio.throttle.write_iops_device=8:0 5"
+        );
+    }
+
+    #[test]
+    fn what_v1_cannot_express_is_unsupported() {
+        assert_eq!(on_v1("memory.high", "1G", None), Err(State::Unsupported));
+        assert_eq!(on_v1("memory.swap.max", "0", None), Err(State::Unsupported));
+    }
+}

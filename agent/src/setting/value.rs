@@ -1,0 +1,353 @@
+//! What a cgroup file holds: how each is parsed, printed and compared.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Bandwidth, Curve, DEFAULT_PERIOD, Device, File, IdSet, Invalid, Key, Limit, Units, WEIGHTS,
+};
+
+/// The value of one setting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Value {
+    Limit(Limit),
+    /// A runtime's CPU shares, which become a weight by either [`Curve`].
+    Shares(u64),
+    Bandwidth(Bandwidth),
+    Ids(IdSet),
+    /// A line of `name=limit` pairs, in the order of [`Form::Fields`].
+    Fields(Vec<Limit>),
+    Word(String),
+}
+
+impl Value {
+    pub fn number(number: u64) -> Self {
+        Self::Limit(Limit::At(number))
+    }
+
+    pub fn limit(&self) -> Option<Limit> {
+        if let Self::Limit(limit) = self { Some(*limit) } else { None }
+    }
+
+    pub fn bandwidth(&self) -> Option<Bandwidth> {
+        if let Self::Bandwidth(bandwidth) = self { Some(*bandwidth) } else { None }
+    }
+
+    pub fn ids(&self) -> Option<&IdSet> {
+        if let Self::Ids(ids) = self { Some(ids) } else { None }
+    }
+
+    /// With any part that was not given taken from `other`.
+    pub fn or(&self, other: &Self) -> Self {
+        match (self, other) {
+            (Self::Bandwidth(given), Self::Bandwidth(other)) => Self::Bandwidth(given.or(*other)),
+            _ => self.clone(),
+        }
+    }
+}
+
+/// What came of reading a setting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reading {
+    Value(Value),
+    NoFile,
+    NoDirectory,
+    Failed(String),
+}
+
+impl Reading {
+    pub fn value(&self) -> Option<&Value> {
+        if let Self::Value(value) = self { Some(value) } else { None }
+    }
+}
+
+/// The syntax of a file's value.
+enum Form {
+    /// A number or `max`.
+    Limit,
+    Number(RangeInclusive<u64>),
+    /// Hundredths of a percent, written `12.50` or `max`.
+    Percent,
+    Bandwidth,
+    Ids,
+    Fields(&'static [&'static str]),
+    Word(&'static [&'static str]),
+}
+
+impl File {
+    fn form(self) -> Form {
+        match self {
+            Self::CpuIdle | Self::OomGroup | Self::ZswapWriteback => Form::Number(0..=1),
+            Self::CpuWeight | Self::IoWeight | Self::IoBfqWeight => Form::Number(WEIGHTS),
+            Self::UclampMin | Self::UclampMax => Form::Percent,
+            Self::CpuMax => Form::Bandwidth,
+            Self::Cpus | Self::Mems | Self::CpusExclusive => Form::Ids,
+            Self::IoMax => Form::Fields(&["rbps", "wbps", "riops", "wiops"]),
+            Self::IoLatency => Form::Fields(&["target"]),
+            Self::RdmaMax => Form::Fields(&["hca_handle", "hca_object"]),
+            Self::Partition => Form::Word(&["member", "root", "isolated"]),
+            Self::IoPrioClass => {
+                Form::Word(&["no-change", "promote-to-rt", "restrict-to-be", "idle", "none-to-rt"])
+            }
+            _ => Form::Limit,
+        }
+    }
+
+    fn has_lines(self) -> bool {
+        matches!(self.form(), Form::Fields(_))
+            || matches!(self, Self::IoWeight | Self::IoBfqWeight | Self::MiscMax)
+            || self.is_throttle()
+    }
+
+    fn is_throttle(self) -> bool {
+        matches!(self, Self::ReadBps | Self::WriteBps | Self::ReadIops | Self::WriteIops)
+    }
+
+    /// The multiple to which the kernel rounds this file's bytes down; `None` if it holds no bytes.
+    pub fn granule(self, page_size: u64) -> Option<u64> {
+        match self {
+            Self::HugetlbMax(size)
+            | Self::HugetlbRsvdMax(size)
+            | Self::HugetlbLimit(size)
+            | Self::HugetlbRsvdLimit(size) => Some(size.bytes()),
+            Self::OomGroup | Self::ZswapWriteback => None,
+            _ => (self.controller() == super::Controller::Memory).then_some(page_size),
+        }
+    }
+
+    pub fn holds_bytes(self) -> bool {
+        self.granule(1).is_some()
+    }
+
+    /// Parses a value that someone wants. A file with lines gives a setting for each.
+    pub fn parse(self, text: &str, units: Units) -> Result<Vec<(Key, Value)>, Invalid> {
+        let text = text.trim();
+        if !self.has_lines() {
+            return Ok(vec![(self.into(), self.parse_value(text, units)?)]);
+        }
+        let parse_line = |line: &str| {
+            let weight = matches!(self, Self::IoWeight | Self::IoBfqWeight);
+            let (name, value) = match line.split_once(char::is_whitespace) {
+                Some(parts) => parts,
+                None if weight => ("default", line),
+                None => return Err(Invalid::new(line, "a device and its values")),
+            };
+            let name = match self {
+                Self::RdmaMax | Self::MiscMax => name.to_owned(),
+                _ if weight && name == "default" => name.to_owned(),
+                _ => name.parse::<Device>()?.to_string(),
+            };
+            Ok((Key::with_line(self, &name), self.parse_value(value.trim(), units)?))
+        };
+        text.lines().map(str::trim).filter(|line| !line.is_empty()).map(parse_line).collect()
+    }
+
+    fn parse_value(self, text: &str, units: Units) -> Result<Value, Invalid> {
+        match self.form() {
+            Form::Limit => Limit::parse(text, units).map(Value::Limit),
+            Form::Number(range) => {
+                let number = match text {
+                    "true" if *range.end() == 1 => Some(1),
+                    "false" if *range.end() == 1 => Some(0),
+                    _ => text.parse().ok().filter(|number| range.contains(number)),
+                };
+                let expected = || format!("a number from {} to {}", range.start(), range.end());
+                number.map(Value::number).ok_or_else(|| Invalid::new(text, expected()))
+            }
+            Form::Percent => percent(text).map(Value::Limit),
+            Form::Bandwidth => Bandwidth::parse(text).map(Value::Bandwidth),
+            Form::Ids => text.parse().map(Value::Ids),
+            Form::Fields(names) => {
+                let mut limits = vec![Limit::Max; names.len()];
+                for pair in text.split_whitespace() {
+                    let known = pair.split_once('=').and_then(|(name, limit)| {
+                        Some((names.iter().position(|known| *known == name)?, limit))
+                    });
+                    let expected = || format!("NAME=LIMIT, for one of {}", names.join(", "));
+                    let (index, limit) = known.ok_or_else(|| Invalid::new(pair, expected()))?;
+                    limits[index] = Limit::parse(limit, units)?;
+                }
+                Ok(Value::Fields(limits))
+            }
+            Form::Word(words) if words.contains(&text) => Ok(Value::Word(text.to_owned())),
+            Form::Word(words) => Err(Invalid::new(text, format!("one of {}", words.join(", ")))),
+        }
+    }
+
+    /// Whether the kernel's `found` means the same as `wanted`.
+    pub fn is_met(self, wanted: &Value, found: &Value, page_size: u64) -> bool {
+        match (wanted, found) {
+            (Value::Shares(shares), found) => {
+                Curve::BOTH.iter().any(|curve| *found == Value::number(curve.weight(*shares)))
+            }
+            (Value::Bandwidth(wanted), Value::Bandwidth(found)) => wanted.is_met_by(*found),
+            (Value::Limit(wanted), Value::Limit(found)) => {
+                let granule = self.granule(page_size).unwrap_or(1);
+                wanted.floor(granule) == found.floor(granule)
+            }
+            _ => wanted == found,
+        }
+    }
+}
+
+impl Key {
+    /// This setting's value, from its file as the kernel shows it.
+    pub fn read(&self, contents: &str) -> Result<Value, Invalid> {
+        let text = match &self.line {
+            None => contents.trim(),
+            Some(name) => {
+                let mut lines = contents.lines().filter_map(|line| line.split_once(' '));
+                match lines.find(|(first, _)| *first == &**name) {
+                    Some((_, rest)) => rest.trim(),
+                    None => return Ok(self.default_value()),
+                }
+            }
+        };
+        match self.file.form() {
+            // The kernel shows things that it would not take: weight 0, or "root invalid (why)".
+            Form::Number(_) => Limit::parse(text, Units::Kernel).map(Value::Limit),
+            Form::Word(_) => Ok(Value::Word(text.to_owned())),
+            _ => self.file.parse_value(text, Units::Kernel),
+        }
+    }
+
+    /// What a new cgroup has.
+    pub fn default_value(&self) -> Value {
+        match (self.file, self.file.form()) {
+            (
+                File::CpuIdle
+                | File::CpuBurst
+                | File::CfsBurst
+                | File::UclampMin
+                | File::MemoryMin
+                | File::MemoryLow
+                | File::OomGroup,
+                _,
+            ) => Value::number(0),
+            (File::ZswapWriteback, _) => Value::number(1),
+            (File::CpuShares, _) => Value::number(1024),
+            (File::CfsPeriod, _) => Value::number(DEFAULT_PERIOD),
+            (_, Form::Number(_)) => match self.line.as_deref() {
+                None | Some("default") => Value::number(100),
+                Some(_) => Value::Word("default".into()),
+            },
+            (_, Form::Limit | Form::Percent) => Value::Limit(Limit::Max),
+            (_, Form::Bandwidth) => Value::Bandwidth(Bandwidth::new(Limit::Max, DEFAULT_PERIOD)),
+            (_, Form::Ids) => Value::Ids(IdSet::default()),
+            (_, Form::Fields(names)) => Value::Fields(vec![Limit::Max; names.len()]),
+            (_, Form::Word(words)) => Value::Word(words[0].into()),
+        }
+    }
+
+    /// The value as the kernel takes it, with the line's first word.
+    pub fn print(&self, value: &Value, curve: Curve) -> String {
+        let text = match (value, self.file.form()) {
+            (Value::Limit(Limit::Max), _) if self.file.is_throttle() => "0".into(),
+            (Value::Limit(Limit::Max), _) if self.file.takes_minus_one() => "-1".into(),
+            (Value::Limit(Limit::At(n)), Form::Percent) => format!("{}.{:02}", n / 100, n % 100),
+            (Value::Limit(limit), _) => limit.to_string(),
+            (Value::Shares(shares), _) => curve.weight(*shares).to_string(),
+            (Value::Bandwidth(bandwidth), _) => bandwidth.to_string(),
+            (Value::Ids(ids), _) => ids.to_string(),
+            (Value::Fields(limits), form) => {
+                let names = if let Form::Fields(names) = form { names } else { &[] };
+                let pairs = names.iter().zip(limits).map(|(name, limit)| format!("{name}={limit}"));
+                pairs.collect::<Vec<_>>().join(" ")
+            }
+            (Value::Word(word), _) => word.clone(),
+        };
+        match &self.line {
+            Some(line) => format!("{line} {text}"),
+            None => text,
+        }
+    }
+}
+
+fn percent(text: &str) -> Result<Limit, Invalid> {
+    if text == "max" {
+        return Ok(Limit::Max);
+    }
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    match format!("{whole}{fraction:0<2}").parse() {
+        _ if fraction.len() > 2 || whole.is_empty() => None,
+        // The kernel keeps 1024ths, and shows the top one as max.
+        Ok(9996..=10_000) => Some(Limit::Max),
+        Ok(hundredths @ ..9996) => Some(Limit::At(hundredths)),
+        _ => None,
+    }
+    .ok_or_else(|| Invalid::new(text, "a percentage from 0.00 to 100.00, or max"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Whether a file that shows `contents` meets every setting of `wanted`.
+    fn met(file: &str, wanted: &str, contents: &str) -> bool {
+        let file = File::named(file).unwrap();
+        let settings = file.parse(wanted, Units::Kernel).unwrap();
+        assert!(!settings.is_empty());
+        settings.iter().all(|(key, value)| file.is_met(value, &key.read(contents).unwrap(), 4096))
+    }
+
+    #[test]
+    fn values_compare_by_meaning() {
+        assert!(met("memory.max", "20000001", "19996672\n"));
+        assert!(!met("memory.max", "20000001", "20000768\n"));
+        assert!(met("memory.limit_in_bytes", "-1", "9223372036854771712\n"));
+        assert!(met("hugetlb.2MB.max", "5M", "4194304\n"));
+        assert!(!met("pids.max", "4097", "4096\n"));
+        assert!(met("cpuset.cpus", "3,1,2", "1-3\n"));
+        assert!(met("io.weight", "200", "default 200\n8:0 50\n"));
+        assert!(met("cpu.uclamp.min", "12.5", "12.50\n"));
+        assert!(met("cpu.uclamp.max", "100", "max\n"));
+        assert!(!met(
+            "cpuset.cpus.partition",
+            "root",
+            "root invalid (Parent is not a partition root)\n"
+        ));
+    }
+
+    #[test]
+    fn each_device_is_a_setting_of_its_own() {
+        let wanted = "8:16 rbps=2097152\n\n8:0 wiops=120\n";
+        let shown = "8:0 rbps=max wbps=max riops=max wiops=120\n\
+                     8:16 rbps=2097152 wbps=max riops=max wiops=max\n";
+        assert_eq!(File::IoMax.parse(wanted, Units::Kernel).unwrap().len(), 2);
+        assert!(met("io.max", wanted, shown));
+        assert!(!met("io.max", wanted, shown.lines().next().unwrap()));
+        assert!(met("io.max", "8:32 rbps=max", shown));
+    }
+
+    #[test]
+    fn shares_are_met_by_either_curve() {
+        let met =
+            |weight| File::CpuWeight.is_met(&Value::Shares(2000), &Value::number(weight), 4096);
+        assert_eq!([77, 170, 100].map(met), [true, true, false]);
+    }
+
+    #[test]
+    fn no_limit_is_written_as_each_file_takes_it() {
+        let max = |key: Key| key.print(&Value::Limit(Limit::Max), Curve::Linear);
+        assert_eq!(max(File::MemoryMax.into()), "max");
+        assert_eq!(max(File::MemoryLimit.into()), "-1");
+        assert_eq!(max(File::CfsQuota.into()), "-1");
+        assert_eq!(max(Key::with_line(File::ReadBps, "8:0")), "8:0 0");
+    }
+
+    proptest! {
+        #[test]
+        fn whatever_parses_prints_and_reads_back(
+            file in proptest::sample::select(File::V2),
+            text in "([0-9]:[0-9] |default )?((rbps|wiops|target|hca_handle)=)?(max|root|[0-9]{1,20}[KG]?|[0-9]{1,2}[-,. ][0-9]{1,2})|\\PC{0,9}",
+        ) {
+            for (key, value) in file.parse(&text, Units::Kernel).unwrap_or_default() {
+                prop_assert_eq!(key.read(&key.print(&value, Curve::Linear)), Ok(value));
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The file that tells koord-runtime-proxy to call us.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+const FILE_NAME: &str = "cgwarden.json";
+/// The proxy reads every name that ends in `json`, and crashes on a file that is half written.
+const DRAFT_NAME: &str = ".cgwarden.draft";
+const HOOKS: [&str; 7] = [
+    "PreRunPodSandbox",
+    "PostStopPodSandbox",
+    "PreCreateContainer",
+    "PreStartContainer",
+    "PostStartContainer",
+    "PostStopContainer",
+    "PreUpdateContainerResources",
+];
+
+/// What the proxy does when a hook returns an error or cannot be reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+pub enum OnFailure {
+    /// Go on without the hook
+    Ignore,
+    /// Fail the call to the runtime
+    Fail,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "{0} already takes the hook {1}, and the proxy calls only one server for each; remove that file and restart"
+    )]
+    Taken(PathBuf, String),
+    #[error("cannot write to {path}: {error}")]
+    Io { path: PathBuf, error: io::Error },
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Ours<'a> {
+    remote_endpoint: &'a Path,
+    failure_policy: OnFailure,
+    runtime_hooks: [&'a str; 7],
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Theirs {
+    runtime_hooks: Vec<String>,
+}
+
+/// False if `directory` does not exist, which means that there is no proxy.
+pub fn register(directory: &Path, socket: &Path, on_failure: OnFailure) -> Result<bool, Error> {
+    let failed = |error| Error::Io { path: directory.into(), error };
+    let entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        entries => entries.map_err(failed)?,
+    };
+    let path = directory.join(FILE_NAME);
+    let others = entries.flatten().map(|entry| entry.path()).filter(|other| *other != path);
+    for other in others.filter(|other| other.to_string_lossy().ends_with("json")) {
+        let theirs: Option<Theirs> =
+            fs::read(&other).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        if let Some(hook) = theirs
+            .into_iter()
+            .flat_map(|theirs| theirs.runtime_hooks)
+            .find(|hook| HOOKS.contains(&hook.as_str()))
+        {
+            // With both files there, each call would go to one server or the other at random.
+            let _ = fs::remove_file(&path);
+            return Err(Error::Taken(other, hook));
+        }
+    }
+    let write = || {
+        let ours = Ours {
+            remote_endpoint: &std::path::absolute(socket)?,
+            failure_policy: on_failure,
+            runtime_hooks: HOOKS,
+        };
+        let draft = directory.join(DRAFT_NAME);
+        let mut file = fs::File::create(&draft)?;
+        file.write_all(&serde_json::to_vec(&ours)?)?;
+        file.sync_all()?;
+        fs::rename(draft, path)
+    };
+    write().map(|()| true).map_err(failed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_yields_to_a_server_with_the_same_hooks_only() {
+        let folder = tempfile::tempdir().unwrap();
+        let (directory, other) = (folder.path(), folder.path().join("koordlet.json"));
+        let absent = directory.join("absent");
+        let register = |directory| register(directory, Path::new("/run/h.sock"), OnFailure::Ignore);
+        assert!(!register(&absent).unwrap());
+
+        fs::write(&other, r#"{"runtime-hooks": ["PreRemoveRunPodSandbox"]}"#).unwrap();
+        assert!(register(directory).unwrap());
+        let written: serde_json::Value =
+            serde_json::from_slice(&fs::read(directory.join(FILE_NAME)).unwrap()).unwrap();
+        assert_eq!(
+            written,
+            serde_json::json!({"remote-endpoint": "/run/h.sock", "failure-policy": "Ignore", "runtime-hooks": HOOKS})
+        );
+
+        fs::write(&other, r#"{"runtime-hooks": ["PreCreateContainer"]}"#).unwrap();
+        assert!(matches!(register(directory), Err(Error::Taken(path, _)) if path == other));
+        assert_eq!(fs::read_dir(directory).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,117 @@
+//! The ledger and the last good policies, as rows.
+
+use rusqlite::{Connection, OptionalExtension};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Error, Writer, history};
+use crate::{
+    identity::UnitId,
+    ledger::Ledger,
+    policy::{Catalog, Stored},
+    report::Event,
+};
+
+/// What an earlier run left.
+pub struct Restored {
+    pub ledger: Ledger,
+    pub catalog: Catalog,
+}
+
+/// Changes that are committed together.
+#[derive(Debug, Default)]
+pub struct Batch {
+    /// Each record, or `None` for one that has ended.
+    units: Vec<(UnitId, Option<String>)>,
+    meta: Vec<(&'static str, String)>,
+    pub events: Vec<Event>,
+}
+
+impl Batch {
+    /// Takes what is unsaved in the ledger.
+    pub fn add_ledger(&mut self, ledger: &mut Ledger) {
+        for id in ledger.take_unsaved() {
+            let record = ledger
+                .family(&id)
+                .map(|(pod, container)| container.map_or_else(|| json(pod), json));
+            self.units.push((id, record));
+        }
+        if let Some(curve) = ledger.take_unsaved_curve() {
+            self.meta.push(("curve", json(&curve)));
+        }
+    }
+
+    pub fn add_catalog(&mut self, catalog: &Catalog) {
+        self.meta.push(("policies", json(&catalog.stored().collect::<Vec<_>>())));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.units.is_empty() && self.meta.is_empty() && self.events.is_empty()
+    }
+
+    pub fn unit_ids(&self) -> impl Iterator<Item = &UnitId> {
+        self.units.iter().map(|(id, _)| id)
+    }
+}
+
+impl Writer<'_> {
+    pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
+        let transaction = self.0.transaction()?;
+        let run = |sql: &str, values: &[&str]| {
+            transaction.prepare_cached(sql)?.execute(rusqlite::params_from_iter(values))
+        };
+        for (id, record) in &batch.units {
+            match (id, record) {
+                (UnitId::Pod(uid), Some(record)) => run(
+                    "INSERT INTO pods VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
+                    &[uid.as_str(), record],
+                ),
+                (UnitId::Pod(uid), None) => run("DELETE FROM pods WHERE uid = ?", &[uid.as_str()]),
+                (UnitId::Container(id), Some(record)) => run(
+                    "INSERT INTO containers VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
+                    &[id.as_str(), record],
+                ),
+                (UnitId::Container(id), None) => {
+                    run("DELETE FROM containers WHERE id = ?", &[id.as_str()])
+                }
+            }?;
+        }
+        for (key, value) in &batch.meta {
+            run("REPLACE INTO meta VALUES (?, ?)", &[key, value])?;
+        }
+        history::append(&transaction, &batch.events)?;
+        Ok(transaction.commit()?)
+    }
+}
+
+/// Drops the pods of an earlier boot, and reads the rest.
+pub(super) fn restore(connection: &Connection, boot: &str) -> Result<Restored, Error> {
+    if meta::<String>(connection, "boot")?.as_deref() != Some(boot) {
+        connection.execute_batch("DELETE FROM pods; DELETE FROM containers;")?;
+    }
+    // Written every time, so that a database that cannot be written shows now.
+    connection.execute("REPLACE INTO meta VALUES ('boot', ?)", [json(&boot)])?;
+    let pods = records(connection, "SELECT record FROM pods")?;
+    let containers = records(connection, "SELECT record FROM containers")?;
+    let policies: Option<Vec<Stored>> = meta(connection, "policies")?;
+    Ok(Restored {
+        ledger: Ledger::restore(pods, containers, meta(connection, "curve")?),
+        catalog: Catalog::restore(policies.unwrap_or_default()),
+    })
+}
+
+fn records<T: DeserializeOwned>(connection: &Connection, sql: &str) -> Result<Vec<T>, Error> {
+    let mut query = connection.prepare(sql)?;
+    let rows = query.query_map([], |row| row.get::<_, String>(0))?;
+    rows.map(|text| Ok(serde_json::from_str(&text?)?)).collect()
+}
+
+fn meta<T: DeserializeOwned>(connection: &Connection, key: &str) -> Result<Option<T>, Error> {
+    let text: Option<String> = connection
+        .query_row("SELECT value FROM meta WHERE key = ?", [key], |row| row.get(0))
+        .optional()?;
+    Ok(text.map(|text| serde_json::from_str(&text)).transpose()?)
+}
+
+pub(super) fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("records have only string keys")
+}
