@@ -1,0 +1,349 @@
+//! The agent under test, with folders and sockets of its own.
+
+use std::{
+    cell::RefCell,
+    fs::{self, File},
+    io::{Read, Write},
+    net::TcpStream,
+    path::PathBuf,
+    process::{Child, Command, Output},
+    sync::atomic::{AtomicU16, Ordering},
+    thread,
+};
+
+use cgwarden_proto::{
+    admin::{self, admin_client::AdminClient},
+    hooks::{
+        ContainerResourceHookRequest, ContainerResourceHookResponse, PodSandboxHookRequest,
+        PodSandboxHookResponse, runtime_hook_service_client::RuntimeHookServiceClient,
+    },
+};
+use serde_json::Value;
+use tonic::{
+    Status,
+    transport::{Channel, Endpoint},
+};
+
+use super::{until, until_eq, wait_for};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    PreCreate,
+    PreStart,
+    PostStart,
+    PreUpdate,
+    PostStop,
+}
+
+pub struct Agent {
+    /// Differs for each scenario.
+    pub number: u16,
+    pub folder: PathBuf,
+    flags: Vec<String>,
+    pub runtime: tokio::runtime::Runtime,
+    running: RefCell<Option<Running>>,
+}
+
+struct Running {
+    process: Child,
+    hooks: Channel,
+    admin: Channel,
+}
+
+impl Agent {
+    /// Starts one with these flags. Its resync is too rare to help any scenario.
+    pub fn start(flags: &str) -> Self {
+        let agent = Self::prepare(flags);
+        agent.launch(None);
+        agent
+    }
+
+    /// Starts one with a policy called `p`.
+    pub fn with_policy(spec: &str) -> Self {
+        let agent = Self::prepare("");
+        agent.write_policy("p", spec);
+        agent.launch(None);
+        agent
+    }
+
+    pub fn prepare(flags: &str) -> Self {
+        static NUMBERS: AtomicU16 = AtomicU16::new(1);
+        let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
+        let folder = PathBuf::from(format!("/tmp/node{number}"));
+        for name in ["policies", "hookserver.d"] {
+            fs::create_dir_all(folder.join(name)).unwrap();
+        }
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        Self {
+            number,
+            folder,
+            flags: flags.split_whitespace().map(Into::into).collect(),
+            runtime,
+            running: RefCell::default(),
+        }
+    }
+
+    /// `cgwarden`, pointed at this agent's folders. `confinement` is as for the `confine` helper.
+    pub fn command(&self, confinement: Option<&str>) -> Command {
+        let mut command =
+            Command::new(if confinement.is_some() { "/bin/confine" } else { "/bin/cgwarden" });
+        command.args(confinement.into_iter().flat_map(|how| [how, "/bin/cgwarden"]));
+        for (variable, name) in [
+            ("POLICY_DIR", "policies"),
+            ("STATE_DIR", "state"),
+            ("HOOK_SOCKET", "hooks.sock"),
+            ("ADMIN_SOCKET", "admin.sock"),
+            ("HOOK_REGISTRATION_DIR", "hookserver.d"),
+        ] {
+            command.env(format!("CGWARDEN_{variable}"), self.folder.join(name));
+        }
+        command.env("CGWARDEN_METRICS_ADDR", self.address()).env("CGWARDEN_RESYNC", "1h");
+        command.env("CGWARDEN_OBSERVER", if confinement.is_some() { "auto" } else { "ebpf" });
+        command
+    }
+
+    /// Starts the process, and waits until it is ready.
+    pub fn launch(&self, confinement: Option<&str>) {
+        let log = File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
+        let mut process =
+            self.command(confinement).arg("run").args(&self.flags).stderr(log).spawn().unwrap();
+        until("the agent to be ready", || {
+            assert!(process.try_wait().unwrap().is_none(), "the agent ended");
+            self.http("/readyz").is_some_and(|(status, _)| status == 200)
+        });
+        let connect = |name: &str| {
+            let endpoint =
+                Endpoint::try_from(format!("unix://{}", self.folder.join(name).display())).unwrap();
+            self.runtime.block_on(endpoint.connect()).unwrap()
+        };
+        self.running.replace(Some(Running {
+            process,
+            hooks: connect("hooks.sock"),
+            admin: connect("admin.sock"),
+        }));
+    }
+
+    /// `kill -9`.
+    pub fn kill(&self) {
+        if let Some(Running { mut process, .. }) = self.running.take() {
+            process.kill().unwrap();
+            process.wait().unwrap();
+        }
+    }
+
+    /// SIGTERM, which must end it well.
+    pub fn terminate(&self) {
+        self.signal(nix::sys::signal::SIGTERM);
+        assert!(self.running.take().unwrap().process.wait().unwrap().success());
+    }
+
+    pub fn signal(&self, signal: nix::sys::signal::Signal) {
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.pid().cast_signed()), signal)
+            .unwrap();
+    }
+
+    /// Does something while the agent is stopped, as if it were very busy.
+    pub fn while_frozen<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.signal(nix::sys::signal::SIGSTOP);
+        until("every thread to stop", || {
+            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+            threads.all(|thread| {
+                fs::read_to_string(thread.unwrap().path().join("stat"))
+                    .is_ok_and(|stat| stat.contains(") T "))
+            })
+        });
+        let result = work();
+        self.signal(nix::sys::signal::SIGCONT);
+        result
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.running.borrow().as_ref().unwrap().process.id()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running.borrow().is_some()
+    }
+
+    pub fn hook_channel(&self) -> Channel {
+        self.running.borrow().as_ref().unwrap().hooks.clone()
+    }
+
+    pub fn container_hook(
+        &self,
+        hook: Hook,
+        request: ContainerResourceHookRequest,
+    ) -> Result<ContainerResourceHookResponse, Status> {
+        let mut client = RuntimeHookServiceClient::new(self.hook_channel());
+        let reply = self.runtime.block_on(async {
+            match hook {
+                Hook::PreCreate => client.pre_create_container_hook(request).await,
+                Hook::PreStart => client.pre_start_container_hook(request).await,
+                Hook::PostStart => client.post_start_container_hook(request).await,
+                Hook::PreUpdate => client.pre_update_container_resources_hook(request).await,
+                Hook::PostStop => client.post_stop_container_hook(request).await,
+            }
+        });
+        reply.map(tonic::Response::into_inner)
+    }
+
+    pub fn pod_starts(&self, request: PodSandboxHookRequest) -> PodSandboxHookResponse {
+        let mut client = RuntimeHookServiceClient::new(self.hook_channel());
+        self.runtime.block_on(client.pre_run_pod_sandbox_hook(request)).unwrap().into_inner()
+    }
+
+    pub fn pod_stopped(&self, request: PodSandboxHookRequest) -> PodSandboxHookResponse {
+        let mut client = RuntimeHookServiceClient::new(self.hook_channel());
+        self.runtime.block_on(client.post_stop_pod_sandbox_hook(request)).unwrap().into_inner()
+    }
+
+    fn admin(&self) -> AdminClient<Channel> {
+        AdminClient::new(self.running.borrow().as_ref().unwrap().admin.clone())
+    }
+
+    pub fn containers(&self) -> Vec<admin::Container> {
+        self.runtime
+            .block_on(self.admin().get(admin::GetRequest {}))
+            .unwrap()
+            .into_inner()
+            .containers
+    }
+
+    pub fn explain(&self, target: &str) -> admin::ExplainResponse {
+        self.runtime
+            .block_on(self.admin().explain(admin::ExplainRequest { target: target.into() }))
+            .unwrap()
+            .into_inner()
+    }
+
+    /// Waits until a setting of a pod's or container's own cgroup is in a state.
+    #[track_caller]
+    pub fn expect_state(&self, target: &str, file: &str, state: &str) -> admin::Setting {
+        wait_for(&format!("{file} to be {state}"), || {
+            let settings = self.explain(target).settings;
+            let own = settings
+                .iter()
+                .find(|setting| setting.file == file && setting.id == settings[0].id);
+            own.filter(|setting| setting.state == state).cloned().ok_or_else(|| format!("{own:?}"))
+        })
+    }
+
+    pub fn events(&self, kind: &str) -> Vec<Value> {
+        self.runtime.block_on(async {
+            let request = admin::EventsRequest { types: vec![kind.into()], ..Default::default() };
+            let mut stream = self.admin().events(request).await.unwrap().into_inner();
+            let mut events = Vec::new();
+            while let Some(event) = stream.message().await.unwrap() {
+                events.push(serde_json::from_str(&event.json).unwrap());
+            }
+            events
+        })
+    }
+
+    /// Waits for this many events of a type, and fails if there are more.
+    #[track_caller]
+    pub fn expect_events(&self, kind: &str, count: usize) -> Vec<Value> {
+        let events = wait_for(&format!("{count} {kind} events"), || {
+            let events = self.events(kind);
+            if events.len() >= count { Ok(events) } else { Err(events) }
+        });
+        assert_eq!(events.len(), count, "{events:#?}");
+        events
+    }
+
+    /// Waits for an event of a type whose JSON contains `text`.
+    #[track_caller]
+    pub fn expect_event(&self, kind: &str, text: &str) -> Value {
+        wait_for(&format!("a {kind} event with {text}"), || {
+            let events = self.events(kind);
+            events.iter().find(|event| event.to_string().contains(text)).cloned().ok_or(events)
+        })
+    }
+
+    fn address(&self) -> String {
+        format!("127.0.0.1:{}", 20_000 + self.number)
+    }
+
+    pub fn http(&self, path: &str) -> Option<(u16, String)> {
+        let mut stream = TcpStream::connect(self.address()).ok()?;
+        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response).ok()?;
+        Some((
+            response.split(' ').nth(1)?.parse().ok()?,
+            response.split_once("\r\n\r\n")?.1.to_owned(),
+        ))
+    }
+
+    /// The values of a metric's series that have these labels, given as `name label="value"...`.
+    pub fn series(&self, selector: &str) -> Vec<f64> {
+        let mut words = selector.split(' ');
+        let (name, labels) =
+            (format!("cgwarden_{}", words.next().unwrap()), words.collect::<Vec<_>>());
+        let (_, text) = self.http("/metrics").unwrap();
+        let matching = text.lines().filter(|line| {
+            line.split(['{', ' ']).next() == Some(&name)
+                && labels.iter().all(|label| line.contains(label))
+        });
+        matching.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
+    }
+
+    /// The sum of [`Self::series`].
+    #[expect(clippy::cast_possible_truncation, reason = "scenarios only ask for counts")]
+    pub fn metric(&self, selector: &str) -> i64 {
+        self.series(selector).iter().sum::<f64>() as i64
+    }
+
+    #[track_caller]
+    pub fn expect_metric(&self, selector: &str, expected: i64) {
+        until_eq(selector, &expected, || self.metric(selector));
+    }
+
+    pub fn cli(&self, arguments: &str) -> Output {
+        self.command(None).args(arguments.split(' ')).output().unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.folder.join("log")).unwrap_or_default()
+    }
+
+    /// A whole policy from the inside of its `spec`. It selects everything unless it says otherwise.
+    pub fn policy_text(name: &str, spec: &str) -> String {
+        let selector = if spec.contains("selector") { "" } else { "selector: {}, " };
+        format!(
+            "apiVersion: cgwarden.io/v1alpha1\nkind: CgroupPolicy\nmetadata: {{name: {name}}}\nspec: {{{selector}{spec}}}\n"
+        )
+    }
+
+    pub fn policy_path(&self, name: &str) -> PathBuf {
+        self.folder.join(format!("policies/{name}.yaml"))
+    }
+
+    pub fn write_policy(&self, name: &str, spec: &str) {
+        fs::write(self.policy_path(name), Self::policy_text(name, spec)).unwrap();
+    }
+
+    /// Writes a policy, or removes it, and waits until the agent has taken that in.
+    pub fn set_policy(&self, name: &str, spec: Option<&str>) {
+        let before = self.events("policy").len();
+        match spec {
+            Some(spec) => self.write_policy(name, spec),
+            None => fs::remove_file(self.policy_path(name)).unwrap(),
+        }
+        self.expect_events("policy", before + 1);
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.kill();
+        if thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "The end of the agent's log:\n{}",
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
+        }
+    }
+}

@@ -1,0 +1,225 @@
+//! A container's life, hook by hook.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    ops::Deref,
+    process::{Child, Command, Stdio},
+};
+
+use cgwarden_proto::hooks::{ContainerMetadata, ContainerResourceHookRequest};
+use tonic::Status;
+
+use super::{
+    Agent, Cgroup, Driver, Hook, Pod, Resources, Runtime, files, merge, pod::unique,
+    runtime::overlay,
+};
+
+pub struct Container<'a> {
+    agent: &'a Agent,
+    pub id: String,
+    pub cgroup: Cgroup,
+    /// The proxy's copy of the container, which each hook call repeats.
+    pub request: ContainerResourceHookRequest,
+    runtime: Runtime,
+    driver: Driver,
+    pub workload: Option<Workload>,
+}
+
+impl<'a> Pod<'a> {
+    /// A container that nothing has been done for yet.
+    pub fn container(&self, name: &str, resources: Resources, runtime: Runtime) -> Container<'a> {
+        let id = format!("{:08x}", unique().wrapping_mul(0x9e37_79b1)).repeat(8);
+        let directory = match self.driver {
+            Driver::Systemd => format!("{}{id}.scope", runtime.prefixes.0),
+            Driver::Cgroupfs => format!("{}{id}", runtime.prefixes.1),
+        };
+        let request = ContainerResourceHookRequest {
+            pod_meta: self.request.pod_meta.clone(),
+            container_meta: Some(ContainerMetadata {
+                name: name.into(),
+                attempt: 0,
+                id: id.clone(),
+            }),
+            container_resources: Some(resources),
+            pod_labels: self.request.labels.clone(),
+            pod_cgroup_parent: self.request.cgroup_parent.clone(),
+            ..Default::default()
+        };
+        Container {
+            agent: self.agent,
+            id,
+            cgroup: self.cgroup.child(&directory),
+            request,
+            runtime,
+            driver: self.driver,
+            workload: None,
+        }
+    }
+}
+
+impl Deref for Container<'_> {
+    type Target = Cgroup;
+
+    fn deref(&self) -> &Cgroup {
+        &self.cgroup
+    }
+}
+
+impl Container<'_> {
+    pub fn resources(&self) -> &Resources {
+        self.request.container_resources.as_ref().unwrap()
+    }
+
+    /// Calls a hook, and merges the reply as the proxy does. With the agent away, nothing happens.
+    pub fn try_hook(&mut self, hook: Hook) -> Result<(), Status> {
+        if !self.agent.is_running() {
+            return Ok(());
+        }
+        let mut request = self.request.clone();
+        if hook == Hook::PreCreate {
+            request.container_meta.as_mut().unwrap().id.clear();
+        }
+        let reply = self.agent.container_hook(hook, request)?;
+        if let (Some(cached), Some(reply)) =
+            (&mut self.request.container_resources, &reply.container_resources)
+        {
+            merge(cached, reply);
+        }
+        self.request.container_annotations.extend(reply.container_annotations);
+        if !reply.container_envs.is_empty() {
+            self.request.container_envs = reply.container_envs;
+        }
+        Ok(())
+    }
+
+    pub fn hook(&mut self, hook: Hook) {
+        self.try_hook(hook).unwrap();
+    }
+
+    /// Goes through a whole start, and waits until the agent has verified it.
+    pub fn started(mut self) -> Self {
+        self.hook(Hook::PreCreate);
+        self.hook(Hook::PreStart);
+        self.make();
+        self.spawn();
+        self.hook(Hook::PostStart);
+        if self.agent.is_running() {
+            self.wait_for_window();
+        }
+        self
+    }
+
+    pub fn wait_for_window(&self) {
+        super::until("the window to close", || {
+            let settings = self.agent.explain(&self.id).settings;
+            settings.iter().all(|setting| setting.window.is_none() && setting.state != "pending")
+        });
+    }
+
+    /// The cgroup that holds the processes.
+    pub fn inner(&self) -> Cgroup {
+        if self.runtime.nests { self.child("container") } else { self.cgroup.clone() }
+    }
+
+    /// Makes the cgroup, and writes the runtime's values.
+    pub fn make(&self) {
+        Cgroup::make(&self.inner().0);
+        self.rewrite(true);
+    }
+
+    fn rewrite(&self, is_new: bool) {
+        if self.driver == Driver::Systemd {
+            Runtime::write_systemd_defaults(&self.cgroup, is_new);
+        }
+        self.runtime.apply(&self.cgroup, self.resources());
+        if self.runtime.nests {
+            self.runtime.apply(&self.inner(), self.resources());
+        }
+    }
+
+    pub fn spawn(&mut self) {
+        self.workload = Some(Workload::spawn(&self.inner(), self.resources().oom_score_adj));
+    }
+
+    pub fn order(&mut self, order: &str) -> Option<String> {
+        self.workload.as_mut().unwrap().order(order)
+    }
+
+    /// An update as far as the hook: the runtime has not written anything yet.
+    pub fn announce_update(&mut self, update: &Resources) {
+        overlay(self.request.container_resources.as_mut().unwrap(), update);
+        self.hook(Hook::PreUpdate);
+    }
+
+    pub fn update(&mut self, update: &Resources) {
+        self.announce_update(update);
+        self.rewrite(false);
+    }
+
+    /// An update after a restart of the proxy, whose hook names neither cgroup nor resources.
+    pub fn update_blindly(&mut self, update: &Resources) {
+        let request = ContainerResourceHookRequest {
+            container_resources: None,
+            pod_cgroup_parent: String::new(),
+            ..self.request.clone()
+        };
+        assert_eq!(
+            self.agent.container_hook(Hook::PreUpdate, request).unwrap().container_resources,
+            None
+        );
+        overlay(self.request.container_resources.as_mut().unwrap(), update);
+        self.rewrite(false);
+    }
+
+    /// Its processes end, and the runtime removes its cgroup. No hook is called.
+    pub fn exit(&mut self) {
+        self.workload = None;
+        self.inner().remove();
+        self.cgroup.remove();
+    }
+
+    /// Checks that all drift so far is `earlier` events, by causing one more and waiting for it.
+    #[track_caller]
+    pub fn assert_drift_count(&self, earlier: usize) {
+        let quota = self.read(files().quota);
+        self.overwrite(files().quota, 7000);
+        self.expect(files().quota, quota);
+        let events = self.agent.expect_events("drift", earlier + 1);
+        assert!(events[earlier]["found"].as_str().unwrap().starts_with("7000"), "{events:#?}");
+    }
+}
+
+/// A process that obeys orders. It is killed when this is dropped.
+pub struct Workload(Child);
+
+impl Workload {
+    pub fn spawn(cgroup: &Cgroup, oom_score_adj: i64) -> Self {
+        let child = Command::new("/bin/workload")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        fs::write(format!("/proc/{}/oom_score_adj", child.id()), oom_score_adj.to_string())
+            .unwrap();
+        cgroup.add_process(child.id());
+        Self(child)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// Its answer, or `None` if it died.
+    pub fn order(&mut self, order: &str) -> Option<String> {
+        writeln!(self.0.stdin.as_mut()?, "{order}").ok()?;
+        BufReader::new(self.0.stdout.as_mut()?).lines().next()?.ok()
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        self.0.kill().unwrap();
+        self.0.wait().unwrap();
+    }
+}

@@ -1,0 +1,88 @@
+//! A node in miniature: the real agent, and stand-ins for kubelet, the hook proxy and the runtime.
+
+mod agent;
+mod cgroup;
+mod container;
+mod pod;
+mod runtime;
+
+use std::{
+    fmt::Debug,
+    thread,
+    time::{Duration, Instant},
+};
+
+pub use cgwarden_proto::hooks::LinuxContainerResources as Resources;
+
+pub use self::{
+    agent::{Agent, Hook},
+    cgroup::{Cgroup, Files, files, is_v2},
+    container::{Container, Workload},
+    pod::{Driver, Pod},
+    runtime::{Runtime, merge},
+};
+
+pub const MI: i64 = 1 << 20;
+
+/// Far longer than anything takes under emulation, and far shorter than the resync.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Waits until `look` finds something.
+#[track_caller]
+pub fn wait_for<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>) -> T {
+    let started = Instant::now();
+    loop {
+        match look() {
+            Ok(found) => return found,
+            Err(last) => assert!(
+                started.elapsed() < PATIENCE,
+                "gave up waiting for {what}; last saw {last:?}"
+            ),
+        }
+        thread::sleep(
+            (started.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(200)),
+        );
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()).ok_or(false));
+}
+
+/// Waits until `look` gives `expected`.
+#[track_caller]
+pub fn until_eq<T: Debug + PartialEq<U>, U: Debug>(
+    what: &str,
+    expected: &U,
+    mut look: impl FnMut() -> T,
+) {
+    wait_for(&format!("{what} to be {expected:?}"), || {
+        let found = look();
+        if found == *expected { Ok(()) } else { Err(found) }
+    });
+}
+
+/// What kubelet asks for a container with half a CPU and 64Mi, on a node without swap for pods.
+pub fn usual() -> Resources {
+    let mut resources = Resources {
+        cpu_period: 100_000,
+        cpu_quota: 50_000,
+        cpu_shares: 512,
+        memory_limit_in_bytes: 64 * MI,
+        oom_score_adj: 900,
+        ..Resources::default()
+    };
+    if is_v2() {
+        resources.unified.insert("memory.swap.max".into(), "0".into());
+    } else {
+        resources.memory_swap_limit_in_bytes = 64 * MI;
+    }
+    resources
+}
+
+/// The same with another memory limit.
+pub fn with_memory(mebibytes: i64) -> Resources {
+    let memory_swap_limit_in_bytes = if is_v2() { 0 } else { mebibytes * MI };
+    Resources { memory_limit_in_bytes: mebibytes * MI, memory_swap_limit_in_bytes, ..usual() }
+}

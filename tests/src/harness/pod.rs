@@ -1,0 +1,78 @@
+//! Kubelet's part: a pod's cgroup.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use cgwarden_proto::hooks::{PodSandboxHookRequest, PodSandboxMetadata};
+
+use super::{Agent, Cgroup, Container, Resources, Runtime};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Systemd,
+    Cgroupfs,
+}
+
+pub struct Pod<'a> {
+    pub agent: &'a Agent,
+    pub cgroup: Cgroup,
+    pub driver: Driver,
+    pub request: PodSandboxHookRequest,
+}
+
+/// A number that no other pod or container in this guest has.
+pub(super) fn unique() -> u32 {
+    static NUMBERS: AtomicU32 = AtomicU32::new(1);
+    NUMBERS.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Agent {
+    /// Starts a burstable pod in the namespace `shop`, with its name as the label `app`.
+    pub fn pod(&self, name: &str) -> Pod<'_> {
+        let pod = self.unannounced_pod(name, Driver::Systemd);
+        self.pod_starts(pod.request.clone());
+        pod
+    }
+
+    /// Makes a pod's cgroup under a kubelet cgroup root of this scenario's own, and calls no hook.
+    pub fn unannounced_pod(&self, name: &str, driver: Driver) -> Pod<'_> {
+        let (root, uid) = (
+            format!("node{}", self.number),
+            format!("{:08x}-811c-4da9-aa3c-d1f42ef404c9", unique()),
+        );
+        let path = match driver {
+            Driver::Cgroupfs => format!("/{root}/kubepods/burstable/pod{uid}"),
+            Driver::Systemd => {
+                let tier = format!("{root}-kubepods-burstable");
+                format!(
+                    "/{root}.slice/{root}-kubepods.slice/{tier}.slice/{tier}-pod{}.slice",
+                    uid.replace('-', "_")
+                )
+            }
+        };
+        let request = PodSandboxHookRequest {
+            pod_meta: Some(PodSandboxMetadata {
+                name: name.into(),
+                uid,
+                namespace: "shop".into(),
+                attempt: 0,
+            }),
+            labels: [("app".into(), name.into())].into(),
+            cgroup_parent: path.clone(),
+            ..Default::default()
+        };
+        Pod { agent: self, cgroup: Cgroup::make(&path), driver, request }
+    }
+}
+
+impl<'a> Pod<'a> {
+    /// Starts a container with a process in it, through containerd and runc.
+    pub fn run(&self, name: &str, resources: Resources) -> Container<'a> {
+        self.container(name, resources, Runtime::default()).started()
+    }
+
+    /// Stops the sandbox, and removes the cgroup.
+    pub fn delete(self) {
+        self.agent.pod_stopped(self.request);
+        self.cgroup.remove();
+    }
+}

@@ -1,0 +1,124 @@
+//! The guest's first process: sets the machine up, runs one role, and powers off.
+
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::{FileExt, symlink},
+    path::Path,
+    process::Command,
+};
+
+use nix::{
+    mount::{self, MsFlags},
+    sys::{reboot, termios, wait},
+    unistd,
+};
+
+use crate::harness::until;
+
+/// Exists only in a guest.
+pub const MARKER: &str = "/cgwarden-guest";
+const ROLES: [&str; 6] = ["test", "demo", "workload", "hog", "tuner", "confine"];
+const V1_HIERARCHIES: [&str; 7] =
+    ["memory", "cpu,cpuacct", "cpuset", "hugetlb", "blkio", "pids", "freezer"];
+
+/// `arguments` are the cgroup version, the role and the role's own.
+pub fn run(arguments: &[String]) {
+    for (kind, target) in
+        [("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev"), ("tmpfs", "/tmp")]
+    {
+        mount(kind, target, "");
+    }
+    // The first serial port is the kernel's.
+    let terminal = File::options().read(true).write(true).open("/dev/ttyS1").unwrap();
+    unistd::dup2_stdin(&terminal).unwrap();
+    unistd::dup2_stdout(&terminal).unwrap();
+    unistd::dup2_stderr(&terminal).unwrap();
+
+    install_programs();
+    mount_cgroups(&arguments[0]);
+    prepare_disks();
+    fs::write("/proc/sys/vm/nr_hugepages", "8").unwrap();
+    shell("ip link set lo up");
+
+    let mut role = Command::new(format!(
+        "/bin/{}",
+        if arguments[1] == "shell" { "setsid" } else { &arguments[1] }
+    ));
+    if arguments[1] == "shell" {
+        println!("The agent is /bin/cgwarden. Leave the shell to power off.");
+        role.args(["-c", "sh"]);
+    }
+
+    let child = role.args(&arguments[2..]).env("PATH", "/bin").spawn().unwrap().id();
+    let passed = loop {
+        let status = wait::wait().unwrap();
+        if status.pid().is_some_and(|pid| pid.as_raw().cast_unsigned() == child) {
+            break matches!(status, wait::WaitStatus::Exited(_, 0));
+        }
+    };
+    writeln!(&terminal, "\nguest verdict: {}", if passed { "passed" } else { "failed" }).unwrap();
+    termios::tcdrain(&terminal).unwrap();
+    let Err(errno) = reboot::reboot(reboot::RebootMode::RB_POWER_OFF);
+    panic!("cannot power off: {errno}");
+}
+
+pub fn mount(kind: &str, target: &str, options: &str) {
+    fs::create_dir_all(target).unwrap();
+    mount::mount(Some(kind), target, Some(kind), MsFlags::empty(), Some(options))
+        .unwrap_or_else(|errno| panic!("mount {target}: {errno}"));
+}
+
+fn shell(script: &str) {
+    let output =
+        Command::new("/bin/sh").args(["-ec", script]).env("PATH", "/bin").output().unwrap();
+    assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn install_programs() {
+    fs::create_dir_all("/bin").unwrap();
+    File::create(MARKER).unwrap();
+    for role in ROLES {
+        symlink("/init", format!("/bin/{role}")).unwrap();
+    }
+    symlink("/cgwarden", "/bin/cgwarden").unwrap();
+    assert!(
+        Command::new("/busybox")
+            .args(["--install", "-s", "/bin"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+}
+
+fn mount_cgroups(version: &str) {
+    if version == "v2" {
+        return mount("cgroup2", "/sys/fs/cgroup", "");
+    }
+    mount("tmpfs", "/sys/fs/cgroup", "");
+    for controllers in V1_HIERARCHIES {
+        mount("cgroup", &format!("/sys/fs/cgroup/{controllers}"), controllers);
+    }
+    symlink("cpu,cpuacct", "/sys/fs/cgroup/cpu").unwrap();
+    // Before 5.11 a child's memory is not charged to its parent without this. systemd sets it too.
+    fs::write("/sys/fs/cgroup/memory/memory.use_hierarchy", "1").unwrap();
+    if version == "hybrid" {
+        mount("cgroup2", "/sys/fs/cgroup/unified", "");
+    }
+}
+
+/// Swap on the first disk, and on the second a partition that is mounted at `/data`.
+fn prepare_disks() {
+    until("both disks", || {
+        ["/dev/nvme0n1", "/dev/nvme1n1"].iter().all(|disk| Path::new(disk).exists())
+    });
+    let disk = File::options().write(true).open("/dev/nvme1n1").unwrap();
+    let entry = [[0, 0, 0, 0], [0x83, 0, 0, 0], 2048_u32.to_le_bytes(), 65_536_u32.to_le_bytes()];
+    disk.write_all_at(entry.as_flattened(), 446).unwrap();
+    disk.write_all_at(&[0x55, 0xaa], 510).unwrap();
+    disk.sync_all().unwrap();
+    drop(disk);
+    shell("mkswap /dev/nvme0n1; swapon /dev/nvme0n1; blockdev --rereadpt /dev/nvme1n1");
+    shell("mke2fs /dev/nvme1n1p1; mkdir /data; mount -t ext4 /dev/nvme1n1p1 /data");
+}

@@ -1,0 +1,33 @@
+//! Black-box scenarios that drive the release binary on a real kernel.
+//!
+//! This one program is the guest's init, its test runner, and every helper process. It refuses to
+//! run anywhere but as the first process of a guest: start it with `cargo xtask vm`.
+#![expect(clippy::unwrap_used, reason = "a scenario fails by panicking")]
+
+mod demo;
+mod harness;
+mod helpers;
+mod init;
+mod scenarios;
+
+use std::{env, path::Path, process::ExitCode};
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = env::args().collect();
+    let role = Path::new(&arguments[0]).file_name().unwrap().to_str().unwrap();
+    match role {
+        "init" if std::process::id() == 1 => init::run(&arguments[1..]),
+        _ if !Path::new(init::MARKER).exists() => {
+            eprintln!("this only runs in a guest; use `cargo xtask vm`");
+            return ExitCode::FAILURE;
+        }
+        "test" => return scenarios::run(),
+        "demo" => demo::run(),
+        "workload" => helpers::workload(),
+        "hog" => helpers::hog(&arguments[1]),
+        "tuner" => helpers::tuner(&arguments[1..]),
+        "confine" => helpers::confine(&arguments[1..]),
+        _ => panic!("no role is called {role}"),
+    }
+    ExitCode::SUCCESS
+}

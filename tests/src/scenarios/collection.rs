@@ -1,0 +1,127 @@
+//! The end of containers and pods.
+
+use std::fs;
+
+use crate::harness::{Agent, Cgroup, Driver, Hook, Runtime, files, until, until_eq, usual};
+
+super::scenarios! {
+    a_container_ends_with_its_cgroup_and_a_pod_with_its_directory,
+    a_failed_stop_ends_nothing,
+    churn_leaves_nothing_behind,
+    ten_thousand_lifetimes_leave_nothing_behind needs Time,
+}
+
+fn a_container_ends_with_its_cgroup_and_a_pod_with_its_directory() {
+    let agent = Agent::start("");
+    let pod = agent.pod("web");
+    let (mut first, mut second) = (pod.run("app", usual()), pod.run("logs", usual()));
+    first.exit();
+    agent.expect_metric("gc_total trigger=\"kernel\"", 1);
+    // Stop hooks come late, twice, and for an old sandbox.
+    first.hook(Hook::PostStop);
+    first.hook(Hook::PostStop);
+    agent.pod_stopped(pod.request.clone());
+    second.assert_drift_count(0);
+    assert_eq!(
+        (
+            agent.metric("containers"),
+            agent.metric("gc_total"),
+            agent.series("oom_kills_total").len()
+        ),
+        (1, 1, 2)
+    );
+
+    second.exit();
+    agent.expect_metric("containers", 0);
+    assert!(agent.metric("pods") == 1 && pod.cgroup.exists());
+    pod.cgroup.remove();
+    agent.expect_metric("pods", 0);
+    assert!(agent.metric("watched_cgroups") == 0 && !first.exists());
+}
+
+fn a_failed_stop_ends_nothing() {
+    let agent = Agent::start("--gc-grace 1s");
+    let pod = agent.pod("web");
+    let mut app =
+        pod.container("app", usual(), Runtime { nests: true, ..Runtime::default() }).started();
+    app.hook(Hook::PostStop);
+    app.assert_drift_count(0);
+    assert_eq!(app.order("ping").unwrap(), "ok");
+
+    app.workload = None;
+    app.hook(Hook::PostStop);
+    agent.expect_metric("gc_total trigger=\"hook\"", 1);
+    assert_eq!(agent.expect_events("leftover", 1)[0]["cgroup"], app.cgroup.0);
+    assert!(!app.exists() && pod.cgroup.exists());
+}
+
+fn churn_leaves_nothing_behind() {
+    churn(50, 2);
+}
+
+fn ten_thousand_lifetimes_leave_nothing_behind() {
+    churn(1000, 10);
+}
+
+/// Half of the containers get no stop hook, and the runtime leaves ten cgroups behind.
+fn churn(pods: usize, containers_each: usize) {
+    let agent = Agent::start("--gc-grace 1s --linger 1s");
+    let status = || fs::read_to_string(format!("/proc/{}/status", agent.pid())).unwrap();
+    let kibibytes = || {
+        status()
+            .lines()
+            .find_map(|line| {
+                line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<i64>().ok()
+            })
+            .unwrap()
+    };
+    let descriptors = || {
+        let open = fs::read_dir(format!("/proc/{}/fd", agent.pid()))
+            .unwrap()
+            .filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
+        open.filter(|target| !target.to_string_lossy().starts_with("socket:")).count()
+    };
+    let (open_before, mut warm) = (descriptors(), 0);
+    let mut left: Vec<(Cgroup, Cgroup)> = Vec::new();
+    for index in 0..pods {
+        let pod = agent.unannounced_pod(&format!("job-{index}"), Driver::Cgroupfs);
+        agent.pod_starts(pod.request.clone());
+        let leaves_one = index % (pods / 10) == 0;
+        for number in 0..containers_each {
+            let mut app = pod.container(&format!("step-{number}"), usual(), Runtime::default());
+            app.hook(Hook::PreCreate);
+            app.hook(Hook::PreStart);
+            Cgroup::make(&app.cgroup.0);
+            app.hook(Hook::PostStart);
+            app.expect(files().quota, 50_000);
+            if leaves_one && number == 0 {
+                left.push((pod.cgroup.clone(), app.cgroup.clone()));
+            } else {
+                app.exit();
+            }
+            if number % 2 == 0 {
+                app.hook(Hook::PostStop);
+            }
+        }
+        if !leaves_one {
+            pod.delete();
+        }
+        if index == pods / 5 {
+            warm = kibibytes();
+        }
+    }
+
+    agent.expect_events("leftover", 10);
+    for (pod, container) in left {
+        assert!(!container.exists());
+        pod.remove();
+    }
+    until("nothing to be tracked", || {
+        ["pods", "containers", "watched_cgroups"].map(|name| agent.metric(name)) == [0; 3]
+    });
+    until_eq("the series of containers", &0, || agent.series("oom_kills_total").len());
+    agent.expect_metric("gc_total", (pods * containers_each).try_into().unwrap());
+    until_eq("open files", &open_before, descriptors);
+    assert!(kibibytes() < warm + 3072, "{warm} KiB grew to {}", kibibytes());
+    assert_eq!(agent.metric("drift_total"), 0);
+}

@@ -1,0 +1,144 @@
+//! What a process feels of each setting. Only the agent writes here, never the stand-in runtime.
+
+use std::fs;
+
+use cgwarden_proto::hooks::HugepageLimit;
+
+use crate::harness::{
+    Agent, Cgroup, Container, Hook, MI, Resources, Runtime, files, is_v2, until, usual,
+};
+
+super::scenarios! {
+    a_quota_throttles_and_a_cpuset_pins,
+    a_memory_limit_is_there_before_the_first_instruction,
+    swap_is_capped,
+    a_huge_page_past_the_limit_is_refused,
+    io_is_limited_on_the_whole_disk_behind_a_path,
+}
+
+fn adopted(agent: &Agent, resources: Resources) -> Container<'_> {
+    let mut app = agent.pod("web").container("app", resources, Runtime::default());
+    Cgroup::make(&app.cgroup.0);
+    app.spawn();
+    app.hook(Hook::PostStart);
+    app.wait_for_window();
+    app
+}
+
+fn a_quota_throttles_and_a_cpuset_pins() {
+    let agent = Agent::start("");
+    let cpu = Resources {
+        cpu_quota: 5000,
+        cpu_period: 50_000,
+        cpu_shares: 1024,
+        cpuset_cpus: "1".into(),
+        cpuset_mems: "0".into(),
+        ..usual()
+    };
+    let mut app = adopted(&agent, cpu);
+    assert_eq!(app.read(files().quota), if is_v2() { "5000 50000" } else { "5000" });
+    assert_eq!(app.read(files().weight), if is_v2() { "39" } else { "1024" });
+    assert_eq!(app.read("cpuset.mems"), "0");
+
+    app.order("spin").unwrap();
+    until("throttling", || app.stat("cpu.stat", "nr_throttled") > 3);
+    let status =
+        fs::read_to_string(format!("/proc/{}/status", app.workload.as_ref().unwrap().pid()))
+            .unwrap();
+    assert!(status.contains("Cpus_allowed_list:\t1\n"), "{status}");
+}
+
+fn a_memory_limit_is_there_before_the_first_instruction() {
+    let agent = Agent::with_policy("container: {memory: {max: 32Mi, swap: 0}, oomScoreAdj: 500}");
+    let mut app = agent.pod("web").container("app", Resources::default(), Runtime::default());
+    app.hook(Hook::PreCreate);
+    assert_eq!(
+        (app.resources().memory_limit_in_bytes, app.resources().oom_score_adj),
+        (32 * MI, 500)
+    );
+    app.hook(Hook::PreStart);
+    agent.while_frozen(|| {
+        app.make();
+        app.spawn();
+        assert_eq!(app.order("take 8").unwrap(), "ok");
+        assert_eq!(app.order("take 64"), None);
+    });
+
+    let mut plain = adopted(&agent, usual());
+    assert_eq!(plain.order("take 48"), None);
+}
+
+fn swap_is_capped() {
+    let agent = Agent::start("");
+    let mut app = adopted(
+        &agent,
+        Resources {
+            memory_limit_in_bytes: 16 * MI,
+            memory_swap_limit_in_bytes: 40 * MI,
+            ..Resources::default()
+        },
+    );
+    assert_eq!(app.read(files().swap), (if is_v2() { 24 * MI } else { 40 * MI }).to_string());
+
+    assert_eq!(app.order("take 22").unwrap(), "ok");
+    let swapped = if is_v2() {
+        app.read("memory.swap.current").parse().unwrap()
+    } else {
+        app.stat("memory.stat", "swap")
+    };
+    assert!((5 * MI..=24 * MI).contains(&swapped), "{swapped}");
+    assert_eq!(app.order("take 22"), None);
+}
+
+fn a_huge_page_past_the_limit_is_refused() {
+    let agent = Agent::start("");
+    let hugepage_limits = vec![HugepageLimit { page_size: "2MB".into(), limit: 5 << 20 }];
+    let mut app = adopted(&agent, Resources { hugepage_limits, ..usual() });
+    assert_eq!([files().huge, files().huge_reserved].map(|file| app.read(file)), ["4194304"; 2]);
+
+    assert_eq!(app.order("map-huge 2").unwrap(), "ok");
+    assert_eq!(app.order("map-huge 1").unwrap(), "refused");
+    // The kernel's rounding is no drift, even when the value is written again.
+    app.overwrite(files().huge, 5 * MI);
+    app.assert_drift_count(0);
+}
+
+fn io_is_limited_on_the_whole_disk_behind_a_path() {
+    let number = |name: &str| {
+        fs::read_to_string(format!("/sys/class/block/{name}/dev")).unwrap().trim().to_owned()
+    };
+    let (first, second) = (number("nvme0n1"), number("nvme1n1"));
+    let agent = Agent::with_policy(
+        "container: {io: [{device: /data, riops: 20}, {device: /dev/nvme0n1, wbps: 10Mi}, {device: /tmp, rbps: 1Mi}]}",
+    );
+    let mut app = adopted(&agent, usual());
+    let (file, limited, lifted) = if is_v2() {
+        assert!(
+            app.read("io.max")
+                .contains(&format!("{first} rbps=max wbps=10485760 riops=max wiops=max"))
+        );
+        (
+            "io.max",
+            format!("{second} rbps=max wbps=max riops=20 wiops=max"),
+            format!("{second} riops=max"),
+        )
+    } else {
+        assert_eq!(app.read("blkio.throttle.write_bps_device"), format!("{first} 10485760"));
+        ("blkio.throttle.read_iops_device", format!("{second} 20"), format!("{second} 0"))
+    };
+    agent.expect_event("unenforced", "is not on a block device");
+
+    app.overwrite(file, lifted);
+    assert_eq!(agent.expect_events("drift", 1)[0]["wanted"], limited);
+    assert!(app.read(file).contains(&limited));
+    // Only a lower bound: no slow machine can fail it.
+    let started = std::time::Instant::now();
+    app.order("dd if=/dev/nvme1n1p1 of=/dev/null bs=4096 count=60 iflag=direct").unwrap();
+    assert!(started.elapsed().as_secs() >= 2);
+
+    agent.set_policy(
+        "p",
+        Some(&format!("container: {{io: [{{device: '{}', riops: 30}}]}}", number("nvme1n1p1"))),
+    );
+    app.expect(file, limited.replace("=20", "=30").replace(" 20", " 30"));
+}

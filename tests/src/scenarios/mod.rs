@@ -1,0 +1,101 @@
+//! The scenarios, and which guests each one fits.
+
+mod collection;
+mod commands;
+mod drift;
+mod effects;
+mod hooks;
+mod layouts;
+mod oom;
+mod policies;
+mod restarts;
+mod traces;
+mod updates;
+
+use std::{fs, process::ExitCode};
+
+use libtest_mimic::{Arguments, Trial};
+
+use crate::harness::is_v2;
+
+/// What a scenario needs. Where that is lacking, it is listed as ignored, with the reason.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Needs {
+    Nothing,
+    V1,
+    V2,
+    /// `cpu.idle` and CPU burst.
+    Linux5_15,
+    /// Minutes. It runs with `--all`.
+    Time,
+    /// The whole guest, so it runs after the others.
+    Solitude,
+}
+
+pub struct Scenario {
+    name: &'static str,
+    needs: Needs,
+    run: fn(),
+}
+
+/// Lists a module's scenarios as `SCENARIOS`.
+macro_rules! scenarios {
+    ($($name:ident $(needs $needs:ident)?,)*) => {
+        pub const SCENARIOS: &[super::Scenario] = &[$(
+            super::Scenario { name: stringify!($name), needs: [$(super::Needs::$needs,)? super::Needs::Nothing][0], run: $name },
+        )*];
+    };
+}
+use scenarios;
+
+/// Those that mostly wait come first, so that the others run meanwhile.
+const MODULES: [(&str, &[Scenario]); 11] = [
+    ("traces", traces::SCENARIOS),
+    ("updates", updates::SCENARIOS),
+    ("hooks", hooks::SCENARIOS),
+    ("layouts", layouts::SCENARIOS),
+    ("effects", effects::SCENARIOS),
+    ("drift", drift::SCENARIOS),
+    ("policies", policies::SCENARIOS),
+    ("oom", oom::SCENARIOS),
+    ("collection", collection::SCENARIOS),
+    ("restarts", restarts::SCENARIOS),
+    ("commands", commands::SCENARIOS),
+];
+
+pub fn run() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    let with_slow = std::mem::take(&mut arguments.include_ignored);
+    let is_old = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with("5.10.");
+    let (mut together, mut alone) = (Vec::new(), Vec::new());
+    for (module, scenario) in
+        MODULES.iter().flat_map(|(module, all)| all.iter().map(move |scenario| (module, scenario)))
+    {
+        let lacking = match scenario.needs {
+            Needs::V1 if is_v2() => " (needs cgroup v1)",
+            Needs::V2 if !is_v2() => " (needs cgroup v2)",
+            Needs::Linux5_15 if is_old => " (needs Linux 5.15)",
+            Needs::Time if !with_slow => " (needs --all)",
+            _ => "",
+        };
+        let name = format!("{module}::{}{lacking}", scenario.name);
+        if arguments.filter.as_ref().is_none_or(|filter| name.contains(filter)) {
+            let trial = Trial::test(name, || {
+                (scenario.run)();
+                Ok(())
+            });
+            let list = if scenario.needs == Needs::Solitude { &mut alone } else { &mut together };
+            list.push(trial.with_ignored_flag(!lacking.is_empty()));
+        }
+    }
+    assert!(together.len() + alone.len() > 0, "no scenario has that in its name");
+
+    let mut failed = false;
+    for (trials, threads) in
+        [(together, 4), (alone, 1)].into_iter().filter(|(trials, _)| !trials.is_empty())
+    {
+        arguments.test_threads = Some(threads);
+        failed |= libtest_mimic::run(&arguments, trials).has_failed();
+    }
+    if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}

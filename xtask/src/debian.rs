@@ -1,0 +1,93 @@
+//! Packages of any Debian suite, unpacked without installing them.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+
+use crate::host::{self, Run, command};
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+/// One suite, seen through an apt state of its own.
+pub struct Suite {
+    state: PathBuf,
+}
+
+impl Suite {
+    pub fn open(name: &str) -> Result<Self> {
+        host::install(&["debian-archive-keyring"])?;
+        let state = host::cache(&format!("apt/{name}"))?;
+        for folder in ["lists/partial", "cache/archives/partial", "empty"] {
+            fs::create_dir_all(state.join(folder))?;
+        }
+        fs::write(state.join("status"), "")?;
+        fs::write(
+            state.join("sources.list"),
+            format!("deb [arch=amd64 signed-by={KEYRING}] {} {name} main\n", mirror()?),
+        )?;
+        let suite = Self { state };
+        suite.apt("apt-get -qq update").run()?;
+        Ok(suite)
+    }
+
+    fn apt(&self, line: &str) -> Command {
+        let mut apt = command(line);
+        for (option, name) in [
+            ("Dir::State::Lists", "lists"),
+            ("Dir::State::Status", "status"),
+            ("Dir::Cache", "cache"),
+            ("Dir::Etc::SourceList", "sources.list"),
+            ("Dir::Etc::SourceParts", "empty"),
+        ] {
+            apt.arg(format!("-o={option}={}", self.state.join(name).display()));
+        }
+        apt.args(["-o=APT::Architecture=amd64", "-o=APT::Sandbox::User=", "-o=Acquire::Retries=3"]);
+        apt
+    }
+
+    /// The first dependency of a package whose name starts with `prefix`.
+    pub fn dependency(&self, package: &str, prefix: &str) -> Result<Option<String>> {
+        let listed = self.apt("apt-cache depends").arg(package).read()?;
+        let mut names = listed.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+        Ok(names.find(|name| name.starts_with(prefix)).map(str::to_owned))
+    }
+
+    /// Unpacks a package into a folder that lasts until the next call.
+    pub fn unpack(&self, package: &str) -> Result<PathBuf> {
+        let folder = self.state.join("unpacked");
+        if folder.exists() {
+            fs::remove_dir_all(&folder)?;
+        }
+        fs::create_dir(&folder)?;
+        self.apt("apt-get -qq download").arg(package).current_dir(&folder).run()?;
+        command("dpkg-deb --extract").arg(find(&folder, package)?).arg(&folder).run()?;
+        Ok(folder)
+    }
+}
+
+/// The first file below a folder whose name starts with `prefix`.
+pub fn find(folder: &Path, prefix: &str) -> Result<PathBuf> {
+    let found =
+        command("find").arg(folder).args(["-type", "f", "-name", &format!("{prefix}*")]).read()?;
+    found
+        .lines()
+        .min_by_key(|path| path.len())
+        .map(Into::into)
+        .with_context(|| format!("{} has no {prefix}", folder.display()))
+}
+
+/// The Debian mirror that this machine's apt uses, unless `DEBIAN_MIRROR` names one.
+pub fn mirror() -> Result<String> {
+    if let Ok(mirror) = std::env::var("DEBIAN_MIRROR") {
+        return Ok(mirror);
+    }
+    let sources = command("apt-get indextargets --no-release-info --format $(REPO_URI)").read()?;
+    let mirror = sources.lines().find(|uri| uri.trim_end_matches('/').ends_with("/debian"));
+    mirror
+        .map(str::to_owned)
+        .context("apt lists no Debian mirror here; set DEBIAN_MIRROR to the URL of one")
+}

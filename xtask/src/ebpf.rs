@@ -1,0 +1,161 @@
+//! The kernel programs. Their object is checked in, so that `cargo build` needs none of this.
+
+use std::{
+    env,
+    fmt::Write,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use crate::host::{self, Run, command};
+
+const OBJECT: &str = "agent/bpf/observer.o";
+/// The hash of the sources together with the object that was made from them.
+const STAMP: &str = "agent/bpf/observer.sha256";
+const SOURCES: [&str; 5] = [
+    "agent-common/src",
+    "agent-ebpf/src",
+    "agent-ebpf/Cargo.toml",
+    "agent-ebpf/Cargo.lock",
+    "xtask/src/ebpf.rs",
+];
+const LINKER_VERSION: &str = "0.13.0";
+
+pub fn update() -> Result<()> {
+    fs::copy(Toolchain::find()?.build()?, OBJECT)?;
+    Ok(fs::write(STAMP, stamp()?)?)
+}
+
+pub fn check() -> Result<()> {
+    ensure!(
+        fs::read_to_string(STAMP)? == stamp()?,
+        "{OBJECT} was not built from these sources; run `cargo xtask build-ebpf`"
+    );
+    let toolchain = Toolchain::find()?;
+    command("cargo fmt --check").current_dir("agent-ebpf").run()?;
+    toolchain.cargo("clippy")?.args(["--", "--deny", "warnings"]).run()?;
+    toolchain.build().map(drop)
+}
+
+fn stamp() -> Result<String> {
+    let mut paths = vec![PathBuf::from(OBJECT)];
+    for source in SOURCES {
+        match fs::read_dir(source) {
+            Ok(entries) => paths.extend(entries.flatten().map(|entry| entry.path())),
+            Err(_) => paths.push(source.into()),
+        }
+    }
+    paths.sort();
+    let mut hash = Sha256::new();
+    for path in paths {
+        hash.update(Sha256::digest(
+            fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?,
+        ));
+    }
+    let mut text = String::new();
+    hash.finalize().iter().try_for_each(|byte| write!(text, "{byte:02x}"))?;
+    Ok(text + "\n")
+}
+
+struct Toolchain {
+    llvm: PathBuf,
+    linker: PathBuf,
+    /// The sources of `core`.
+    library: PathBuf,
+}
+
+impl Toolchain {
+    fn find() -> Result<Self> {
+        let rustc = command("rustc -vV").read()?;
+        let field = |name: &str| {
+            rustc
+                .lines()
+                .find_map(|line| line.strip_prefix(name))
+                .with_context(|| format!("rustc -vV shows no {name}"))
+        };
+        // The linker reads the compiler's bitcode, so the two need the same LLVM.
+        let major = field("LLVM version: ")?.split('.').next().unwrap_or_default();
+        host::install(&[
+            &format!("llvm-{major}-dev"),
+            &format!("libpolly-{major}-dev"),
+            "libzstd-dev",
+        ])?;
+        let llvm = PathBuf::from(format!("/usr/lib/llvm-{major}"));
+
+        let root = host::cache(&format!("bpf-linker-{LINKER_VERSION}-llvm-{major}"))?;
+        let linker = root.join("bin/bpf-linker");
+        if !linker.exists() {
+            host::step("Building bpf-linker");
+            command(&format!("cargo install --quiet bpf-linker --version {LINKER_VERSION} --locked --no-default-features --features llvm-{major} --root"))
+                .arg(root)
+                .env("LLVM_PREFIX", &llvm)
+                .env("PATH", format!("{}/bin:{}", llvm.display(), env::var("PATH")?))
+                .run()?;
+        }
+        Ok(Self { llvm, linker, library: library(field("release: ")?)? })
+    }
+
+    fn cargo(&self, subcommand: &str) -> Result<Command> {
+        let mut flags = ["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf"]
+            .map(String::from)
+            .to_vec();
+        flags.push(format!("-Clinker={}", self.linker.display()));
+        // BTF holds the paths of source files, which must not be this machine's.
+        let cargo_home = env::var_os("CARGO_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(env::home_dir()?.join(".cargo")));
+        let registries = fs::read_dir(cargo_home.unwrap_or_default().join("registry/src"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let prefixes = [(host::workspace().into(), "cgwarden"), (self.library.clone(), "rust")];
+        let prefixes =
+            prefixes.into_iter().chain(registries.map(|registry| (registry.path(), "crates")));
+        flags.extend(prefixes.map(|(from, to): (PathBuf, _)| {
+            format!("--remap-path-prefix={}={to}", from.display())
+        }));
+
+        let mut cargo = command(&format!(
+            "cargo {subcommand} --quiet --locked --release --target bpfel-unknown-none -Zbuild-std=core"
+        ));
+        cargo
+            .current_dir("agent-ebpf")
+            .env("CARGO_TARGET_DIR", host::scratch("ebpf")?)
+            .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+            // The BPF target has no prebuilt `core`, and building one is not a stable feature.
+            .env("RUSTC_BOOTSTRAP", "1")
+            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
+        Ok(cargo)
+    }
+
+    fn build(&self) -> Result<PathBuf> {
+        self.cargo("build")?.run()?;
+        let folder = host::scratch("ebpf/bpfel-unknown-none/release")?;
+        let (built, stripped) = (folder.join("cgwarden-ebpf"), folder.join("observer.o"));
+        Command::new(self.llvm.join("bin/llvm-objcopy"))
+            .arg("--strip-debug")
+            .args([&built, &stripped])
+            .run()?;
+        Ok(stripped)
+    }
+}
+
+/// From rustup, or from conda-forge where rustup cannot download.
+fn library(release: &str) -> Result<PathBuf> {
+    const WITHIN: &str = "lib/rustlib/src/rust/library";
+    let own = Path::new(&command("rustc --print sysroot").read()?).join(WITHIN);
+    let prefix = host::cache("")?.join(format!("rust-src-{release}"));
+    let fetched = prefix.join(WITHIN);
+    if !own.exists() && !fetched.exists() && !command("rustup component add rust-src").succeeds() {
+        host::step("Fetching the Rust sources");
+        command(&format!("micromamba create --yes --quiet --no-deps --channel conda-forge rust-src={release} --prefix"))
+            .arg(prefix)
+            .run()
+            .context("the Rust sources are missing, and neither rustup nor micromamba could fetch them")?;
+    }
+    Ok(if own.exists() { own } else { fetched })
+}

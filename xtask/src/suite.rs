@@ -1,0 +1,39 @@
+//! Everything that has to pass.
+
+use anyhow::Result;
+
+use crate::{
+    ebpf,
+    guest::{self, Cgroup, Guest, Kernel},
+    host::{self, Run, command},
+};
+
+/// Each guest, and whether it runs without `--all`.
+const GUESTS: [(Kernel, Cgroup, bool); 7] = [
+    (Kernel::V6_12, Cgroup::V2, true),
+    (Kernel::V5_10, Cgroup::V1, true),
+    (Kernel::V7_2, Cgroup::V2, true),
+    (Kernel::V5_10, Cgroup::V2, false),
+    (Kernel::V6_1, Cgroup::V2, false),
+    (Kernel::V6_1, Cgroup::V1, false),
+    (Kernel::V6_1, Cgroup::Hybrid, false),
+];
+
+pub fn run(all: bool) -> Result<()> {
+    host::step("Formatting and lints");
+    command("cargo fmt --all --check").run()?;
+    command("cargo clippy --quiet --locked --workspace --all-targets -- --deny warnings").run()?;
+    host::step("The kernel programs");
+    ebpf::check()?;
+    host::step("Unit and property tests");
+    command("cargo test --quiet --locked --workspace").run()?;
+
+    let initramfs = guest::initramfs()?;
+    for (index, (kernel, cgroup, always)) in GUESTS.into_iter().enumerate() {
+        if always || all {
+            // The slow scenarios test the agent's bookkeeping, so one kernel is enough for them.
+            Guest::new(kernel, cgroup)?.test(&initramfs, all && index == 0, None)?;
+        }
+    }
+    Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&initramfs, &["demo"])
+}
