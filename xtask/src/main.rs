@@ -6,6 +6,8 @@ mod guest;
 mod host;
 mod suite;
 
+use std::process::ExitCode;
+
 use anyhow::Result;
 use clap::Parser;
 
@@ -46,8 +48,17 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
-    let task = Task::parse();
+fn main() -> ExitCode {
+    run(Task::parse()).map_or_else(
+        |error| {
+            eprintln!("xtask: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run(task: Task) -> Result<()> {
     std::env::set_current_dir(host::workspace())?;
     match task {
         Task::Demo => Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&guest::initramfs()?, &["demo"]),

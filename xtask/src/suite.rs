@@ -1,6 +1,6 @@
 //! Everything that has to pass.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
     ebpf,
@@ -29,11 +29,17 @@ pub fn run(all: bool) -> Result<()> {
     command("cargo test --quiet --locked --workspace").run()?;
 
     let initramfs = guest::initramfs()?;
+    let mut failures = Vec::new();
     for (index, (kernel, cgroup, always)) in GUESTS.into_iter().enumerate() {
         if always || all {
             // The slow scenarios test the agent's bookkeeping, so one kernel is enough for them.
-            Guest::new(kernel, cgroup)?.test(&initramfs, all && index == 0, None)?;
+            failures.extend(
+                Guest::new(kernel, cgroup)?.test(&initramfs, all && index == 0, None).err(),
+            );
         }
     }
-    Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&initramfs, &["demo"])
+    failures.extend(Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&initramfs, &["demo"]).err());
+    let failures: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
 }

@@ -32,12 +32,15 @@ impl Tree {
 
     /// The directory in each hierarchy that has both it and settings.
     pub fn directories(&self, directory: &str) -> impl Iterator<Item = Directory> {
-        self.hierarchies.iter().filter(|hierarchy| !hierarchy.controllers.is_empty()).filter_map(
-            move |hierarchy| {
+        self.hierarchies
+            .iter()
+            .filter(|hierarchy| {
+                !hierarchy.controllers.is_empty() || hierarchy.id == self.anchor_id()
+            })
+            .filter_map(move |hierarchy| {
                 let id = CgroupId { hierarchy: hierarchy.id, inode: hierarchy.inode(directory)? };
                 Some(Directory { id, path: hierarchy.path.join(directory) })
-            },
-        )
+            })
     }
 
     /// Searches the whole tree, so it works for either driver and any kubelet cgroup root.

@@ -82,7 +82,12 @@ fn describe(event: &Value) -> String {
                 .as_str()
                 .map(|manager| format!(" for {manager}"))
                 .unwrap_or_default();
-            format!("{file} {} -> {}, {}{manager}", value("from"), value("to"), text("action"))
+            let from = if event["from"].is_null() {
+                String::new()
+            } else {
+                format!(" from {}", value("from"))
+            };
+            format!("{file} goes{from} to {}, {}{manager}", value("to"), text("action"))
         }
         "oom" => describe_kill(event),
         "contested" => {

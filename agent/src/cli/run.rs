@@ -123,7 +123,7 @@ pub struct Run {
     /// How long an ended container's name and OOM metrics are kept
     #[arg(long, env = "CGWARDEN_LINGER", value_name = "DURATION", default_value = "15m", value_parser = duration)]
     linger: Duration,
-    /// error, warn, info or debug; or a filter such as info,cgwarden=debug
+    /// error, warn, info, debug or trace; or a filter such as info,cgwarden=debug
     #[arg(long, env = "CGWARDEN_LOG_LEVEL", value_name = "FILTER", default_value = "info", value_parser = log_filter)]
     log_level: String,
     /// How log lines are written
@@ -174,6 +174,12 @@ enum LogFormat {
 impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
         self.start_logging();
+        // An agent that has lost a thread would look healthy and do nothing. A restart loses nothing.
+        let report_panic = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            report_panic(panic);
+            std::process::abort();
+        }));
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let _lock = lock(&self.state_dir)?;

@@ -97,7 +97,7 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
-    // The trait is for any number of documents; here it tells an empty one from a broken one.
+    // Read as a list of documents, because that tells an empty one from a broken one.
     let parsed: Result<Vec<Spanned<Raw>>, _> =
         serde_saphyr::from_str_multiple_with_options(text, options);
     let mut documents = parsed.map_err(|error| {
@@ -105,14 +105,27 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
         let message = error.original_error().render_with_formatter(&UserMessageFormatter);
         // The parser counts lines from the start of the document, not of the file.
         let cause = message.split(" at line ").next().unwrap_or(&message);
-        if error.budget_breach().is_some() {
+        // Aliases may have been expanded before it failed, and that must not be had over and over.
+        if text.contains('&') && text.contains('*') {
             *nodes_left = nodes_left.saturating_sub(MAX_NODES / 8);
+        }
+        if error.budget_breach().is_some() || cause.contains("too complex") {
             let limits =
                 format!("{MAX_DEPTH} levels, {MAX_ALIASES} aliases and {MAX_NODES} values");
             return Problem::new(format!("the document exceeds the limits of {limits}"))
                 .at_line(lines_before + line);
         }
-        Problem::new(cause.escape_debug()).at_line(lines_before + line)
+        // These look like spaces, and the parser only trips over them later.
+        let odd_space = (1..=line).zip(text.lines()).find(|(_, text)| {
+            text.contains(":\u{a0}") || text.trim_start_matches(' ').starts_with('\u{a0}')
+        });
+        match odd_space {
+            Some((line, _)) => {
+                Problem::new("this line has a no-break space where YAML needs a plain one")
+                    .at_line(lines_before + line)
+            }
+            None => Problem::new(cause.replace(char::is_control, " ")).at_line(lines_before + line),
+        }
     })?;
     if let Some(second) = documents.get(1) {
         return Err(Problem::new("start each document with ---")
@@ -257,6 +270,12 @@ mod tests {
     }
 
     #[test]
+    fn a_space_pasted_from_a_web_page_is_named() {
+        let problem = parse("a:\u{a0}b\nc: d\n".as_bytes()).remove(0).unwrap_err();
+        assert!(problem.line == Some(1) && problem.message.contains("no-break space"), "{problem}");
+    }
+
+    #[test]
     fn input_past_a_limit_is_refused() {
         let level =
             |n: usize| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n},").repeat(9));
@@ -264,7 +283,8 @@ mod tests {
         for (text, cause) in [
             ("a: b\n".repeat(300_000), "larger than 1 MiB"),
             (format!("{}{}", "[".repeat(99), "]".repeat(99)), "32 levels"),
-            (bomb, "limit"),
+            (format!("{bomb}---\n").repeat(900), "over 50000 values"),
+            (bomb, "1000 aliases"),
             ("a: 1\n---\n".repeat(60_000), "over 50000 values"),
         ] {
             let problem = parse(text.as_bytes()).remove(0).unwrap_err();

@@ -15,6 +15,8 @@ use crate::{
 enum Look {
     /// There are new watches. What happened before they were set went unseen.
     FoundMore,
+    /// It was removed in the middle of the look.
+    Vanished,
     Done,
 }
 
@@ -26,8 +28,8 @@ impl Shared {
             UnitId::Container(id) => self.look_for_container(id, trigger, end_if_empty),
         };
         let mut found_more = false;
-        while look() == Some(Look::FoundMore) {
-            found_more = true;
+        while let Some(result) = look().filter(|result| *result != Look::Done) {
+            found_more |= result == Look::FoundMore;
         }
         found_more
     }
@@ -129,6 +131,10 @@ impl Core {
         levels: Vec<String>,
         directories: Vec<Directory>,
     ) -> Option<Look> {
+        // Without a watch in that hierarchy, its removal would never be heard of.
+        if directories.iter().all(|directory| directory.id.hierarchy != self.anchor) {
+            return Some(Look::Vanished);
+        }
         let unit = self.ledger.unit_mut(id)?;
         let place = self.places.entry(id.clone()).or_default();
         if place.levels != levels {

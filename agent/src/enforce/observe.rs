@@ -35,6 +35,7 @@ impl Core {
                     }
                 }
                 Event::Written { cgroup, file, time, writer } => {
+                    tracing::trace!(file, ?writer, "saw a write");
                     self.written(cgroup, &file, Sighting { time: time.unwrap_or(now), writer });
                 }
                 Event::Killed { incident, victim, cgroup, limited } => {

@@ -58,8 +58,7 @@ pub(super) fn fits_parent_quota(wanted: Bandwidth, survey: &Survey) -> Result<()
 
 pub(super) fn v1_bandwidth<'a>(value_of: impl Fn(File) -> Option<&'a Value>) -> Bandwidth {
     let limit = |file| value_of(file).and_then(Value::limit);
-    Bandwidth {
-        quota: limit(File::CfsQuota),
-        period: limit(File::CfsPeriod).and_then(Limit::amount),
-    }
+    let quota = value_of(File::CfsQuota)
+        .and_then(|value| value.limit().or_else(|| value.bandwidth()?.quota));
+    Bandwidth { quota, period: limit(File::CfsPeriod).and_then(Limit::amount) }
 }

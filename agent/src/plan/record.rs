@@ -213,11 +213,15 @@ impl Entry<'_> {
         }
         if before.as_ref() != Some(value) {
             self.notes.push(Note::Unsaved);
+            // A new container never ran with anything else.
+            let is_first = before.is_none() && self.unit.is_in(WindowKind::Start);
             let from =
                 before.or_else(|| self.unit.baselines.get(key).filter(|_| !by_runtime).cloned());
-            if from.as_ref().is_some_and(|from| {
-                !self.pass.is_met(key, value, from) && !self.pass.is_met(key, from, value)
-            }) {
+            let is_same = |from: &Value| {
+                self.pass.is_met(key, value, from) || self.pass.is_met(key, from, value)
+            };
+            if from.as_ref().is_some_and(|from| !is_same(from)) {
+                let from = from.filter(|_| !is_first);
                 let adopted = by_runtime
                     && !written
                     && (self.unit.is_in(WindowKind::Blind) || self.unit.after_downtime);

@@ -1,1 +1,270 @@
+//! Verifications against a model of the kernel, on a clock that the test moves.
 
+use std::time::Duration;
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::setting::{Limit, Node, Resources, Settings, State};
+
+const MI: i64 = 1 << 20;
+
+struct Model {
+    world: World,
+    runtime: Runtime,
+    unit: Unit,
+    files: Settings,
+    /// Whether the kernel takes a state.
+    accepts: Box<dyn Fn(&Settings) -> bool>,
+    now: Time,
+    /// When each write was tried, and whether it worked.
+    writes: Vec<(Time, File, bool)>,
+    notes: Vec<Note>,
+}
+
+impl Model {
+    fn new(node: Node, resources: &Resources) -> Self {
+        let mut model = Self {
+            world: World::example(node, &[]),
+            runtime: Runtime::default(),
+            unit: Unit::default(),
+            files: Settings::new(),
+            accepts: Box::new(|_| true),
+            now: Duration::from_secs(1000),
+            writes: Vec::new(),
+            notes: Vec::new(),
+        };
+        model.ask(resources);
+        model.writes.clear();
+        model
+    }
+
+    fn ask(&mut self, resources: &Resources) {
+        self.runtime.absorb(resources);
+        self.unit.wanted =
+            self.world.in_files(&self.world.claims(&World::example_subject(), &self.runtime));
+        self.verify();
+    }
+
+    fn read(&self, key: &Key) -> Value {
+        self.files.get(key).cloned().unwrap_or_else(|| key.default_value())
+    }
+
+    fn verify(&mut self) {
+        let closing = self.unit.window.is_some_and(|window| window.until <= self.now);
+        let pass = Pass { world: &self.world, curve: Curve::Linear, now: self.now, closing };
+        let keys = self.unit.keys();
+        let all = keys
+            .iter()
+            .flat_map(|key| key.file.companions())
+            .copied()
+            .map(Key::from)
+            .chain(keys.clone());
+        let level = all.map(|key| (key.clone(), Reading::Value(self.read(&key)))).collect();
+        let survey = Survey { levels: vec![level], ..Survey::default() };
+        let decisions =
+            judge(&self.unit, Some(&self.runtime), &targets(&self.unit, keys, pass), &survey, pass);
+        let mut outcomes = BTreeMap::new();
+        for Step { key, text, .. } in order(&decisions, &survey, pass) {
+            let mut next = self.files.clone();
+            next.insert(key.clone(), key.read(&text).unwrap());
+            let accepted = (self.accepts)(&next);
+            if accepted {
+                self.files = next;
+            }
+            self.writes.push((self.now, key.file, accepted));
+            outcomes.insert(
+                key.clone(),
+                if accepted { Ok(self.read(&key)) } else { Err("EINVAL".into()) },
+            );
+        }
+        let notes = record(&mut self.unit, decisions, outcomes, &survey, pass);
+        self.notes.extend(notes.into_iter().map(|(_, note)| note));
+        self.unit.window.take_if(|_| closing);
+    }
+
+    fn overwrite(&mut self, file: File, value: u64) {
+        self.files.insert(file.into(), Value::number(value));
+        self.verify();
+    }
+
+    /// Lets time pass, with a verification whenever one is asked for.
+    fn wait(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(wake) = self.unit.next_wake().filter(|wake| *wake <= end) {
+            assert!(wake > self.now, "a verification asked to be repeated at once");
+            self.now = wake;
+            self.verify();
+        }
+        self.now = end;
+    }
+
+    fn state(&self, file: File) -> State {
+        self.unit.status(&file.into()).unwrap().state
+    }
+
+    fn announced(&self) -> Vec<State> {
+        self.notes
+            .iter()
+            .filter_map(|note| {
+                if let Note::Became { status, .. } = note { Some(status.state) } else { None }
+            })
+            .collect()
+    }
+
+    fn drifts(&self) -> usize {
+        self.notes.iter().filter(|note| matches!(note, Note::Drift { .. })).count()
+    }
+}
+
+fn memory(mebibytes: i64) -> Resources {
+    Resources { memory: mebibytes * MI, ..Resources::default() }
+}
+
+#[test]
+fn a_refused_write_backs_off_says_so_once_and_recovers() {
+    let mut model = Model::new(Node::example_v2(), &Resources::default());
+    model.accepts = Box::new(|files| !files.contains_key(&File::MemoryMax.into()));
+    model.ask(&Resources { cpu_shares: 512, ..memory(64) });
+    model.wait(Duration::from_mins(5));
+
+    let tries: Vec<_> =
+        model.writes.iter().filter(|(_, file, _)| *file == File::MemoryMax).collect();
+    let pauses: Vec<_> =
+        tries.windows(2).map(|pair| pair[1].0.saturating_sub(pair[0].0).as_millis()).collect();
+    assert_eq!(pauses, [250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 60_000, 60_000, 60_000]);
+    assert_eq!(
+        (model.announced(), model.state(File::CpuWeight)),
+        (vec![State::Refused], State::Enforced)
+    );
+
+    model.accepts = Box::new(|_| true);
+    model.wait(Duration::from_mins(1));
+    assert_eq!((model.announced(), model.drifts()), (vec![State::Refused, State::Enforced], 0));
+    assert_eq!(model.unit.next_wake(), None);
+}
+
+#[test]
+fn a_fight_slows_to_one_repair_a_second_and_is_never_given_up() {
+    let mut model = Model::new(Node::example_v2(), &memory(64));
+    let start = model.now;
+    for _ in 0..12_000 {
+        model.overwrite(File::MemoryMax, 1 << 30);
+        model.wait(Duration::from_millis(10));
+    }
+    assert_eq!(model.writes[9].0, start + Duration::from_millis(90));
+    assert!(
+        model.writes[9..].windows(2).all(|pair| pair[1].0 == pair[0].0 + Duration::from_secs(1))
+    );
+    assert_eq!(
+        (model.writes.len(), model.drifts(), model.announced()),
+        (129, 129, vec![State::Contested])
+    );
+
+    model.wait(Duration::from_secs(62));
+    assert_eq!(
+        (model.read(&File::MemoryMax.into()), model.state(File::MemoryMax)),
+        (Value::number(64 << 20), State::Enforced)
+    );
+    model.overwrite(File::MemoryMax, 1 << 30);
+    assert_eq!(model.writes.last().unwrap().0, model.now);
+}
+
+#[test]
+fn in_an_update_the_old_value_stands_for_two_seconds_and_nothing_is_drift() {
+    let mut model = Model::new(Node::example_v2(), &memory(64));
+    model.unit.open(WindowKind::Update, model.now);
+    model.ask(&memory(96));
+    model.wait(Duration::from_millis(1999));
+    assert_eq!(model.writes, []);
+    model.wait(Duration::from_millis(1));
+    assert_eq!(model.read(&File::MemoryMax.into()), Value::number(96 << 20));
+
+    for _ in 0..20 {
+        model.overwrite(File::MemoryMax, 1 << 30);
+    }
+    model.wait(Duration::from_secs(28));
+    assert_eq!((model.drifts(), model.announced(), model.unit.window), (0, vec![], None));
+    model.overwrite(File::MemoryMax, 1 << 30);
+    assert_eq!((model.drifts(), model.read(&File::MemoryMax.into())), (1, Value::number(96 << 20)));
+}
+
+#[test]
+fn an_empty_cpuset_is_neither_written_nor_an_error() {
+    let mut model = Model::new(Node::example_v2(), &Resources::default());
+    model.ask(&Resources { cpus: String::new(), mems: " ".into(), ..Resources::default() });
+    assert_eq!((model.writes.len(), model.notes.len(), model.unit.keys()), (0, 0, vec![]));
+}
+
+#[test]
+fn a_reply_holds_back_what_could_fail_the_start() {
+    let spec = "container: {memory: {max: 1Mi, high: 90%}, cpu: {idle: true}, unified: {pids.max: 2, io.max: '8:0 rbps=9'}}";
+    let world = World::example(Node::example_v2(), &[spec]);
+    let (request, mut runtime) =
+        (Resources { memory_and_swap: 100 * MI, ..memory(100) }, Runtime::default());
+    runtime.absorb(&request);
+    let claims = world.claims(&World::example_subject(), &runtime);
+    let present = |(key, _): (Key, _)| (key.clone(), Reading::Value(key.default_value()));
+    let survey = Survey {
+        parent: reply_needs(&claims, &runtime, &world).into_iter().map(present).collect(),
+        ..Survey::default()
+    };
+    let pass = Pass { world: &world, curve: Curve::Linear, now: Time::ZERO, closing: false };
+
+    let edited = reply(&request, &claims, &mut runtime, None, &survey, pass).resources;
+    assert_eq!(
+        edited,
+        Resources { unified: [("memory.high".into(), "94371840".into())].into(), ..request }
+    );
+}
+
+/// A v1 container with at most one CPU, whose pod has exactly one.
+fn v1_resources() -> impl Strategy<Value = Resources> {
+    let period = prop::sample::select(vec![10_000, 50_000, 100_000, 1_000_000]);
+    (period, 0_i64..=10, 1_i64..100, 0_i64..100).prop_map(
+        |(cpu_period, tenths, mebibytes, swap)| Resources {
+            cpu_period,
+            cpu_quota: if tenths == 0 { -1 } else { cpu_period * tenths / 10 },
+            memory_and_swap: (mebibytes + swap) * MI,
+            ..memory(mebibytes)
+        },
+    )
+}
+
+proptest! {
+    #[test]
+    fn v1_takes_every_step_from_any_values_to_any_others(sizes in prop::collection::vec(v1_resources(), 1..6)) {
+        let mut model = Model::new(Node::example_v1(), &Resources::default());
+        model.accepts = Box::new(|files| {
+            let limit = |file: File| files.get(&file.into()).unwrap_or(&Key::from(file).default_value()).limit();
+            let quota = limit(File::CfsQuota);
+            (quota == Some(Limit::Max) || quota <= limit(File::CfsPeriod)) && limit(File::MemoryLimit) <= limit(File::Memsw)
+        });
+        for resources in &sizes {
+            model.ask(resources);
+            prop_assert!(model.writes.iter().all(|(_, _, accepted)| *accepted), "{:?}", model.writes);
+            prop_assert_eq!(model.read(&File::Memsw.into()), Value::number(resources.memory_and_swap.cast_unsigned()));
+            prop_assert!(model.unit.keys().iter().all(|key| model.state(key.file) == State::Enforced));
+        }
+    }
+
+    /// The proxy hands each reply back, with kubelet's changes laid over it.
+    #[test]
+    fn a_percentage_never_compounds(percent in 20_i64..300, resizes in prop::collection::vec(prop::option::of(100_i64..200), 1..8)) {
+        let world = World::example(Node::example_v2(), &[&format!("container: {{memory: {{max: {percent}%}}}}")]);
+        let pass = Pass { world: &world, curve: Curve::Linear, now: Time::ZERO, closing: false };
+        let (mut cached, mut asked, mut runtime) = (Resources { memory_and_swap: 110 * MI, ..memory(100) }, 100 * MI, Runtime::default());
+        for resize in [None].into_iter().chain(resizes) {
+            // A resize to the very value of our reply cannot be told from its echo.
+            if let Some(size) = resize.map(|size| size * MI).filter(|size| *size != cached.memory) {
+                (asked, cached.memory) = (size, size);
+                cached.memory_and_swap = if runtime.carried_swap_total == 0 { size + 10 * MI } else { cached.memory_and_swap };
+            }
+            runtime.absorb(&cached);
+            let claims = world.claims(&World::example_subject(), &runtime);
+            cached = reply(&cached, &claims, &mut runtime, None, &Survey::default(), pass).resources;
+            let expected = asked * percent / 100 / 4096 * 4096;
+            prop_assert_eq!((cached.memory, cached.memory_and_swap), (expected, expected + 10 * MI));
+        }
+    }
+}

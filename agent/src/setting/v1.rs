@@ -55,7 +55,8 @@ pub fn lower(
         (None, _) => return Err(State::Unsupported.because("cgroup v1 has no such file")),
         (Some(File::CpuShares), value) => vec![shares(value).map(Value::number)],
         (Some(File::CfsQuota), Value::Bandwidth(Bandwidth { quota, period })) => {
-            vec![quota.map(Value::Limit), period.map(Value::number)]
+            // The quota keeps its period with it, because systemd's rounding depends on both.
+            vec![quota.map(|_| value.clone()), period.map(Value::number)]
         }
         (Some(File::Memsw), Value::Limit(swap)) => {
             let memory = others.get(&File::MemoryMax.into()).and_then(Value::limit);
@@ -148,6 +149,27 @@ mod tests {
             on_v1("io.max", "8:0 wiops=5", None).unwrap()[3],
             "blkio.throttle.write_iops_device=8:0 5"
         );
+    }
+
+    #[test]
+    fn a_quota_that_systemd_rounded_is_met_on_v1_too() {
+        for (wanted, found, expected) in [
+            ("409600 100000", 410_000, true),
+            ("409600 100000", 420_000, false),
+            ("5100 10000", 6000, false),
+            ("5100 1000000", 10_000, true),
+        ] {
+            let value = Value::Bandwidth(Bandwidth::parse(wanted).unwrap());
+            let (key, quota) =
+                lower(&File::CpuMax.into(), &value, &Settings::new(), &Node::example_v1())
+                    .unwrap()
+                    .remove(0);
+            assert_eq!(
+                key.file.is_met(&quota, &Value::number(found), 4096),
+                expected,
+                "{wanted} and {found}"
+            );
+        }
     }
 
     #[test]

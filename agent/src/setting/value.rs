@@ -183,6 +183,10 @@ impl File {
                 Curve::BOTH.iter().any(|curve| *found == Value::number(curve.weight(*shares)))
             }
             (Value::Bandwidth(wanted), Value::Bandwidth(found)) => wanted.is_met_by(*found),
+            // v1 has the quota in a file of its own.
+            (Value::Bandwidth(wanted), Value::Limit(quota)) => {
+                wanted.is_met_by(Bandwidth::new(*quota, wanted.period.unwrap_or(DEFAULT_PERIOD)))
+            }
             (Value::Limit(wanted), Value::Limit(found)) => {
                 let granule = self.granule(page_size).unwrap_or(1);
                 wanted.floor(granule) == found.floor(granule)
@@ -249,6 +253,9 @@ impl Key {
             (Value::Limit(Limit::At(n)), Form::Percent) => format!("{}.{:02}", n / 100, n % 100),
             (Value::Limit(limit), _) => limit.to_string(),
             (Value::Shares(shares), _) => curve.weight(*shares).to_string(),
+            (Value::Bandwidth(Bandwidth { quota: Some(quota), .. }), Form::Limit) => {
+                self.print(&Value::Limit(*quota), curve)
+            }
             (Value::Bandwidth(bandwidth), _) => bandwidth.to_string(),
             (Value::Ids(ids), _) => ids.to_string(),
             (Value::Fields(limits), form) => {

@@ -299,6 +299,12 @@ impl Agent {
         until_eq(selector, &expected, || self.metric(selector));
     }
 
+    #[track_caller]
+    pub fn expect_nothing_tracked(&self) {
+        let names = ["pods", "containers", "watched_cgroups"];
+        until_eq("pods, containers and watches", &[0; 3], || names.map(|name| self.metric(name)));
+    }
+
     pub fn cli(&self, arguments: &str) -> Output {
         self.command(None).args(arguments.split(' ')).output().unwrap()
     }

@@ -182,9 +182,10 @@ impl Container<'_> {
     /// Checks that all drift so far is `earlier` events, by causing one more and waiting for it.
     #[track_caller]
     pub fn assert_drift_count(&self, earlier: usize) {
-        let quota = self.read(files().quota);
-        self.overwrite(files().quota, 7000);
-        self.expect(files().quota, quota);
+        let inner = self.inner();
+        let quota = inner.read(files().quota);
+        inner.overwrite(files().quota, 7000);
+        inner.expect(files().quota, quota);
         let events = self.agent.expect_events("drift", earlier + 1);
         assert!(events[earlier]["found"].as_str().unwrap().starts_with("7000"), "{events:#?}");
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Agent, Cgroup, Driver, Hook, Runtime, files, until, until_eq, usual};
+use crate::harness::{Agent, Cgroup, Driver, Hook, Runtime, files, until_eq, usual};
 
 super::scenarios! {
     a_container_ends_with_its_cgroup_and_a_pod_with_its_directory,
@@ -116,9 +116,7 @@ fn churn(pods: usize, containers_each: usize) {
         assert!(!container.exists());
         pod.remove();
     }
-    until("nothing to be tracked", || {
-        ["pods", "containers", "watched_cgroups"].map(|name| agent.metric(name)) == [0; 3]
-    });
+    agent.expect_nothing_tracked();
     until_eq("the series of containers", &0, || agent.series("oom_kills_total").len());
     agent.expect_metric("gc_total", (pods * containers_each).try_into().unwrap());
     until_eq("open files", &open_before, descriptors);

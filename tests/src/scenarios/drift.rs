@@ -11,6 +11,7 @@ use crate::harness::{
 
 super::scenarios! {
     a_foreign_write_is_undone_and_its_writer_named,
+    the_kernel_keeps_our_own_and_unmanaged_writes_to_itself,
     inotify_repairs_without_naming_the_writer,
     what_is_equal_in_meaning_is_no_drift,
     either_weight_curve_is_followed needs V2,
@@ -63,6 +64,22 @@ fn a_foreign_write_is_undone_and_its_writer_named() {
         agent.expect_state(&app.id, quota, "enforced").last_drift.unwrap().writer.unwrap(),
         "tuner"
     );
+}
+
+fn the_kernel_keeps_our_own_and_unmanaged_writes_to_itself() {
+    let agent = Agent::start("--log-level cgwarden=trace");
+    let pod = agent.pod("web");
+    let mut app = pod.container("app", usual(), Runtime::default());
+    Cgroup::make(&app.cgroup.0);
+    app.hook(Hook::PostStart);
+    app.wait_for_window();
+
+    Cgroup::make(&pod.cgroup.child("unmanaged").0).overwrite(files().quota, 9000);
+    app.assert_drift_count(0);
+    app.assert_drift_count(1);
+    let log = agent.log();
+    let seen: Vec<_> = log.lines().filter(|line| line.contains("saw a write")).collect();
+    assert!(seen.len() == 2 && seen.iter().all(|line| line.contains("tuner")), "{seen:#?}");
 }
 
 fn inotify_repairs_without_naming_the_writer() {

@@ -5,7 +5,7 @@ use std::fs;
 use cgwarden_proto::hooks::HugepageLimit;
 
 use crate::harness::{
-    Agent, Cgroup, Container, Hook, MI, Resources, Runtime, files, is_v2, until, usual,
+    Agent, Cgroup, Container, Driver, Hook, MI, Resources, Runtime, files, is_v2, until, usual,
 };
 
 super::scenarios! {
@@ -13,7 +13,9 @@ super::scenarios! {
     a_memory_limit_is_there_before_the_first_instruction,
     swap_is_capped,
     a_huge_page_past_the_limit_is_refused,
+    a_kernel_without_huge_page_reservations_is_no_error,
     io_is_limited_on_the_whole_disk_behind_a_path,
+    each_line_of_a_unified_value_is_written_on_its_own needs V2,
 }
 
 fn adopted(agent: &Agent, resources: Resources) -> Container<'_> {
@@ -30,14 +32,14 @@ fn a_quota_throttles_and_a_cpuset_pins() {
     let cpu = Resources {
         cpu_quota: 5000,
         cpu_period: 50_000,
-        cpu_shares: 1024,
+        cpu_shares: 2000,
         cpuset_cpus: "1".into(),
         cpuset_mems: "0".into(),
         ..usual()
     };
     let mut app = adopted(&agent, cpu);
     assert_eq!(app.read(files().quota), if is_v2() { "5000 50000" } else { "5000" });
-    assert_eq!(app.read(files().weight), if is_v2() { "39" } else { "1024" });
+    assert_eq!(app.read(files().weight), if is_v2() { "77" } else { "2000" });
     assert_eq!(app.read("cpuset.mems"), "0");
 
     app.order("spin").unwrap();
@@ -103,10 +105,53 @@ fn a_huge_page_past_the_limit_is_refused() {
     app.assert_drift_count(0);
 }
 
+/// Every guest kernel has the `rsvd` files, so a plain folder stands in for one that does not.
+fn a_kernel_without_huge_page_reservations_is_no_error() {
+    let agent = Agent::prepare("--observer inotify --cgroup-root /tmp/old-kernel");
+    let hugepage_limits = vec![HugepageLimit { page_size: "2MB".into(), limit: 5 << 20 }];
+    let mut app = agent.unannounced_pod("web", Driver::Cgroupfs).container(
+        "app",
+        Resources { hugepage_limits, ..Resources::default() },
+        Runtime::default(),
+    );
+    let directory = format!("/tmp/old-kernel{}", app.cgroup.0);
+    fs::create_dir_all(&directory).unwrap();
+    fs::write("/tmp/old-kernel/cgroup.controllers", "hugetlb").unwrap();
+    fs::write(format!("{directory}/hugetlb.2MB.max"), "max").unwrap();
+    agent.launch(None);
+    app.hook(Hook::PostStart);
+    app.wait_for_window();
+
+    assert_eq!(fs::read_to_string(format!("{directory}/hugetlb.2MB.max")).unwrap(), "5242880\n");
+    assert_eq!(
+        (fs::read_dir(&directory).unwrap().count(), agent.containers()[0].state.as_str()),
+        (1, "enforced")
+    );
+}
+
+fn number(disk: &str) -> String {
+    fs::read_to_string(format!("/sys/class/block/{disk}/dev")).unwrap().trim().to_owned()
+}
+
+fn each_line_of_a_unified_value_is_written_on_its_own() {
+    let agent = Agent::start("");
+    let (first, second) = (number("nvme0n1"), number("nvme1n1"));
+    let mut resources = usual();
+    resources
+        .unified
+        .insert("io.max".into(), format!("{second} wiops=500\n\n{first} rbps=2097152\n"));
+    let app = adopted(&agent, resources);
+    let shown = app.read("io.max");
+    assert!(
+        shown.contains(&format!("{first} rbps=2097152 wbps=max riops=max wiops=max")),
+        "{shown}"
+    );
+    assert!(shown.contains(&format!("{second} rbps=max wbps=max riops=max wiops=500")), "{shown}");
+    app.overwrite("io.max", format!("{first} rbps=2097152"));
+    app.assert_drift_count(0);
+}
+
 fn io_is_limited_on_the_whole_disk_behind_a_path() {
-    let number = |name: &str| {
-        fs::read_to_string(format!("/sys/class/block/{name}/dev")).unwrap().trim().to_owned()
-    };
     let (first, second) = (number("nvme0n1"), number("nvme1n1"));
     let agent = Agent::with_policy(
         "container: {io: [{device: /data, riops: 20}, {device: /dev/nvme0n1, wbps: 10Mi}, {device: /tmp, rbps: 1Mi}]}",

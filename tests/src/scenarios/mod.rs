@@ -14,7 +14,7 @@ mod updates;
 
 use std::{fs, process::ExitCode};
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, ColorSetting, Trial};
 
 use crate::harness::is_v2;
 
@@ -65,6 +65,7 @@ const MODULES: [(&str, &[Scenario]); 11] = [
 
 pub fn run() -> ExitCode {
     let mut arguments = Arguments::from_args();
+    arguments.color = Some(ColorSetting::Never);
     let with_slow = std::mem::take(&mut arguments.include_ignored);
     let is_old = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with("5.10.");
     let (mut together, mut alone) = (Vec::new(), Vec::new());

@@ -30,8 +30,9 @@ fn after_a_crash_everything_is_enforced_again_with_no_hook() {
         [app.read(files().quota), pod.cgroup.read("pids.max"), resized.read(files().memory)],
         ["25000", "200", "100663296"]
     );
+    // The third is the policy's quota, which that resize overwrote.
     assert!(
-        agent.expect_events("drift", 3)[1..]
+        agent.expect_events("drift", 4)[1..]
             .iter()
             .all(|event| event["writer"].is_null() && event["action"] == "repaired")
     );

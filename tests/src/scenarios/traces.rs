@@ -74,9 +74,7 @@ fn replay(recording: &str) {
     let Replay { agent, pods, containers, resizes, foreign_writes } = replay;
     assert_eq!((containers.len(), resizes, foreign_writes), (7, 3, 8));
     pods.values().for_each(Cgroup::remove);
-    until("nothing to be tracked", || {
-        ["pods", "containers", "watched_cgroups"].map(|name| agent.metric(name)) == [0; 3]
-    });
+    agent.expect_nothing_tracked();
     agent.expect_metric("gc_total", 7);
     assert_eq!(
         (

@@ -6,6 +6,7 @@ super::scenarios! {
     a_percentage_follows_a_resize_and_never_compounds,
     a_blind_resize_is_adopted_beneath_the_policies,
     idle_and_burst_never_get_in_the_runtimes_way needs Linux5_15,
+    a_cpuset_update_that_rewrites_everything_changes_only_the_cpuset,
     an_update_that_the_runtime_does_not_write_is_written,
     swap_stays_the_same_amount_through_a_resize,
     a_lower_limit_waits_for_the_workload_unless_forced,
@@ -100,6 +101,23 @@ fn idle_and_burst_never_get_in_the_runtimes_way() {
     app.expect(files().weight, if is_v2() { 39 } else { 1024 });
     assert_eq!([app.read("cpu.idle"), app.read(files().burst)], ["0", "0"]);
     app.assert_drift_count(0);
+}
+
+fn a_cpuset_update_that_rewrites_everything_changes_only_the_cpuset() {
+    let agent = Agent::start("");
+    let mut app = agent.pod("web").run("app", usual());
+    agent.set_policy("p", Some("container: {cpu: {limit: 2}}"));
+    app.expect(files().quota, 200_000);
+
+    app.request.container_resources =
+        Some(Resources { cpuset_cpus: "1".into(), ..Resources::default() });
+    app.hook(Hook::PreUpdate);
+    Runtime::default().apply(&app, &Resources { cpuset_cpus: "1".into(), ..usual() });
+    app.expect(files().quota, 200_000);
+    agent.expect_state(&app.id, "cpuset.cpus", "enforced");
+    assert_eq!([app.read("cpuset.cpus"), app.read(files().memory)], ["1", "67108864"]);
+    assert!(agent.metric("reapplied_total") > 0);
+    assert_eq!(agent.metric("drift_total"), 0);
 }
 
 fn an_update_that_the_runtime_does_not_write_is_written() {
