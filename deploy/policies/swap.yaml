@@ -1,0 +1,12 @@
+# Lets a workload move cold pages to swap, up to half of its memory limit. The node needs swap.
+apiVersion: cgwarden.io/v1alpha1
+kind: CgroupPolicy
+metadata:
+  name: swap
+spec:
+  selector:
+    matchLabels:
+      cgwarden.io/swap: "true"
+  container:
+    memory:
+      swap: 50%
