@@ -105,8 +105,8 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
         let message = error.original_error().render_with_formatter(&UserMessageFormatter);
         // The parser counts lines from the start of the document, not of the file.
         let cause = message.split(" at line ").next().unwrap_or(&message);
-        // Aliases may have been expanded before it failed, and that must not be had over and over.
-        if text.contains('&') && text.contains('*') {
+        // Much may have been read before it failed, and that must not be had over and over.
+        if error.budget_breach().is_some() || text.contains('&') && text.contains('*') {
             *nodes_left = nodes_left.saturating_sub(MAX_NODES / 8);
         }
         if error.budget_breach().is_some() || cause.contains("too complex") {
