@@ -4,18 +4,24 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 2] = ["runtime/v1alpha1/api.proto", "cgwarden/v1/admin.proto"];
+const HOOKS: &str = "runtime/v1alpha1/api.proto";
+const ADMIN: &str = "cgwarden/v1/admin.proto";
+const FILES: [&str; 4] = [HOOKS, ADMIN, "runtime/v1/api.proto", "nri/api.proto"];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for (file, name) in FILES.into_iter().zip(["hooks", "admin"]) {
+    for file in FILES {
         println!("cargo::rerun-if-changed={file}");
-        let descriptors = protox::compile([file], ["."])?;
-        fs::write(out.join(name), descriptors.encode_to_vec())?;
-        tonic_prost_build::configure()
-            .btree_map(".")
-            .message_attribute(".cgwarden.v1", "#[derive(serde::Serialize)]")
-            .compile_fds(descriptors)?;
     }
+    for (file, name) in [(HOOKS, "hooks"), (ADMIN, "admin")] {
+        fs::write(out.join(name), protox::compile([file], ["."])?.encode_to_vec())?;
+    }
+    let from_json = "#[derive(serde::Deserialize)] #[serde(default)]";
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .message_attribute(".cgwarden.v1", "#[derive(serde::Serialize)]")
+        .message_attribute(".runtime.v1alpha1.LinuxContainerResources", from_json)
+        .message_attribute(".runtime.v1alpha1.HugepageLimit", from_json)
+        .compile_fds(protox::compile(FILES, ["."])?)?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The gRPC interfaces that cgwarden serves, with their clients.
+//! The interfaces that cgwarden serves and calls.
 #![allow(
     missing_docs,
     clippy::pedantic,
@@ -12,6 +12,19 @@ pub mod hooks {
 
     /// The encoded `FileDescriptorSet`, for reflection.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/hooks"));
+}
+
+// The name by which the generated CRI code knows that package.
+use hooks as v1alpha1;
+
+/// A subset of the Container Runtime Interface.
+pub mod cri {
+    tonic::include_proto!("runtime.v1");
+}
+
+/// A subset of the Node Resource Interface's messages, and ttrpc's envelopes.
+pub mod nri {
+    tonic::include_proto!("nri.pkg.api.v1alpha1");
 }
 
 /// The service behind the command line.

@@ -8,6 +8,7 @@ mod files;
 mod find;
 mod mounts;
 mod node;
+pub mod systemd;
 mod usage;
 
 use std::{

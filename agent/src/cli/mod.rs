@@ -2,6 +2,7 @@
 
 mod check;
 mod client;
+mod crd;
 mod events;
 mod explain;
 mod get;
@@ -32,6 +33,8 @@ enum Command {
     Events(events::Events),
     /// Validate policy files; needs no agent and no root
     Check(check::Check),
+    /// Print the definition of the custom resource, for kubectl apply
+    Crd(crd::Crd),
 }
 
 /// Runs the command that this process was started with.
@@ -44,6 +47,7 @@ pub fn main() -> ExitCode {
         Command::Explain(command) => block_on(command.run()),
         Command::Events(command) => block_on(command.run()),
         Command::Check(command) => command.run(),
+        Command::Crd(command) => command.run(),
     };
     match result {
         Ok(code) => code,

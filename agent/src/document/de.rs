@@ -102,6 +102,7 @@ impl<'de> Deserializer<'de> for &'de Tree {
     integers! {
         deserialize_i32 visit_i32 i32,
         deserialize_i64 visit_i64 i64,
+        deserialize_u8 visit_u8 u8,
         deserialize_u32 visit_u32 u32,
         deserialize_u64 visit_u64 u64,
     }
@@ -165,7 +166,7 @@ impl<'de> Deserializer<'de> for &'de Tree {
     }
 
     forward_to_deserialize_any! {
-        i8 i16 u8 u16 f32 f64 char str bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
+        i8 i16 u16 f32 f64 char str bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
     }
 }
 

@@ -28,7 +28,7 @@ impl Problem {
     }
 
     pub fn at_line(self, line: u64) -> Self {
-        Self { line: self.line.or(Some(line)), ..self }
+        Self { line: self.line.or(Some(line).filter(|line| *line > 0)), ..self }
     }
 
     /// As one line that starts with the name of the file.

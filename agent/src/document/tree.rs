@@ -64,3 +64,20 @@ impl Tree {
         }
     }
 }
+
+/// JSON that came from no file, so every line is 0.
+impl From<serde_json::Value> for Tree {
+    fn from(json: serde_json::Value) -> Self {
+        use serde_json::Value;
+        let shape = match json {
+            Value::Null => Shape::Null,
+            Value::String(text) => Shape::Text(text),
+            Value::Bool(_) | Value::Number(_) => Shape::Text(json.to_string()),
+            Value::Array(items) => Shape::List(items.into_iter().map(Self::from).collect()),
+            Value::Object(fields) => {
+                Shape::Map(fields.into_iter().map(|(name, value)| (name, value.into())).collect())
+            }
+        };
+        Self { line: 0, shape }
+    }
+}

@@ -1,7 +1,7 @@
 //! The state that all threads share.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
@@ -9,7 +9,7 @@ use cgwarden_common::CgroupId;
 use tokio::sync::oneshot;
 
 use super::{
-    Config,
+    Config, Inquiry, PodObjects,
     oom::{KillReport, PendingKill},
 };
 use crate::{
@@ -52,6 +52,15 @@ pub struct Core {
     pub policy_problems: Vec<String>,
     /// What was restored and has not been verified yet.
     pub unverified: HashSet<UnitId>,
+
+    pub objects: PodObjects,
+    pub inquiry: Inquiry,
+    /// Why the NRI plugin is not connected, on a node that has NRI.
+    pub nri_problem: Option<String>,
+    pub has_systemd: bool,
+    /// Whose values systemd is still to be told, and whose it is being told now.
+    pub untold: BTreeSet<UnitId>,
+    pub telling: Option<UnitId>,
 
     pub outbox: Vec<Event>,
     pub events_dropped: u64,
@@ -118,6 +127,12 @@ pub enum Alarm {
     CountLost,
     Linger,
     Resync,
+    /// Asks the runtime for the containers that we do not know, or for all.
+    Ask {
+        all: bool,
+    },
+    /// Tries again what systemd could not be told.
+    Systemd,
 }
 
 impl Core {
@@ -147,6 +162,12 @@ impl Core {
             observed: false,
             policy_problems: Vec::new(),
             unverified: HashSet::new(),
+            objects: PodObjects::new(),
+            inquiry: Inquiry::default(),
+            nri_problem: None,
+            has_systemd: config.systemd_socket.is_some(),
+            untold: BTreeSet::new(),
+            telling: None,
             outbox: Vec::new(),
             events_dropped: 0,
             catalog_is_unsaved: false,
@@ -188,11 +209,13 @@ impl Core {
         self.report(name, Detail::Warning { message });
     }
 
-    /// Works out what is wanted of a cgroup, and queues it if that changed.
-    pub fn resolve(&mut self, id: &UnitId) {
-        if self.ledger.resolve(id, &self.world) {
+    /// Works out what is wanted of a cgroup, and queues it if that changed. True if so.
+    pub fn resolve(&mut self, id: &UnitId) -> bool {
+        let changed = self.ledger.resolve(id, &self.world);
+        if changed {
             self.queue.mark(id).all = true;
         }
+        changed
     }
 
     pub fn resolve_all(&mut self) {

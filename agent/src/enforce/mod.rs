@@ -4,16 +4,21 @@
 //! commit. Workers take turns at waiting for kernel events, and the one that wakes does the repair
 //! itself. A scribe thread logs and stores, so neither is on the way from an event to its write.
 
+mod cluster;
 mod collect;
 mod core;
 mod facts;
+mod inquiry;
+mod lifecycle;
 mod locate;
 mod observe;
 mod oom;
 mod policies;
 mod probes;
+mod replies;
 mod scribe;
 mod survey;
+mod systemd;
 mod verify;
 mod view;
 mod worker;
@@ -27,27 +32,33 @@ use std::{
 };
 
 use nix::time::{ClockId, clock_gettime};
-use tokio::sync::watch;
+use tokio::sync::{Notify, broadcast, watch};
 
+pub use self::{
+    cluster::PodObjects,
+    facts::{Answer, Refusal},
+    inquiry::Inquiry,
+    policies::cluster_origin,
+    view::NotFound,
+};
 use self::{
     core::{Alarm, Core},
+    policies::Sources,
     worker::Signals,
-};
-pub use self::{
-    facts::{Answer, Refusal},
-    view::NotFound,
 };
 use crate::{
     cgroup::Tree,
     identity::{Name, PodUid},
-    ledger::{Time, World},
+    ledger::{Conventions, Links, Time, World},
     observer::Observer,
-    report::{Metrics, Trigger},
+    report::{Event, Metrics, Trigger},
+    setting::File,
     store::{Restored, Store},
 };
 
 /// How the engine behaves.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub struct Config {
     pub audit: bool,
     pub reports_runtime: bool,
@@ -56,6 +67,11 @@ pub struct Config {
     pub linger: Duration,
     pub host_root: PathBuf,
     pub own_pod: Option<PodUid>,
+    pub nri_direct_only: bool,
+    pub has_kubernetes: bool,
+    pub koordinator: Conventions,
+    /// The system bus.
+    pub systemd_socket: Option<PathBuf>,
 }
 
 /// The handle that sources talk to.
@@ -69,8 +85,14 @@ struct Shared {
     store: Store,
     metrics: Metrics,
     signals: Signals,
-    /// Goes with `core`.
+    /// Both go with `core`.
     scribe_bell: Condvar,
+    systemd_bell: Condvar,
+    inquiry_bell: Notify,
+    /// Held while the policies are reloaded.
+    sources: Mutex<Sources>,
+    /// The events that a pod's owner should hear of.
+    notices: broadcast::Sender<Event>,
     /// Ticks when events have been stored.
     history: watch::Sender<()>,
 }
@@ -84,13 +106,17 @@ impl Engine {
         store: Store,
         restored: Restored,
     ) -> io::Result<Self> {
-        let Restored { ledger, catalog } = restored;
+        let Restored { ledger, catalog, cluster } = restored;
+        let sources = Mutex::new(Sources::restore(&catalog, config.has_kubernetes));
         let world = World {
             node: Arc::new(tree.node(catalog.devices(), &config.host_root)),
             catalog,
             audit: config.audit,
             reports_runtime: config.reports_runtime,
             own_pod: config.own_pod.clone(),
+            cluster: Arc::new(Some(cluster).filter(|_| config.has_kubernetes).unwrap_or_default()),
+            links: Links { kubernetes: config.has_kubernetes, ..Links::default() },
+            koordinator: config.koordinator,
         };
         Ok(Self(Arc::new(Shared {
             signals: Signals::new(&observer.descriptors())?,
@@ -100,6 +126,10 @@ impl Engine {
             tree,
             store,
             scribe_bell: Condvar::new(),
+            systemd_bell: Condvar::new(),
+            inquiry_bell: Notify::new(),
+            sources,
+            notices: broadcast::Sender::new(256),
             history: watch::Sender::new(()),
         })))
     }
@@ -114,6 +144,9 @@ impl Engine {
             core.timers.set(Alarm::Resync, Some(now() + self.0.config.resync));
         }
         scribe::spawn(Arc::clone(&self.0))?;
+        if let Some(socket) = &self.0.config.systemd_socket {
+            systemd::spawn(Arc::clone(&self.0), socket.clone())?;
+        }
         (0..worker::WORKERS).try_for_each(|_| worker::spawn(Arc::clone(&self.0)))
     }
 
@@ -135,6 +168,15 @@ impl Engine {
 
     pub fn store(&self) -> &Store {
         &self.0.store
+    }
+
+    /// OOM kills, and settings that are contested or cannot be met, from now on.
+    pub fn notices(&self) -> broadcast::Receiver<Event> {
+        self.0.notices.subscribe()
+    }
+
+    pub fn is_v1(&self, file: File) -> bool {
+        self.0.lock().world.node.is_v1(file)
     }
 
     /// Changes whenever the history has grown.
@@ -181,6 +223,12 @@ impl Drop for Locked<'_> {
         }
         if core.needs_scribe() {
             shared.scribe_bell.notify_one();
+        }
+        if !core.untold.is_empty() {
+            shared.systemd_bell.notify_one();
+        }
+        if core.world.links.cri && !core.inquiry.is_empty() {
+            shared.inquiry_bell.notify_one();
         }
     }
 }

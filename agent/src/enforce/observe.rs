@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use cgwarden_common::CgroupId;
 
-use super::core::{Alarm, Core};
+use super::{
+    core::{Alarm, Core},
+    inquiry::ASK_AFTER,
+};
 use crate::{
     identity::{ContainerId, Name, UnitId},
     ledger::{Kill, Sighting, Time, WindowKind},
@@ -59,7 +62,7 @@ impl Core {
                 let Some(id) =
                     container.filter(|container| container.pod == *uid).map(|c| c.id.clone())
                 else {
-                    return;
+                    return self.timers.set_by(Alarm::Ask { all: false }, now + ASK_AFTER);
                 };
                 // It may be gone again before anyone looks.
                 if parent.hierarchy == self.anchor

@@ -1,6 +1,6 @@
 //! Changes to the policies and to the node.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use super::{Engine, Shared, core::Alarm, now};
 use crate::{
@@ -9,11 +9,44 @@ use crate::{
     report::{Detail, Trigger},
 };
 
+const CLUSTER_PREFIX: &str = "cgrouppolicy/";
+
+/// What stands in place of a file's path, for a policy from the cluster.
+pub fn cluster_origin(name: &str) -> String {
+    format!("{CLUSTER_PREFIX}{name}")
+}
+
+/// What each source last gave. If both have a name, the file counts.
+pub struct Sources {
+    files: Vec<Loaded>,
+    cluster: Vec<Loaded>,
+}
+
+impl Sources {
+    /// The cluster's last known policies hold until the API server is heard from.
+    pub fn restore(catalog: &Catalog, has_kubernetes: bool) -> Self {
+        let cluster = catalog
+            .stored()
+            .filter(|stored| has_kubernetes && stored.origin.starts_with(CLUSTER_PREFIX));
+        Self { files: Vec::new(), cluster: cluster.cloned().map(Loaded::from).collect() }
+    }
+}
+
 impl Engine {
-    /// Makes these files the policies in force, and applies them to what is running.
-    pub fn load_policies(&self, files: Vec<Loaded>) {
+    pub fn load_policy_files(&self, files: Vec<Loaded>) {
+        self.reload(|sources| sources.files = files);
+    }
+
+    pub fn load_cluster_policies(&self, objects: Vec<Loaded>) {
+        self.reload(|sources| sources.cluster = objects);
+    }
+
+    /// Makes these the policies in force, and applies them to what is running.
+    fn reload(&self, edit: impl FnOnce(&mut Sources)) {
+        let mut sources = self.0.sources.lock().unwrap_or_else(PoisonError::into_inner);
+        edit(&mut sources);
         let old = self.0.lock().world.catalog.clone();
-        let (catalog, problems) = old.reloaded(files);
+        let (catalog, problems) = old.reloaded([&sources.files[..], &sources.cluster].concat());
         let problems: Vec<_> =
             problems.iter().map(|(origin, problem)| problem.in_file(origin)).collect();
         let node = self.0.tree.node(catalog.devices(), &self.0.config.host_root);
@@ -81,6 +114,7 @@ impl Shared {
             core.resolve_all();
         }
         core.rescan(Trigger::Sweep);
+        core.inquiry.relist = true;
         core.scribe_called = true;
         core.timers.set(Alarm::Resync, Some(now() + self.config.resync));
     }

@@ -37,8 +37,12 @@ impl Probes for Engine {
     }
 
     fn readiness(&self) -> Result<(), String> {
-        match self.0.lock().unverified.len() {
-            0 => Ok(()),
+        let core = self.0.lock();
+        match core.unverified.len() {
+            0 => core
+                .nri_problem
+                .as_ref()
+                .map_or(Ok(()), |why| Err(format!("not connected to NRI: {why}"))),
             left => Err(format!("{left} restored cgroups are still to be verified")),
         }
     }

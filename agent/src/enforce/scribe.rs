@@ -49,7 +49,7 @@ impl Shared {
             let mut core = self.lock();
             batch.add_ledger(&mut core.ledger);
             if std::mem::take(&mut core.catalog_is_unsaved) {
-                batch.add_catalog(&core.world.catalog);
+                batch.add_catalog(&core.world.catalog, &core.world.cluster);
             }
             if with_events {
                 batch.events = std::mem::take(&mut core.outbox);
@@ -66,6 +66,10 @@ impl Shared {
             self.history.send_replace(());
         }
         batch.events.iter().for_each(crate::report::Event::log);
+        for event in batch.events.iter().filter(|event| event.concerns_owner()) {
+            // Without Kubernetes nobody listens.
+            let _ = self.notices.send(event.clone());
+        }
 
         let mut core = self.lock();
         core.commits += 1;

@@ -54,6 +54,7 @@ impl Worker {
             again.waiters.append(&mut work.waiters);
         }
         core.schedule(id, now());
+        core.queue_for_systemd(id);
         core.queue.done(id);
         core.scribe_called |= core.ledger.has_unsaved();
     }
@@ -243,6 +244,11 @@ impl Core {
         for (key, note) in notes {
             match note {
                 Note::Unsaved => self.ledger.mark_unsaved(id.clone()),
+                Note::Ask => {
+                    if let (UnitId::Container(id), true) = (id, self.world.links.cri) {
+                        self.inquiry.containers.insert(id.clone());
+                    }
+                }
                 Note::Curve { curve, certain } => self.ledger.learn_curve(curve, certain),
                 note => {
                     if let Some(detail) = describe(&key, note, self.ledger.curve(), now) {
@@ -348,6 +354,6 @@ fn describe(key: &Key, note: Note, curve: Curve, now: Time) -> Option<Detail> {
                 _ => Detail::Unenforced(setting),
             }
         }
-        Note::Reapplied | Note::Curve { .. } | Note::Unsaved => return None,
+        Note::Reapplied | Note::Ask | Note::Curve { .. } | Note::Unsaved => return None,
     })
 }

@@ -126,6 +126,13 @@ impl Core {
                 Alarm::CountLost => self.count_lost(now),
                 Alarm::Linger => self.forget_ended(now),
                 Alarm::Resync => self.chores.push_back(Chore::Resync),
+                Alarm::Ask { all } => {
+                    self.inquiry.relist = true;
+                    self.inquiry.all |= all;
+                }
+                Alarm::Systemd => {
+                    self.ledger.unit_ids().iter().for_each(|id| self.queue_for_systemd(id))
+                }
             }
         }
     }

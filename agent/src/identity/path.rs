@@ -9,7 +9,7 @@ const MAX_PATH_LEN: usize = 1024;
 const RUNTIME_PREFIXES: [&str; 4] = ["cri-containerd-", "crio-", "docker-", "pouch-"];
 
 /// A pod's Kubernetes quality of service class.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Qos {
     Guaranteed,
     Burstable,

@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Runtime, Time, Unit, oom::OomCount, unit::START_WINDOW};
-use crate::identity::{ContainerId, PodUid};
+use crate::{
+    identity::{ContainerId, PodUid},
+    setting::{Node, v1},
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Container {
@@ -19,6 +22,12 @@ pub struct Container {
     pub stopping: bool,
     pub oom: OomCount,
     pub unit: Unit,
+    /// When a hook last spoke of it. An answer to an earlier question is out of date.
+    #[serde(skip)]
+    pub heard: Time,
+    /// Whether the proxy has had our reply to the update that NRI is about to tell of.
+    #[serde(skip)]
+    pub is_updated_by_proxy: bool,
 }
 
 impl Container {
@@ -33,6 +42,18 @@ impl Container {
             stopping: false,
             oom: OomCount::default(),
             unit: Unit::default(),
+            heard: Time::ZERO,
+            is_updated_by_proxy: false,
+        }
+    }
+
+    /// Makes sure that what the runtime writes on our behalf is undone once nothing claims it.
+    pub fn remember_carried(&mut self, node: &Node) {
+        for key in self.runtime.carried.keys() {
+            for file in v1::files(key.file, node) {
+                let key = key.in_file(file);
+                self.unit.baselines.entry(key.clone()).or_insert_with(|| key.default_value());
+            }
         }
     }
 }

@@ -4,9 +4,11 @@ mod container;
 mod fact;
 mod oom;
 mod pod;
+mod resolve;
 mod runtime;
 mod unit;
 mod wanted;
+mod world;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,16 +17,17 @@ use std::{
 
 pub use self::{
     container::Container,
-    fact::{ContainerFact, Fact, PodFact, Stage},
+    fact::{ContainerFact, Fact, PodFact, PodObject, Stage, Via},
     oom::{Kill, LimitHit},
     pod::{Creation, Pod},
     runtime::Runtime,
-    unit::{Retry, Sighting, Track, Unit, WindowKind},
-    wanted::{Wanted, World},
+    unit::{Question, Retry, Sighting, Track, Unit, WindowKind},
+    wanted::Wanted,
+    world::{Conventions, Links, World},
 };
 use crate::{
     identity::{ContainerId, Name, PodUid, UnitId},
-    setting::{Curve, File, Key, Settings, Value},
+    setting::{Curve, Settings},
 };
 
 /// A point on the monotonic clock, which counts from boot and so outlasts the agent.
@@ -137,6 +140,11 @@ impl Ledger {
     }
 
     /// Call [`Self::mark_unsaved`] if a stored field changes.
+    pub fn pod_mut(&mut self, uid: &PodUid) -> Option<&mut Pod> {
+        self.pods.get_mut(uid)
+    }
+
+    /// Call [`Self::mark_unsaved`] if a stored field changes.
     pub fn container_mut(&mut self, id: &ContainerId) -> Option<&mut Container> {
         self.containers.get_mut(id)
     }
@@ -233,34 +241,5 @@ impl Ledger {
     pub fn container_names(&self) -> impl Iterator<Item = Name> {
         let live = self.containers.keys().map(|id| self.name(&UnitId::Container(id.clone())));
         live.chain(self.ended.values().map(|ended| ended.name.clone()))
-    }
-
-    /// Works out anew what is wanted of a cgroup. True if that changed.
-    pub fn resolve(&mut self, id: &UnitId, world: &World) -> bool {
-        let Some((pod, container)) = self.family(id) else { return false };
-        let claims = match container {
-            Some(container) => {
-                world.claims(&pod.subject(Some(&container.name)), &container.runtime)
-            }
-            None => world.claims(&pod.subject(None), &self.cpusets_of(pod)),
-        };
-        let wanted = world.in_files(&claims);
-        self.unit_mut(id).is_some_and(|unit| unit.want(wanted))
-    }
-
-    /// What kubelet gave a pod's containers together, which bounds a policy's cpuset for the pod.
-    fn cpusets_of(&self, pod: &Pod) -> Runtime {
-        let union = |file: File| {
-            let key = Key::from(file);
-            let sets = pod
-                .containers
-                .iter()
-                .filter_map(|id| self.containers.get(id)?.runtime.claims.get(&key)?.ids());
-            Some((file.into(), Value::Ids(sets.cloned().reduce(|all, set| all.union(&set))?)))
-        };
-        Runtime {
-            claims: [File::Cpus, File::Mems].into_iter().filter_map(union).collect(),
-            ..Runtime::default()
-        }
     }
 }

@@ -4,23 +4,27 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, PodFact, Runtime, Time, Unit, WindowKind};
+use super::{Container, PodFact, PodObject, Runtime, Time, Unit, WindowKind};
 use crate::{
     identity::{ContainerId, Name, PodPath, PodUid},
-    policy::Subject,
+    policy::{Annotations, PodSpec, Subject},
     setting::Settings,
 };
 
 /// How long a creation is remembered if no container with that name starts.
 const CREATION_EXPIRY: Duration = Duration::from_mins(10);
 
-/// Annotations are not kept: `kubectl apply` copies the whole spec, environment included, into one.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Pod {
     pub uid: PodUid,
     pub namespace: String,
     pub name: String,
     pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub annotations: Annotations,
+    /// Once this is known, the labels and annotations are the Kubernetes API's too.
+    #[serde(default)]
+    pub spec: Option<PodSpec>,
     pub runtime_handler: Option<String>,
     pub path: Option<PodPath>,
     /// Whether its directory has ever been seen.
@@ -34,11 +38,14 @@ pub struct Pod {
     pub containers: Vec<ContainerId>,
 }
 
-/// A container that the runtime was told how to make, and that has no id yet.
+/// A container that the runtime was told how to make, and has not made yet.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Creation {
     pub name: String,
     pub attempt: u32,
+    /// Only NRI knows it this early.
+    #[serde(default)]
+    pub id: Option<ContainerId>,
     pub runtime: Runtime,
     pub time: Time,
 }
@@ -52,6 +59,8 @@ impl Pod {
             namespace: String::new(),
             name: String::new(),
             labels: BTreeMap::new(),
+            annotations: Annotations::default(),
+            spec: None,
             runtime_handler: None,
             path: None,
             seen: false,
@@ -75,11 +84,30 @@ impl Pod {
         [
             fill(&mut self.namespace, &fact.namespace),
             fill(&mut self.name, &fact.name),
-            fill(&mut self.labels, &fact.labels),
+            self.spec.is_none() && fill(&mut self.labels, &fact.labels),
+            self.spec.is_none() && fill(&mut self.annotations, &fact.annotations),
             fill(&mut self.runtime_handler, &fact.runtime_handler),
             fill(&mut self.path, &fact.path),
         ]
         .contains(&true)
+    }
+
+    /// Takes in the pod's object. True if that was news.
+    pub fn update(&mut self, object: &PodObject) -> bool {
+        // Kubelet adds these to the sandbox, and selectors may use them.
+        let kubelets = self.labels.iter().filter(|(name, _)| name.starts_with("io.kubernetes."));
+        let labels = object
+            .labels
+            .iter()
+            .chain(kubelets)
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        let is_news = self.labels != labels
+            || self.annotations != object.annotations
+            || self.spec.as_ref() != Some(&object.spec);
+        (self.labels, self.annotations, self.spec) =
+            (labels, object.annotations.clone(), Some(object.spec.clone()));
+        is_news
     }
 
     pub fn subject<'a>(&'a self, container: Option<&'a str>) -> Subject<'a> {
@@ -87,6 +115,8 @@ impl Pod {
             uid: self.uid.as_str(),
             namespace: &self.namespace,
             labels: &self.labels,
+            annotations: &self.annotations,
+            spec: self.spec.as_ref(),
             qos: self.path.as_ref().map(PodPath::qos),
             runtime_handler: self.runtime_handler.as_deref(),
             container,
@@ -110,8 +140,27 @@ impl Pod {
         self.creations.push(creation);
     }
 
-    pub fn take_creation(&mut self, name: &str, attempt: u32) -> Option<Creation> {
-        let index = self.creations.iter().position(|c| c.name == name && c.attempt == attempt)?;
+    pub fn creations(&self) -> impl Iterator<Item = &Creation> {
+        self.creations.iter()
+    }
+
+    /// Gives its id to the creation that the proxy has just told of. False if there is none.
+    pub fn identify(&mut self, name: &str, id: &ContainerId) -> bool {
+        let creation = self.creations.iter_mut().find(|c| c.name == name && c.id.is_none());
+        creation.map(|creation| creation.id = Some(id.clone())).is_some()
+    }
+
+    pub fn take_creation(
+        &mut self,
+        id: &ContainerId,
+        name: &str,
+        attempt: u32,
+    ) -> Option<Creation> {
+        let is_it = |creation: &Creation| match &creation.id {
+            Some(known) => known == id,
+            None => creation.name == name && creation.attempt == attempt,
+        };
+        let index = self.creations.iter().position(is_it)?;
         Some(self.creations.swap_remove(index))
     }
 }

@@ -1,10 +1,13 @@
 //! What the runtime asked for, kept apart from our own edits that it hands back.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
-use crate::setting::{File, Key, Refusals, Resources, Settings, Units, Value};
+use crate::setting::{File, Key, Limit, Refusals, Resources, Settings, Units, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Runtime {
     /// What kubelet asked for.
     pub claims: Settings,
@@ -16,9 +19,142 @@ pub struct Runtime {
     pub carried_swap_total: i64,
     /// What the container was created with.
     pub oom_score_adj: Option<i64>,
+    /// What `carried` held before. The runtime still has these if it did not take our last reply.
+    #[serde(skip_serializing_if = "Settings::is_empty")]
+    pub superseded: Settings,
+    /// Only for a container whose creation was missed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Doubt>,
+    /// Whether its updates go unannounced while NRI is away.
+    pub bypasses_proxy: bool,
+}
+
+/// Which of the runtime's values may be edits of ours, from before the stored state was lost.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub keys: BTreeSet<Key>,
+    /// What the container was created from, if the runtime has kept that.
+    created: Option<Settings>,
+}
+
+/// What kubelet asked for, where the runtime now shows something else.
+pub struct Original {
+    pub key: Key,
+    value: Option<Value>,
+    /// False if a resize may have changed it since.
+    pub is_certain: bool,
+}
+
+impl Doubt {
+    /// Those that are known. `declared` is what the Pod spec comes to.
+    pub fn originals(&self, declared: Option<&Settings>) -> Vec<Original> {
+        let original = |key: &Key| {
+            let created = self.created.as_ref().map(|created| created.get(key));
+            // Kubelet can be set to give no quota, whatever the spec says.
+            let is_unlimited = created
+                .flatten()
+                .and_then(Value::bandwidth)
+                .is_some_and(|given| given.rate() == Limit::Max);
+            let is_resized = key.file.is_resized_by_kubelet() && !is_unlimited;
+            let (value, is_certain) = match declared.filter(|_| is_resized) {
+                Some(declared) => (declared.get(key), true),
+                None => (created?, !is_resized),
+            };
+            Some(Original { key: key.clone(), value: value.cloned(), is_certain })
+        };
+        self.keys.iter().filter_map(original).collect()
+    }
 }
 
 impl Runtime {
+    /// For a container whose creation was missed.
+    pub fn late() -> Self {
+        let keys = [File::CpuWeight, File::CpuMax, File::MemoryMax].map(Key::from).into();
+        Self { doubt: Some(Doubt { keys, created: None }), ..Self::default() }
+    }
+
+    pub fn doubts(&self, key: &Key) -> bool {
+        self.doubt.as_ref().is_some_and(|doubt| doubt.keys.contains(key))
+    }
+
+    /// Takes the value that the runtime shows for an edit of ours.
+    pub fn settle(&mut self, Original { key, value, .. }: &Original) {
+        self.doubt.iter_mut().for_each(|doubt| _ = doubt.keys.remove(key));
+        let shown = match value {
+            Some(value) => self.claims.insert(key.clone(), value.clone()),
+            None => self.claims.remove(key),
+        };
+        if let Some(shown) = shown.filter(|_| !self.carried.contains_key(key)) {
+            self.carry(key, shown);
+        }
+    }
+
+    /// Notes what a reply has in place of the request's value.
+    pub fn carry(&mut self, key: &Key, sent: Value) {
+        let before = if self.claims.get(key) == Some(&sent) {
+            self.carried.remove(key)
+        } else {
+            self.carried.insert(key.clone(), sent)
+        };
+        self.superseded.extend(
+            before
+                .filter(|before| self.carried.get(key) != Some(before))
+                .map(|before| (key.clone(), before)),
+        );
+    }
+
+    /// Takes in what the runtime has stored. `created` adds what that leaves out: huge pages that
+    /// the runtime ignores, and unified values that our edits hide.
+    pub fn refresh(&mut self, stored: &Resources, created: Option<&Resources>) {
+        let mut stored = stored.clone();
+        if stored.unified.contains_key(&File::SwapMax.to_string()) {
+            stored.memory_and_swap = 0;
+        }
+        if let Some(created) = created {
+            let (hugepages, unified) = (created.hugepages.clone(), created.unified.clone());
+            for (key, value) in
+                (Resources { hugepages, unified, ..Resources::default() }).settings(None).0
+            {
+                self.claims.entry(key).or_insert(value);
+            }
+            if let Some(doubt) = self.doubt.as_mut().filter(|doubt| doubt.created.is_none()) {
+                let (created, now) = (created.settings(None).0, stored.settings(None).0);
+                // Kubelet moves cpusets at will, and applying ours twice does no harm.
+                let differs = |key: &&Key| {
+                    created.get(key) != now.get(key) && !matches!(key.file, File::Cpus | File::Mems)
+                };
+                let is_named = |key: &&Key| {
+                    doubt.keys.contains(key) || stored.unified.contains_key(&key.file.to_string())
+                };
+                doubt.keys = now.keys().filter(differs).filter(is_named).cloned().collect();
+                doubt.created = Some(created);
+            }
+        }
+        let before = self.claims.clone();
+        self.absorb(&stored);
+        for (key, _) in self
+            .superseded
+            .iter()
+            .filter(|(key, old)| self.claims.get(key) == Some(old))
+            .collect::<Vec<_>>()
+        {
+            match before.get(key) {
+                Some(claim) => self.claims.insert(key.clone(), claim.clone()),
+                None => self.claims.remove(key),
+            };
+        }
+        self.oom_score_adj = Some(stored.oom_score_adj);
+    }
+
+    /// Takes in an update. A value that the Pod spec has is kubelet's, even if we replied the same.
+    pub fn update(&mut self, request: &Resources, declared: Option<&Settings>) {
+        self.absorb(request);
+        if let Some(declared) = declared {
+            let given = request.settings(None).0.into_iter();
+            self.claim(given.filter(|(key, value)| declared.get(key) == Some(value)));
+        }
+    }
+
     /// Takes in a request. What it does not give, or gives as we replied, stays as it was, so a
     /// percentage never compounds. With no swap field, the amount of swap stays too.
     pub fn absorb(&mut self, request: &Resources) {

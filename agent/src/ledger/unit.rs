@@ -23,6 +23,15 @@ pub struct Unit {
     pub settled: Settings,
     /// What to go back to when a claim above the runtime's ends.
     pub baselines: Settings,
+    /// Whether it ran before we knew of it, so that what it holds may be an earlier agent's doing.
+    #[serde(default)]
+    pub is_late: bool,
+    /// Whether systemd may still have other values than the files.
+    #[serde(default)]
+    pub is_untold: bool,
+    /// When the question was put that the runtime last answered.
+    #[serde(skip)]
+    pub answered: Time,
     #[serde(skip)]
     pub wanted: Wanted,
     #[serde(skip)]
@@ -42,6 +51,9 @@ pub struct Window {
     pub opened: Time,
     /// The first verification that starts after this time is the window's last.
     pub until: Time,
+    /// In a start: whether the runtime has written all its values.
+    #[serde(default)]
+    pub is_made: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,6 +100,14 @@ pub struct Track {
     pub capped: Option<String>,
     /// The last foreign write that has not been answered.
     pub sighting: Option<Box<Sighting>>,
+    pub question: Option<Box<Question>>,
+}
+
+/// A value that may be a resize which no hook told of. The runtime is asked.
+#[derive(Debug)]
+pub struct Question {
+    pub found: Value,
+    pub at: Time,
 }
 
 /// A value that could not be written.
@@ -109,12 +129,19 @@ impl Unit {
     /// An update while the container starts is part of the start.
     pub fn open(&mut self, kind: WindowKind, now: Time) {
         let starting = self.is_open(WindowKind::Start, now);
+        let is_made = starting && self.window.is_some_and(|window| window.is_made);
         let (kind, length) = match kind {
             WindowKind::Update | WindowKind::Blind if !starting => (kind, UPDATE_WINDOW),
             _ => (WindowKind::Start, START_WINDOW),
         };
-        self.window = Some(Window { kind, opened: now, until: now + length });
+        self.window = Some(Window { kind, opened: now, until: now + length, is_made });
         self.generation += 1;
+    }
+
+    /// Notes that the runtime has made the cgroup and is done writing to it.
+    pub fn made(&mut self, now: Time) {
+        self.open(WindowKind::Start, now);
+        self.window.iter_mut().for_each(|window| window.is_made = true);
     }
 
     /// Starts this window's time over, if it is still open.

@@ -1,26 +1,12 @@
 //! From the claims on a cgroup to the value that is wanted of each file.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use super::Runtime;
+use super::{Runtime, World};
 use crate::{
-    identity::PodUid,
-    policy::{Basis, Catalog, Inject, Manager, Mode, Policy, Subject},
-    setting::{File, Key, Node, Settings, State, Status, Value, v1},
+    policy::{Basis, Manager, Rule, Subject, koordinator::Member},
+    setting::{File, Key, Settings, State, Status, Value, v1},
 };
-
-/// Everything outside a pod that decides what is wanted of it.
-#[derive(Clone, Debug)]
-pub struct World {
-    pub node: Arc<Node>,
-    pub catalog: Catalog,
-    /// Whether the whole agent only reports.
-    pub audit: bool,
-    /// Whether the runtime's own values are only reported.
-    pub reports_runtime: bool,
-    /// The agent's own pod, which no policy selects.
-    pub own_pod: Option<PodUid>,
-}
 
 pub type Wanted = BTreeMap<Key, Want>;
 
@@ -52,6 +38,17 @@ pub struct Unmet {
     pub status: Status,
 }
 
+/// One manager's rule for one setting.
+struct Bid {
+    manager: Manager,
+    rule: Rule,
+    is_audited: bool,
+    force: bool,
+}
+
+/// The bids on each setting, the highest first.
+type Bids = BTreeMap<Key, Vec<Bid>>;
+
 impl Want {
     /// Offers must come from the highest down.
     fn offer(&mut self, manager: Manager, offer: Result<Claim, (Option<Value>, Status)>) {
@@ -71,85 +68,117 @@ impl Want {
 }
 
 impl World {
-    /// The policies for a pod or container, the lowest first.
-    fn selecting<'a>(
-        &'a self,
-        subject: &'a Subject<'_>,
-    ) -> impl DoubleEndedIterator<Item = &'a Arc<Policy>> {
-        let is_own = self.own_pod.as_ref().is_some_and(|own| own.as_str() == subject.uid);
-        self.catalog.policies().iter().filter(move |policy| !is_own && policy.selects(subject))
-    }
-
-    /// The policies that may change a pod or container, the lowest first.
-    pub fn enforcing<'a>(
-        &'a self,
-        subject: &'a Subject<'_>,
-    ) -> impl Iterator<Item = &'a Arc<Policy>> {
-        self.selecting(subject).filter(|policy| !self.audits(policy))
-    }
-
-    pub fn audits(&self, policy: &Policy) -> bool {
-        self.audit || policy.mode == Mode::Audit
-    }
-
-    /// What is added to a new pod or container. For each name the highest policy wins.
-    pub fn injection(&self, subject: &Subject<'_>) -> Inject {
-        let mut all = Inject::default();
-        for policy in self.enforcing(subject) {
-            let Inject { env, annotations, pod_labels, pod_annotations } = policy.inject.clone();
-            all.env.extend(env);
-            all.annotations.extend(annotations);
-            all.pod_labels.extend(pod_labels);
-            all.pod_annotations.extend(pod_annotations);
-        }
-        all
-    }
-
-    pub fn oom_score_adj(&self, subject: &Subject<'_>) -> Option<(Manager, i64)> {
-        self.enforcing(subject)
-            .filter_map(|policy| Some((policy.manager(), policy.oom_score_adj?)))
-            .last()
-    }
-
-    /// The claims on each setting, by v2 name. For a pod, `runtime` only bounds the policies.
+    /// The claims on each of a container's settings, by v2 name.
     pub fn claims(&self, subject: &Subject<'_>, runtime: &Runtime) -> Wanted {
+        let name = subject.container.unwrap_or_default();
+        let mut bids = self.policy_bids(subject);
+        for (key, rule) in subject.annotations.rules(name) {
+            let allowing =
+                || self.selecting(subject).filter(|policy| policy.allows_annotation(key.file));
+            let (rule, is_audited) = match allowing().map(|policy| self.audits(policy)).min() {
+                Some(is_audited) => (rule, is_audited),
+                None => (
+                    Rule::Impossible(State::Refused.because("no policy allows this annotation")),
+                    false,
+                ),
+            };
+            bids.entry(key).or_default().push(Bid {
+                manager: Manager::Annotation,
+                rule,
+                is_audited,
+                force: false,
+            });
+        }
+        let theirs =
+            self.koordinator(subject).map(|pod| pod.container_rules(name, &runtime.claims));
+        self.add_koordinator(&mut bids, theirs);
+        for key in runtime.claims.keys() {
+            bids.entry(key.clone()).or_default();
+        }
+        self.decide(bids, subject, runtime)
+    }
+
+    /// The same for a pod's own cgroup, where `bounds` only bounds the policies.
+    pub fn pod_claims(
+        &self,
+        subject: &Subject<'_>,
+        bounds: &Runtime,
+        members: &[Member<'_>],
+    ) -> Wanted {
+        let mut bids = self.policy_bids(subject);
+        self.add_koordinator(
+            &mut bids,
+            self.koordinator(subject).map(|pod| pod.pod_rules(members, &self.node)),
+        );
+        self.decide(bids, subject, bounds)
+    }
+
+    fn policy_bids(&self, subject: &Subject<'_>) -> Bids {
+        let mut bids = Bids::new();
+        for policy in self.selecting(subject).rev() {
+            for (key, rule) in policy.rules(subject, &self.node) {
+                let bid = Bid {
+                    manager: policy.manager(),
+                    rule,
+                    is_audited: self.audits(policy),
+                    force: policy.forces(),
+                };
+                bids.entry(key).or_default().push(bid);
+            }
+        }
+        bids
+    }
+
+    fn add_koordinator(&self, bids: &mut Bids, rules: Option<BTreeMap<Key, Rule>>) {
+        for (key, rule) in rules.into_iter().flatten() {
+            bids.entry(key).or_default().push(Bid {
+                manager: Manager::Koordinator,
+                rule,
+                is_audited: self.audit,
+                force: false,
+            });
+        }
+    }
+
+    fn decide(&self, mut bids: Bids, subject: &Subject<'_>, runtime: &Runtime) -> Wanted {
         let is_pod = subject.container.is_none();
-        let mut rules: BTreeMap<Key, Vec<_>> = BTreeMap::new();
+        let declared = subject.declared(subject.container.unwrap_or_default());
         let refused: BTreeMap<Key, _> = runtime
             .refusals
             .iter()
             .filter_map(|(name, why)| Some((File::unified(name).ok()?.into(), why)))
             .collect();
-        if !is_pod {
-            rules.extend(
-                runtime.claims.keys().chain(refused.keys()).map(|key| (key.clone(), Vec::new())),
-            );
-        }
-        for policy in self.selecting(subject).rev() {
-            for (key, rule) in policy.rules(subject, &self.node) {
-                rules.entry(key).or_default().push((policy, rule));
-            }
+        for key in refused.keys() {
+            bids.entry(key.clone()).or_default();
         }
 
         let (mut wanted, mut decided) = (Wanted::new(), Settings::new());
-        for (key, rules) in rules {
+        for (key, bids) in bids {
             let mut want = Want::default();
-            let basis =
-                Basis { runtime: &runtime.claims, decided: &decided, is_pod, node: &self.node };
-            for (policy, rule) in rules {
-                let offer = match rule.value(&key, basis) {
-                    Ok((value, _)) if self.audits(policy) => {
+            let basis = Basis {
+                runtime: &runtime.claims,
+                decided: &decided,
+                declared: &declared,
+                is_pod,
+                node: &self.node,
+            };
+            for Bid { manager, rule, is_audited, force } in bids {
+                let value = if self.links.kubernetes && runtime.doubts(&key) && rule.compounds() {
+                    Err(State::Unresolved.because("the runtime's value may be this very rule's result, and the Pod spec has not settled that yet"))
+                } else {
+                    rule.value(&key, basis)
+                };
+                let offer = match value {
+                    Ok((value, _)) if is_audited => {
                         Err((Some(value), State::Audit.because("it is only audited")))
                     }
-                    Ok((value, note)) => {
-                        Ok(Claim { manager: policy.manager(), value, force: policy.forces(), note })
-                    }
-                    Err(status) if self.audits(policy) => {
+                    Ok((value, note)) => Ok(Claim { manager: manager.clone(), value, force, note }),
+                    Err(status) if is_audited => {
                         Err((None, State::Audit.because(format!("it would be {status}"))))
                     }
                     Err(status) => Err((None, status)),
                 };
-                want.offer(policy.manager(), offer);
+                want.offer(manager, offer);
             }
             if let Some(why) = refused.get(&key) {
                 want.offer(Manager::Runtime, Err((None, State::Refused.because(*why))));
@@ -218,42 +247,20 @@ impl World {
 }
 
 #[cfg(test)]
-impl World {
-    /// A node with policies `p0`, `p1` and so on, from the insides of their specs.
-    pub fn example(node: Node, specs: &[&str]) -> Self {
-        let policies = specs
-            .iter()
-            .enumerate()
-            .map(|(n, spec)| Policy::example(&format!("p{n}"), spec).unwrap());
-        Self {
-            node: Arc::new(node),
-            catalog: Catalog::example(policies),
-            audit: false,
-            reports_runtime: false,
-            own_pod: None,
-        }
-    }
-
-    pub fn example_subject() -> Subject<'static> {
-        static LABELS: BTreeMap<String, String> = BTreeMap::new();
-        Subject {
-            uid: "u",
-            namespace: "shop",
-            labels: &LABELS,
-            qos: None,
-            runtime_handler: None,
-            container: Some("app"),
-        }
-    }
-}
-
-#[cfg(test)]
 mod tests {
     use super::*;
-    use crate::setting::{Curve, Resources};
+    use crate::{
+        identity::PodUid,
+        policy::{Amounts, Annotations, Declared, PodSpec},
+        setting::{Curve, Node, Resources},
+    };
 
     /// What is wanted of one file of a container with half a CPU, 100Mi and CPUs 2-5.
     fn wanted(world: &World, file: &str) -> String {
+        wanted_of(&World::example_subject(), world, file)
+    }
+
+    fn wanted_of(subject: &Subject<'_>, world: &World, file: &str) -> String {
         let mut runtime = Runtime::default();
         runtime.absorb(&Resources {
             cpu_quota: 50_000,
@@ -262,7 +269,7 @@ mod tests {
             cpus: "2-5".into(),
             ..Resources::default()
         });
-        let wanted = world.in_files(&world.claims(&World::example_subject(), &runtime));
+        let wanted = world.in_files(&world.claims(subject, &runtime));
         let key = Key::try_from(file.to_owned()).unwrap();
         let Want { claim, unmet, .. } = &wanted[&key];
         let claim = claim
@@ -294,6 +301,48 @@ mod tests {
             ("cpu: {limit: max, burst: 20ms}", "cpu.max.burst", "policy/p0 ineffective"),
         ] {
             assert_eq!(on_v2(container, file), expected, "{container}");
+        }
+    }
+
+    #[test]
+    fn a_share_of_the_request_comes_from_the_pod_spec() {
+        let requests = Amounts { cpu: Some(200), memory: Some(40 << 20), ..Amounts::default() };
+        let spec = PodSpec {
+            containers: vec![Declared { name: "app".into(), requests, ..Declared::default() }],
+            ..PodSpec::default()
+        };
+        let subject = Subject { spec: Some(&spec), ..World::example_subject() };
+        let world = World::example(
+            Node::example_v2(),
+            &["container: {cpu: {limit: 150% of request}, memory: {low: 50% of request}}"],
+        );
+        assert_eq!(wanted_of(&subject, &world, "cpu.max"), "30000 100000 by policy/p0");
+        assert_eq!(wanted_of(&subject, &world, "memory.low"), "20971520 by policy/p0");
+    }
+
+    #[test]
+    fn an_annotation_needs_a_policy_s_leave_and_lifts_no_limit() {
+        let policies = [
+            "allowAnnotations: [memory.high, memory.max, memory.swap.max, cpu.max, cpuset.cpus, pids.max]",
+            "container: {unified: {pids.max: 99}}",
+        ];
+        let world = World::example(Node::example_v2(), &policies);
+        for (file, text, expected) in [
+            ("memory.high", "50%", "52428800 by annotation"),
+            ("memory.max", "64Mi", "67108864 by annotation"),
+            ("memory.max", "101Mi", "104857600 by runtime; annotation refused"),
+            ("memory.max", "max", "104857600 by runtime; annotation refused"),
+            ("memory.max", "lots", "104857600 by runtime; annotation refused"),
+            ("memory.swap.max", "1Mi", "annotation refused"),
+            ("cpu.max", "50000 1000", "50000 100000 by runtime; annotation refused"),
+            ("cpuset.cpus", "0-2", "2 by annotation"),
+            ("memory.low", "1Mi", "annotation refused"),
+            ("pids.max", "5", "99 by policy/p1"),
+        ] {
+            let annotations =
+                Annotations::example(&[(&format!("set.cgwarden.io/{file}.app"), text)]);
+            let subject = Subject { annotations: &annotations, ..World::example_subject() };
+            assert_eq!(wanted_of(&subject, &world, file), expected, "{file}={text}");
         }
     }
 

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Pass, Survey, Target, guard, target::disturbs_start};
+use super::{
+    Pass, Survey, Target, guard,
+    target::{blocks_runtime, starves_start},
+};
 use crate::{
     ledger::{Runtime, Time, Track, Unit, WindowKind},
     policy::Manager,
@@ -13,6 +16,8 @@ use crate::{
 pub(super) const FREE_REPAIRS: usize = 10;
 pub(super) const FIGHT_SPAN: Duration = Duration::from_mins(1);
 const CONTESTED_PAUSE: Duration = Duration::from_secs(1);
+/// How long the runtime has to say whether a change is its own.
+pub(super) const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 /// What is to happen to one setting.
 #[derive(Clone, Debug)]
@@ -41,6 +46,8 @@ pub enum Action {
     Write,
     /// The runtime changed these of its values without telling us.
     Adopt(Vec<(Key, Value)>),
+    /// The runtime may have changed it without telling us, and is to be asked.
+    Ask,
     /// Look again at that time.
     Wait(Time),
     /// Nothing is written until something changes.
@@ -170,12 +177,15 @@ impl Case<'_> {
         self.earlier.iter().find(|decision| decision.target.key.file == file)
     }
 
-    /// In a blind update, or after downtime, a change to the runtime's values may be a resize.
+    /// Where a resize can have gone unannounced, a change to the runtime's values may be one.
     fn adoption(&self, found: &Value) -> Option<Action> {
-        let (runtime, key) = (self.runtime?, &self.target.key);
-        // After downtime a higher claim's drift is far likelier than a resize beneath it.
+        let (runtime, key, links) = (self.runtime?, &self.target.key, self.pass.world.links);
+        let question = self.track.question.as_deref().filter(|question| question.found == *found);
+        let was_deaf = self.unit.after_downtime || runtime.bypasses_proxy && !links.nri;
+        // With nobody to ask, a higher claim's drift is far likelier than a resize beneath it.
         let blind = self.unit.is_in(WindowKind::Blind)
-            || self.unit.after_downtime && !self.unit.is_in(WindowKind::Start) && self.by_runtime();
+            || question.is_some()
+            || was_deaf && !self.unit.is_in(WindowKind::Start) && (self.by_runtime() || links.cri);
         let unmoved =
             |known: Option<&Value>| known.is_some_and(|known| self.pass.is_met(key, known, found));
         let known =
@@ -191,7 +201,15 @@ impl Case<'_> {
             runtime.claims.get(key).is_some_and(|claim| !holds(claim))
                 && !runtime.carried.get(key).is_some_and(holds)
         });
-        (!lifted.is_empty()).then_some(Action::Adopt(lifted))
+        match question.map(|question| question.at) {
+            _ if lifted.is_empty() => None,
+            None if links.cri => Some(Action::Ask),
+            Some(asked) if self.unit.answered > asked => None,
+            Some(asked) if self.pass.now < asked + ANSWER_TIME => {
+                Some(Action::Wait(asked + ANSWER_TIME))
+            }
+            _ => Some(Action::Adopt(lifted)),
+        }
     }
 
     /// Within a window some writes are the runtime's to make, and some would get in its way.
@@ -202,11 +220,16 @@ impl Case<'_> {
             settled != Some(value) && settled.is_none_or(|old| self.pass.is_met(key, old, found));
         match window.kind {
             _ if self.target.relaxed => None,
-            WindowKind::Start if disturbs_start(key.file, value) => Some(Action::Hold(
-                State::Deferred.because("it is set once the runtime has started the container"),
-            )),
+            WindowKind::Start
+                if starves_start(key.file, value)
+                    || blocks_runtime(key.file, value) && !window.is_made =>
+            {
+                Some(Action::Hold(
+                    State::Deferred.because("it is set once the runtime has started the container"),
+                ))
+            }
             // Only the runtime knows its curve.
-            WindowKind::Start if matches!(value, Value::Shares(_)) => {
+            WindowKind::Start if matches!(value, Value::Shares(_)) && !window.is_made => {
                 Some(Action::Wait(window.until))
             }
             WindowKind::Update if is_old && self.pass.now < window.grace() => {

@@ -25,7 +25,7 @@ pub use self::{
     target::{Target, targets},
 };
 use crate::{
-    ledger::{Runtime, Time, Unit, WindowKind, World},
+    ledger::{Time, Unit, WindowKind, World},
     setting::{Curve, File, Key, Reading, Value},
 };
 
@@ -94,15 +94,5 @@ impl Pass<'_> {
 
     fn is_met(self, key: &Key, wanted: &Value, found: &Value) -> bool {
         key.file.is_met(wanted, found, self.world.node.page_size)
-    }
-}
-
-/// Makes sure that what the runtime writes on our behalf is undone once nothing claims it.
-pub fn remember_carried(unit: &mut Unit, runtime: &Runtime, world: &World) {
-    for key in runtime.carried.keys() {
-        for file in crate::setting::v1::files(key.file, &world.node) {
-            let key = key.in_file(file);
-            unit.baselines.entry(key.clone()).or_insert_with(|| key.default_value());
-        }
     }
 }

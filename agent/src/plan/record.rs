@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::{
     Action, Decision, Pass, Survey, effect,
-    judge::{Cause, FIGHT_SPAN, FREE_REPAIRS, is_over_budget},
+    judge::{ANSWER_TIME, Cause, FIGHT_SPAN, FREE_REPAIRS, is_over_budget},
 };
 use crate::{
-    ledger::{Retry, Sighting, Time, Unit, WindowKind},
+    ledger::{Question, Retry, Sighting, Time, Unit, WindowKind},
     policy::Manager,
-    setting::{Curve, File, Key, State, Status, Value},
+    setting::{Curve, File, Key, State, Status, Value, systemd},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -48,6 +48,8 @@ pub enum Note {
         curve: Curve,
         certain: bool,
     },
+    /// The runtime is to be asked for its values.
+    Ask,
     /// A stored field changed.
     Unsaved,
 }
@@ -84,7 +86,11 @@ impl Decision {
         else {
             return false;
         };
-        unit.baselines.insert(key.clone(), found.clone());
+        // A late cgroup that has the value already most likely has it from an earlier agent.
+        let is_ours =
+            unit.is_late && self.action == Action::Keep && !key.file.is_resized_by_kubelet();
+        unit.baselines
+            .insert(key.clone(), if is_ours { key.default_value() } else { found.clone() });
         true
     }
 }
@@ -119,6 +125,13 @@ impl Entry<'_> {
         let (action, found_now) = self.after_write(outcome);
         let in_window = self.unit.window.is_some();
         let track = self.unit.tracks.entry(key.clone()).or_default();
+        if action == Action::Ask {
+            track.question = survey
+                .found(&key)
+                .map(|found| Box::new(Question { found: found.clone(), at: now }));
+            track.wake = Some(now + ANSWER_TIME);
+            return self.notes.push(Note::Ask);
+        }
         let is_drift = self.decision.cause == Cause::Drift && track.found != self.decision.found;
         let was_contested = track.contested;
         track.contested |=
@@ -132,7 +145,7 @@ impl Entry<'_> {
             }
             return;
         }
-        (track.found, track.sighting, track.wake) = (found_now, None, None);
+        (track.found, track.sighting, track.question, track.wake) = (found_now, None, None, None);
         if is_drift || self.decision.cause == Cause::Reapply && action == Action::Write {
             track.repairs.drain(..track.repairs.len().saturating_sub(FREE_REPAIRS - 1));
             track.repairs.push(now);
@@ -153,7 +166,7 @@ impl Entry<'_> {
                 self.back_off(old_retry.as_deref());
                 status.clone()
             }
-            Action::Adopt(_) | Action::Wait(_) => return,
+            Action::Adopt(_) | Action::Ask | Action::Wait(_) => return,
         };
         if is_drift {
             self.note_drift(&status, &action, sighting.clone());
@@ -201,6 +214,11 @@ impl Entry<'_> {
         }
         let before = self.unit.settled.insert(key.clone(), value.clone());
         let by_runtime = target.manager == Some(Manager::Runtime);
+        // Within a window the runtime tells systemd its own values, over whatever we told it.
+        let is_new = before.as_ref() != Some(value) || self.unit.window.is_some();
+        let is_ours =
+            written && self.unit.window.is_none() || is_new && (!by_runtime || target.releases);
+        self.unit.is_untold |= is_ours && systemd::has_property(key.file);
         if let (Value::Shares(shares), Some(Value::Limit(weight))) = (value, found)
             && !written
             && (self.unit.window.is_some() || before.is_none())
@@ -293,6 +311,8 @@ impl Entry<'_> {
             (_, State::Refused) => DriftAction::Refused,
             _ => DriftAction::Reported,
         };
+        // Another NRI plugin can update a container without any event.
+        self.notes.extend(self.decision.target.key.file.is_in_requests().then_some(Note::Ask));
         self.notes.push(Note::Drift {
             wanted,
             found,

@@ -3,9 +3,12 @@
 //! A value that the runtime cannot write fails the pod. So a reply carries only what was checked
 //! against this node and the guard; all else is left to a direct write, which can fail safely.
 
-use super::{Pass, Survey, guard, target::disturbs_start};
+use super::{
+    Pass, Survey, guard,
+    target::{blocks_runtime, starves_start},
+};
 use crate::{
-    ledger::{Runtime, Unit, Wanted, World},
+    ledger::{Runtime, Unit, Via, Wanted, World},
     policy::Manager,
     setting::{File, Key, Limit, Reading, Resources, Settings, State, Status, Value, v1},
 };
@@ -60,7 +63,7 @@ pub fn reply_needs(claims: &Wanted, runtime: &Runtime, world: &World) -> Vec<(Ke
 
 /// Edits a request, and notes in `runtime` what it edited. `running` is `None` at creation.
 pub fn reply(
-    request: &Resources,
+    (via, request): (Via, &Resources),
     claims: &Wanted,
     runtime: &mut Runtime,
     running: Option<&Unit>,
@@ -77,17 +80,21 @@ pub fn reply(
     let edits = edits(claims, runtime, pass.world);
     let mut decided: Settings = runtime.claims.clone();
     decided.extend(edits.clone());
-    let mut editor = Editor { reply, runtime, claims, decided, running, survey, pass };
+    let mut editor = Editor { reply, via, runtime, claims, decided, running, survey, pass };
     for (key, value) in &edits {
         editor.edit(key, value);
     }
-    editor.fit_swap_total(request);
+    // NRI drops the sum, and sets it to the limit.
+    if via == Via::Proxy {
+        editor.fit_swap_total(request);
+    }
     editor.fit_v1_sets();
     editor.reply
 }
 
 struct Editor<'a> {
     reply: Reply,
+    via: Via,
     runtime: &'a mut Runtime,
     claims: &'a Wanted,
     /// The value that each setting is to have.
@@ -101,7 +108,12 @@ impl Editor<'_> {
     fn edit(&mut self, key: &Key, value: &Value) {
         let claim = self.claims.get(key).and_then(|want| want.claim.as_ref());
         let value = match self.check(key, value, claim.is_some_and(|claim| claim.force)) {
-            Ok(()) if self.running.is_none() && disturbs_start(key.file, value) => None,
+            Ok(())
+                if self.running.is_none()
+                    && (starves_start(key.file, value) || blocks_runtime(key.file, value)) =>
+            {
+                None
+            }
             Ok(()) => Some(value.clone()),
             // The limit stays where it is, or the runtime's rewrite would do what the guard forbids.
             Err(status) if status.state == State::Deferred => self.present(key),
@@ -201,15 +213,11 @@ impl Editor<'_> {
                 }
                 value
             }
-            (File::SwapMax, _) if is_v1 => value,
+            (File::SwapMax, _) if is_v1 && self.via == Via::Proxy => value,
             _ if in_unified => value,
             _ => return,
         };
-        if self.runtime.claims.get(key) == Some(&sent) {
-            self.runtime.carried.remove(key);
-        } else {
-            self.runtime.carried.insert(key.clone(), sent);
-        }
+        self.runtime.carry(key, sent);
     }
 
     /// A runtime refuses a sum of memory and swap that is below the memory limit.

@@ -54,16 +54,16 @@ pub fn targets(unit: &Unit, keys: Vec<Key>, pass: Pass<'_>) -> Vec<Target> {
 }
 
 /// The kernel refuses a weight while idle, and a quota below the burst, to the runtime as well.
-fn blocks_runtime(file: File, value: &Value) -> bool {
+pub(super) fn blocks_runtime(file: File, value: &Value) -> bool {
     matches!(file, File::CpuIdle | File::CpuBurst | File::CfsBurst) && *value != Value::number(0)
 }
 
-/// Whether the runtime could fail to start a container that already had this value.
-pub(super) fn disturbs_start(file: File, value: &Value) -> bool {
+/// Whether this leaves the runtime too little to start the first process.
+pub(super) fn starves_start(file: File, value: &Value) -> bool {
     let below = |least| value.limit().is_some_and(|limit| limit < Limit::At(least));
     match file {
         File::MemoryMax | File::MemoryHigh | File::MemoryLimit | File::Memsw => below(START_MEMORY),
         File::PidsMax => below(START_PIDS),
-        _ => blocks_runtime(file, value),
+        _ => false,
     }
 }

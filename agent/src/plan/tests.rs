@@ -5,7 +5,10 @@ use std::time::Duration;
 use proptest::prelude::*;
 
 use super::*;
-use crate::setting::{Limit, Node, Resources, Settings, State};
+use crate::{
+    ledger::{Runtime, Via},
+    setting::{Limit, Node, Resources, Settings, State},
+};
 
 const MI: i64 = 1 << 20;
 
@@ -211,7 +214,8 @@ fn a_reply_holds_back_what_could_fail_the_start() {
     };
     let pass = Pass { world: &world, curve: Curve::Linear, now: Time::ZERO, closing: false };
 
-    let edited = reply(&request, &claims, &mut runtime, None, &survey, pass).resources;
+    let edited =
+        reply((Via::Proxy, &request), &claims, &mut runtime, None, &survey, pass).resources;
     assert_eq!(
         edited,
         Resources { unified: [("memory.high".into(), "94371840".into())].into(), ..request }
@@ -262,7 +266,7 @@ proptest! {
             }
             runtime.absorb(&cached);
             let claims = world.claims(&World::example_subject(), &runtime);
-            cached = reply(&cached, &claims, &mut runtime, None, &Survey::default(), pass).resources;
+            cached = reply((Via::Proxy, &cached), &claims, &mut runtime, None, &Survey::default(), pass).resources;
             let expected = asked * percent / 100 / 4096 * 4096;
             prop_assert_eq!((cached.memory, cached.memory_and_swap), (expected, expected + 10 * MI));
         }

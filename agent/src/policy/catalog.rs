@@ -8,7 +8,7 @@ use super::Policy;
 use crate::document::{Problem, Tree};
 
 /// What one file held when it was read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loaded {
     /// The file's path.
     pub origin: String,
@@ -22,6 +22,12 @@ pub struct Stored {
     pub document: Tree,
 }
 
+impl From<Stored> for Loaded {
+    fn from(Stored { origin, document }: Stored) -> Self {
+        Self { origin, documents: vec![Ok(document)] }
+    }
+}
+
 /// The policies in force.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -32,8 +38,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn restore(stored: Vec<Stored>) -> Self {
-        let load = |Stored { origin, document }| Loaded { origin, documents: vec![Ok(document)] };
-        Self::default().reloaded(stored.into_iter().map(load).collect()).0
+        Self::default().reloaded(stored.into_iter().map(Loaded::from).collect()).0
     }
 
     /// The catalog that these files make, and their problems by origin.

@@ -45,6 +45,12 @@ impl Policy {
                 pod: checker.within("pod", |checker| compile_section(&spec.pod, true, checker)),
                 oom_score_adj: spec.container.oom_score_adj,
                 inject: spec.inject,
+                annotatable: checker.within("allowAnnotations", |checker| {
+                    let names = spec.allow_annotations.iter().enumerate();
+                    names
+                        .filter_map(|(index, name)| checker.take(index, File::unified(name)))
+                        .collect()
+                }),
             }
         });
         checker.finish(policy)

@@ -1,8 +1,12 @@
 //! `CgroupPolicy` documents, their selectors, and the claims that they make. No I/O.
 
 mod amount;
+mod annotations;
 mod catalog;
+mod cluster;
 mod compile;
+mod crd;
+pub mod koordinator;
 mod rule;
 mod selector;
 mod spec;
@@ -10,10 +14,13 @@ mod spec;
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use self::{
+    annotations::Annotations,
     catalog::{Catalog, Loaded, Stored},
+    cluster::{Amounts, Declared, NodeInfo, PodSpec},
+    crd::{GROUP, PLURAL, VERSION, definition},
     rule::{Basis, Rule},
     selector::Subject,
-    spec::{FailurePolicy, Inject, Mode},
+    spec::{FailurePolicy, Inject, KIND, Mode},
 };
 use self::{selector::Selector, spec::OnShrink};
 use crate::setting::{File, Key, Node, State, Value};
@@ -31,6 +38,8 @@ pub struct Policy {
     pod: Rules,
     pub oom_score_adj: Option<i64>,
     pub inject: Inject,
+    /// The files that pods may set through annotations.
+    annotatable: Vec<File>,
 }
 
 /// What a policy wants of one cgroup.
@@ -51,8 +60,12 @@ impl Policy {
         self.on_shrink == OnShrink::Force
     }
 
-    pub fn selects(&self, subject: &Subject<'_>) -> bool {
-        self.selector.matches(&self.name, subject)
+    pub fn selects(&self, subject: &Subject<'_>, node: &NodeInfo) -> bool {
+        self.selector.matches_node(&node.labels) && self.selector.matches(&self.name, subject)
+    }
+
+    pub fn allows_annotation(&self, file: File) -> bool {
+        self.annotatable.contains(&file)
     }
 
     /// Whether a container in `namespace` is refused when this policy cannot be met.
@@ -91,6 +104,10 @@ impl Policy {
 pub enum Manager {
     /// Kubelet, and whatever else shaped the runtime's request.
     Runtime,
+    /// Koordinator's labels and annotations.
+    Koordinator,
+    /// The pod's `set.cgwarden.io` annotations.
+    Annotation,
     Policy(Arc<str>),
 }
 
@@ -98,6 +115,8 @@ impl fmt::Display for Manager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Runtime => f.write_str("runtime"),
+            Self::Koordinator => f.write_str("koordinator"),
+            Self::Annotation => f.write_str("annotation"),
             Self::Policy(name) => write!(f, "policy/{name}"),
         }
     }

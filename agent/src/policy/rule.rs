@@ -1,15 +1,20 @@
 //! From what a policy says about a setting to the value that it claims for one cgroup.
 
-use super::amount::{Amount, Base};
+use super::{
+    Declared,
+    amount::{Amount, Base},
+};
 use crate::setting::{
-    Bandwidth, DEFAULT_PERIOD, File, IdSet, Key, Limit, MIN_QUOTA, Node, Settings, State, Status,
-    Value, v1,
+    Bandwidth, Curve, DEFAULT_PERIOD, File, IdSet, Key, Limit, MIN_QUOTA, Node, Settings, State,
+    Status, Value, v1,
 };
 
 /// What a policy says about one setting.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rule {
     Fixed(Value),
+    /// A value that was worked out from the runtime's for the same setting.
+    Derived(Value),
     /// Bytes or things.
     Amount(Amount),
     /// CPUs and microseconds. What is not given follows the runtime.
@@ -23,6 +28,8 @@ pub enum Rule {
         ids: IdSet,
         r#override: bool,
     },
+    /// One that may not lift a limit above the runtime's.
+    Capped(Box<Self>),
     Impossible(Status),
 }
 
@@ -33,15 +40,32 @@ pub struct Basis<'a> {
     pub runtime: &'a Settings,
     /// The winning values of the settings that sort before this one.
     pub decided: &'a Settings,
+    /// The container's entry in the Pod spec, or why there is none.
+    pub declared: &'a Result<&'a Declared, Status>,
     pub is_pod: bool,
     pub node: &'a Node,
 }
 
 impl Rule {
+    /// Whether applying it to its own result would give another value.
+    pub fn compounds(&self) -> bool {
+        let is_share = |amount: &Amount| matches!(amount, Amount::Share { of: Base::Limit, .. });
+        match self {
+            Self::Derived(_) => true,
+            Self::Amount(amount) | Self::Bandwidth { limit: Some(amount), .. } => is_share(amount),
+            Self::Capped(rule) => rule.compounds(),
+            _ => false,
+        }
+    }
+
     /// The value claimed, with a note if it had to be cut back; or why there is none.
     pub fn value(&self, key: &Key, basis: Basis<'_>) -> Result<(Value, Option<String>), Status> {
         let value = match self {
-            Self::Fixed(value) => value.clone(),
+            Self::Fixed(value) | Self::Derived(value) => value.clone(),
+            Self::Capped(rule) => {
+                let (value, note) = rule.value(key, basis)?;
+                return basis.check_cap(key, &value).map(|()| (value, note));
+            }
             Self::Amount(amount) => Value::Limit(basis.bytes(*amount, key.file)?),
             Self::Bandwidth { limit, period } => {
                 let given = bandwidth(basis.runtime);
@@ -85,6 +109,12 @@ fn bandwidth(settings: &Settings) -> Bandwidth {
     settings.get(&File::CpuMax.into()).and_then(Value::bandwidth).unwrap_or_default()
 }
 
+fn given(limit: Option<Limit>, file: File) -> Result<Limit, Status> {
+    limit.filter(|limit| *limit != Limit::Max).ok_or_else(|| {
+        State::Unresolved.because(format!("the runtime gave no {file} to take a share of"))
+    })
+}
+
 impl Basis<'_> {
     fn bytes(self, amount: Amount, file: File) -> Result<Limit, Status> {
         let limited = match file {
@@ -96,7 +126,15 @@ impl Basis<'_> {
         let bytes = match amount {
             Amount::Exactly(bytes) => bytes,
             Amount::Share { thousandths_of_percent, of } => {
-                Self::base(of, limit, limited)?.scale(thousandths_of_percent, 100_000)
+                let base = match (of, limited) {
+                    (Base::Request, File::MemoryMax) => {
+                        self.request("memory", |declared| declared.requests.memory)?
+                    }
+                    (Base::Request, File::PidsMax) => self.request("processes", |_| None)?,
+                    // Kubernetes wants a request for huge pages to equal the limit.
+                    _ => given(limit, limited)?,
+                };
+                base.scale(thousandths_of_percent, 100_000)
             }
         };
         Ok(bytes.floor(file.granule(self.node.page_size).unwrap_or(1)))
@@ -107,22 +145,54 @@ impl Basis<'_> {
         match amount {
             Amount::Exactly(millis) => Ok(millis.scale(period, 1000)),
             Amount::Share { thousandths_of_percent, of } => {
-                let limit = bandwidth(self.runtime).quota_per(period);
-                Ok(Self::base(of, Some(limit), File::CpuMax)?
-                    .scale(thousandths_of_percent, 100_000))
+                let base = match of {
+                    Base::Limit => {
+                        given(Some(bandwidth(self.runtime).quota_per(period)), File::CpuMax)?
+                    }
+                    Base::Request => {
+                        self.request("CPU", |declared| declared.requests.cpu)?.scale(period, 1000)
+                    }
+                };
+                Ok(base.scale(thousandths_of_percent, 100_000))
             }
         }
     }
 
-    fn base(of: Base, limit: Option<Limit>, file: File) -> Result<Limit, Status> {
-        match (of, limit) {
-            (Base::Limit, Some(limit @ Limit::At(_))) => Ok(limit),
-            (Base::Limit, _) => {
-                Err(State::Unresolved
-                    .because(format!("the runtime gave no {file} to take a share of")))
+    fn request(
+        self,
+        what: &str,
+        amount: impl Fn(&Declared) -> Option<u64>,
+    ) -> Result<Limit, Status> {
+        let amount = amount(self.declared.clone()?).map(Limit::new);
+        amount.ok_or_else(|| State::Unresolved.because(format!("the container requests no {what}")))
+    }
+
+    fn check_cap(self, key: &Key, value: &Value) -> Result<(), Status> {
+        let cap = match (key.file, self.runtime.get(key)) {
+            // These only weigh a container against the others in its pod, or restrain it.
+            (File::CpuWeight | File::CpuIdle | File::OomGroup, _) => return Ok(()),
+            (File::HugetlbRsvdMax(size), _) => self.runtime.get(&File::HugetlbMax(size).into()),
+            (_, cap) => cap,
+        };
+        // Kubelet gives none of these unless it says so, and NRI does not show what it said.
+        let none = Value::number(0);
+        let is_granted =
+            matches!(key.file, File::SwapMax | File::HugetlbMax(_) | File::HugetlbRsvdMax(_));
+        let Some(cap) = cap.or(is_granted.then_some(&none)) else { return Ok(()) };
+        let exceeds = match (value.or(cap), cap) {
+            (Value::Limit(value), Value::Limit(cap)) => value > *cap,
+            (Value::Bandwidth(value), Value::Bandwidth(cap)) => value.rate() > cap.rate(),
+            (Value::Fields(values), Value::Fields(caps)) => {
+                values.iter().zip(caps).any(|(value, cap)| value > cap)
             }
-            (Base::Request, _) => Err(State::Unresolved.because("the pod's request is not known")),
+            _ => false,
+        };
+        if exceeds {
+            let cap = key.print(cap, Curve::default());
+            return Err(State::Refused
+                .because(format!("an annotation cannot go above the runtime's {cap}")));
         }
+        Ok(())
     }
 
     fn ids(self, key: &Key, ids: &IdSet, r#override: bool) -> Result<IdSet, Status> {

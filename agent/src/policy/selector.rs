@@ -2,9 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{document::Checker, identity::Qos};
+use super::{Annotations, Declared, PodSpec};
+use crate::{
+    document::Checker,
+    identity::Qos,
+    setting::{State, Status},
+};
 
 /// The pod or container that a selector is asked about.
 #[derive(Clone, Copy, Debug)]
@@ -12,6 +18,9 @@ pub struct Subject<'a> {
     pub uid: &'a str,
     pub namespace: &'a str,
     pub labels: &'a BTreeMap<String, String>,
+    pub annotations: &'a Annotations,
+    /// `None` until the Kubernetes API has told of the pod.
+    pub spec: Option<&'a PodSpec>,
     pub qos: Option<Qos>,
     /// Empty for the default handler; `None` if the sandbox's creation was not seen.
     pub runtime_handler: Option<&'a str>,
@@ -19,8 +28,17 @@ pub struct Subject<'a> {
     pub container: Option<&'a str>,
 }
 
+impl<'a> Subject<'a> {
+    /// A container's entry in the Pod spec, or why there is none.
+    pub fn declared(&self, container: &str) -> Result<&'a Declared, Status> {
+        self.spec.and_then(|spec| spec.container(container)).ok_or_else(|| {
+            State::Unresolved.because("the pod's request is only known from the Kubernetes API")
+        })
+    }
+}
+
 /// Every part that is given must match.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Selector {
     /// The pod is in one of these namespaces.
@@ -33,13 +51,16 @@ pub struct Selector {
     qos_classes: Vec<Qos>,
     /// The pod runs under one of these handlers. "" is the default one.
     runtime_handlers: Vec<String>,
+    /// The node has all of these labels.
+    node_labels: BTreeMap<String, String>,
     /// The container has one of these names. The `pod` section does not depend on this.
     containers: Vec<String>,
     /// A canary: only this share of the matching pods. A pod stays in as the share grows.
+    #[schemars(range(max = 100))]
     percent: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Requirement {
     /// The label's name.
@@ -51,7 +72,7 @@ struct Requirement {
 }
 
 /// How the label relates to the values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 enum Operator {
     In,
     NotIn,
@@ -72,6 +93,10 @@ impl Selector {
                 checker.within("matchExpressions", |checker| checker.refuse(index, message));
             }
         }
+    }
+
+    pub(super) fn matches_node(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.node_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
 
     pub(super) fn matches(&self, policy: &str, subject: &Subject<'_>) -> bool {
@@ -119,6 +144,8 @@ mod tests {
     fn selects(selector: &str, uid: &str, container: Option<&str>) -> bool {
         let labels = [("app".into(), "web".into()), ("version".into(), "1.10".into())].into();
         let subject = Subject {
+            annotations: &Annotations::default(),
+            spec: None,
             uid,
             namespace: "shop",
             labels: &labels,
@@ -126,7 +153,9 @@ mod tests {
             runtime_handler: Some(""),
             container,
         };
-        Policy::example("p", &format!("selector: {{{selector}}}")).unwrap().selects(&subject)
+        Policy::example("p", &format!("selector: {{{selector}}}"))
+            .unwrap()
+            .selects(&subject, &crate::policy::NodeInfo::default())
     }
 
     #[test]

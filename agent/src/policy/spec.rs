@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::selector::Selector;
+use super::{crd::AMOUNT, selector::Selector};
 
 pub const API_VERSION: &str = "cgwarden.io/v1alpha1";
 pub const KIND: &str = "CgroupPolicy";
@@ -32,8 +33,9 @@ pub struct Metadata {
 }
 
 /// Cgroup settings for the pods and containers that the selector matches.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[schemars(extend("required" = ["selector"]))]
 pub struct Spec {
     /// Where policies disagree, the higher priority wins, and then the name that sorts last.
     pub priority: i32,
@@ -48,10 +50,12 @@ pub struct Spec {
     pub pod: Section,
     /// Additions to new pods and containers.
     pub inject: Inject,
+    /// The files, such as `memory.high`, that selected pods may set with `set.cgwarden.io/FILE` annotations.
+    pub allow_annotations: Vec<String>,
 }
 
 /// Enforce writes the settings. Audit only reports what would change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum Mode {
     #[default]
     Enforce,
@@ -59,7 +63,7 @@ pub enum Mode {
 }
 
 /// Fail refuses to create a container whose settings cannot be met. Ignore lets it start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum FailurePolicy {
     #[default]
     Ignore,
@@ -67,14 +71,14 @@ pub enum FailurePolicy {
 }
 
 /// Defer holds back a limit that is below what is in use. Force writes it, which can kill.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum OnShrink {
     #[default]
     Defer,
     Force,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Section {
     /// CPU weight, bandwidth and burst.
@@ -86,6 +90,7 @@ pub struct Section {
     /// Huge page limits by page size, such as `2MB: 64Mi`.
     pub hugetlb: BTreeMap<String, Text>,
     /// From -1000 to 1000. Set when a container is created, and not for pods.
+    #[schemars(range(min = -1000, max = 1000))]
     pub oom_score_adj: Option<i64>,
     /// Bandwidth and operation limits by disk.
     pub io: Vec<Io>,
@@ -93,22 +98,25 @@ pub struct Section {
     pub unified: BTreeMap<String, Text>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cpu {
     /// The share of CPU time under contention, from 1 to 10000.
+    #[schemars(extend("minimum" = 1, "maximum" = 10_000))]
     pub weight: Option<Text>,
     /// CPUs, such as `1500m`; a percentage of the runtime's limit; or `max`.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub limit: Option<Text>,
     /// The length of a bandwidth period, from `1ms` to `1s`.
     pub period: Option<Text>,
     /// Unused time that may be saved up: a duration, CPUs, or a percentage of the runtime's limit.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub burst: Option<Text>,
     /// Run only when nothing else wants the CPU.
     pub idle: Option<bool>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Cpuset {
     /// A list of CPUs, such as `0-3,8`.
@@ -119,39 +127,48 @@ pub struct Cpuset {
     pub r#override: bool,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Memory {
     /// Memory that is never reclaimed. Each amount is a quantity, `max`, `80%` or `80% of request`.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub min: Option<Text>,
     /// Memory that is reclaimed last.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub low: Option<Text>,
     /// Above this, the cgroup is throttled and reclaimed from.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub high: Option<Text>,
     /// Above this, the OOM killer runs.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub max: Option<Text>,
     /// Swap alone, not memory plus swap.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub swap: Option<Text>,
     /// Whether an OOM kill takes every process of the cgroup.
     pub oom_group: Option<bool>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Io {
     /// A device node, any path on a mounted disk, or `MAJ:MIN`. Each node finds the whole disk.
     pub device: String,
     /// Bytes read a second.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub rbps: Option<Text>,
     /// Bytes written a second.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub wbps: Option<Text>,
     /// Reads a second.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub riops: Option<Text>,
     /// Writes a second.
+    #[schemars(extend("pattern" = AMOUNT))]
     pub wiops: Option<Text>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Inject {
     /// Environment variables. They replace the container's own of the same name.

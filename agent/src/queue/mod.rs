@@ -45,6 +45,11 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         Some((key, work))
     }
 
+    /// Takes a key that has no work, so that none starts. Call [`Self::done`] afterwards if true.
+    pub fn hold(&mut self, key: &K) -> bool {
+        !self.waiting.contains_key(key) && self.running.insert(key.clone())
+    }
+
     pub fn done(&mut self, key: &K) {
         if self.running.remove(key) && self.waiting.contains_key(key) {
             self.ready.push_back(key.clone());

@@ -137,6 +137,10 @@ impl Event {
         Self { time: SystemTime::now(), detail, name }
     }
 
+    pub fn concerns_owner(&self) -> bool {
+        matches!(self.detail, Detail::Oom { .. } | Detail::Contested(_) | Detail::Unenforced(_))
+    }
+
     /// Writes one log line. Text from outside goes in fields, where it is escaped.
     pub fn log(&self) {
         let Name { namespace, pod, container, .. } = &self.name;

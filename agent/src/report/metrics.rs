@@ -102,6 +102,8 @@ impl Metrics {
                 "cgwarden_events_dropped_total",
                 "Events that came too fast to be stored."
             );
+            describe_gauge!("cgwarden_connected", "Whether the last exchange with a peer worked.");
+            describe_counter!("cgwarden_pod_events_total", "Events for the Kubernetes API.");
             describe_gauge!("cgwarden_observer_info", "The observer in use.");
             describe_counter!(
                 "cgwarden_observer_lost_events_total",
@@ -147,6 +149,14 @@ impl Metrics {
         self.with(|| {
             counter!("cgwarden_observer_lost_events_total", "backend" => backend).absolute(total)
         });
+    }
+
+    pub fn connected(&self, peer: &'static str, works: bool) {
+        self.with(|| gauge!("cgwarden_connected", "peer" => peer).set(u8::from(works)));
+    }
+
+    pub fn pod_events(&self, result: &'static str, count: u64) {
+        self.with(|| counter!("cgwarden_pod_events_total", "result" => result).increment(count));
     }
 
     pub fn reapplied(&self) {
@@ -214,7 +224,7 @@ impl Census {
             ("cgwarden_pods", "Pods that are tracked.", self.pods),
             ("cgwarden_containers", "Containers that are tracked.", self.containers),
             ("cgwarden_policies", "Policies in force.", self.policies),
-            ("cgwarden_policy_errors", "Problems in the policy files.", self.policy_errors),
+            ("cgwarden_policy_errors", "Problems in the policies.", self.policy_errors),
             (
                 "cgwarden_watched_cgroups",
                 "Cgroup directories that the observer watches.",

@@ -14,6 +14,11 @@ pub const PERIODS: RangeInclusive<u64> = 1000..=1_000_000;
 pub const WEIGHTS: RangeInclusive<u64> = 1..=10_000;
 pub(super) const SHARES: RangeInclusive<u64> = 2..=262_144;
 
+/// The shares that kubelet gives for thousandths of a CPU.
+pub fn shares_for(millis: u64) -> u64 {
+    (millis.saturating_mul(1024) / 1000).clamp(*SHARES.start(), *SHARES.end())
+}
+
 /// The contents of `cpu.max`. A request can give either half alone; the other is left as it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bandwidth {

@@ -22,6 +22,11 @@ impl IdSet {
         self.mask.is_empty()
     }
 
+    /// One bit for each id, the lowest byte first, as systemd takes it.
+    pub fn mask(&self) -> &[u8] {
+        &self.mask
+    }
+
     pub fn is_subset(&self, other: &Self) -> bool {
         self.ids().all(|id| other.contains(id))
     }

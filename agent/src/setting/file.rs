@@ -190,6 +190,20 @@ impl File {
         matches!(self, Self::CpuWeight | Self::CpuMax | Self::MemoryMax)
     }
 
+    /// Whether a typed field of the runtime's requests sets this file.
+    pub fn is_in_requests(self) -> bool {
+        self.is_resized_by_kubelet()
+            || matches!(
+                self,
+                Self::Cpus
+                    | Self::Mems
+                    | Self::CpuShares
+                    | Self::CfsQuota
+                    | Self::CfsPeriod
+                    | Self::MemoryLimit
+            )
+    }
+
     /// The files that a write to this one can depend on, or change.
     pub fn companions(self) -> &'static [Self] {
         match self {

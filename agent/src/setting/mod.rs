@@ -12,6 +12,7 @@ mod node;
 mod quantity;
 mod resources;
 mod status;
+pub mod systemd;
 pub mod v1;
 mod value;
 
@@ -20,7 +21,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    cpu::{Bandwidth, Curve, DEFAULT_PERIOD, MIN_QUOTA, PERIODS, WEIGHTS},
+    cpu::{Bandwidth, Curve, DEFAULT_PERIOD, MIN_QUOTA, PERIODS, WEIGHTS, shares_for},
     cpuset::IdSet,
     file::{Controller, File},
     hugetlb::PageSize,

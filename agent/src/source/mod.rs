@@ -1,7 +1,12 @@
 //! The ways in which facts, policies and questions reach the engine. They only translate.
 
 pub mod admin;
+mod call;
+pub mod cri;
 pub mod files;
 pub mod hooks;
+pub mod kubernetes;
+pub mod nri;
 pub mod registration;
 pub mod socket;
+mod wire;

@@ -44,6 +44,11 @@ pub fn listen(path: &Path) -> Result<impl Stream<Item = io::Result<UnixStream>> 
         .filter(|accepted| accepted.as_ref().map_or(true, is_trusted)))
 }
 
+/// The first of these paths that is a socket now.
+pub fn first_present(paths: &[PathBuf]) -> Option<&PathBuf> {
+    paths.iter().find(|path| fs::metadata(path).is_ok_and(|found| found.file_type().is_socket()))
+}
+
 fn is_trusted(stream: &UnixStream) -> bool {
     let uid = stream.peer_cred().map(|peer| peer.uid()).ok();
     let is_trusted = uid == Some(0) || uid == Some(nix::unistd::geteuid().as_raw());

@@ -7,7 +7,7 @@ use super::{Error, Writer, history};
 use crate::{
     identity::UnitId,
     ledger::Ledger,
-    policy::{Catalog, Stored},
+    policy::{Catalog, NodeInfo, Stored},
     report::Event,
 };
 
@@ -15,6 +15,7 @@ use crate::{
 pub struct Restored {
     pub ledger: Ledger,
     pub catalog: Catalog,
+    pub cluster: NodeInfo,
 }
 
 /// Changes that are committed together.
@@ -40,7 +41,8 @@ impl Batch {
         }
     }
 
-    pub fn add_catalog(&mut self, catalog: &Catalog) {
+    pub fn add_catalog(&mut self, catalog: &Catalog, cluster: &NodeInfo) {
+        self.meta.push(("node", json(cluster)));
         self.meta.push(("policies", json(&catalog.stored().collect::<Vec<_>>())));
     }
 
@@ -96,6 +98,7 @@ pub(super) fn restore(connection: &Connection, boot: &str) -> Result<Restored, E
     Ok(Restored {
         ledger: Ledger::restore(pods, containers, meta(connection, "curve")?),
         catalog: Catalog::restore(policies.unwrap_or_default()),
+        cluster: meta(connection, "node")?.unwrap_or_default(),
     })
 }
 

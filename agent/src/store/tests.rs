@@ -41,7 +41,7 @@ fn folder_with(sql: &str) -> tempfile::TempDir {
 #[test]
 fn format_1_opens_whole() {
     let folder = folder_with(FORMAT_1);
-    let (store, Restored { ledger, catalog }, problem) =
+    let (store, Restored { ledger, catalog, .. }, problem) =
         Store::open(folder.path(), "boot-1").unwrap();
     assert_eq!((problem, catalog.policies().len(), ledger.pods().len()), (None, 1, 1));
     assert_eq!(history(&store, &Filter::default()).len(), 2);
@@ -77,7 +77,8 @@ fn contains(whole: &serde_json::Value, part: &serde_json::Value) -> bool {
 #[test]
 fn another_boot_drops_the_pods_and_keeps_the_rest() {
     let folder = folder_with(FORMAT_1);
-    let (store, Restored { ledger, catalog }, _) = Store::open(folder.path(), "boot-2").unwrap();
+    let (store, Restored { ledger, catalog, .. }, _) =
+        Store::open(folder.path(), "boot-2").unwrap();
     assert_eq!(
         (
             ledger.unit_ids().len(),

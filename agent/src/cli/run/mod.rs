@@ -1,32 +1,35 @@
 //! `cgwarden run`: puts the agent together.
 
+mod flags;
+mod peers;
+
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, IsTerminal},
-    net::SocketAddr,
     os::unix::fs::DirBuilderExt,
-    path::{Path, PathBuf},
-    time::Duration,
+    path::Path,
 };
 
 use anyhow::{Context, bail};
 use cgwarden_proto::{admin, hooks};
-use clap::ValueEnum;
 use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
 use tonic::transport::Server;
-use tracing_subscriber::EnvFilter;
 
-use super::client::AdminSocket;
+pub use self::flags::Run;
+use self::{
+    flags::{Backend, LogFormat, Mode, RuntimeValues},
+    peers::Peers,
+};
 use crate::{
     cgroup::{self, Tree},
     enforce::{Config, Engine},
     identity::Name,
+    ledger::Conventions,
     observer::{Ebpf, Inotify, Observer},
     report,
-    setting::{Limit, Units},
     source::{
         admin::Admin,
         files::Watcher,
@@ -36,140 +39,6 @@ use crate::{
     },
     store::Store,
 };
-
-#[derive(Debug, clap::Args)]
-pub struct Run {
-    /// Where policy files are read from; changes apply at once
-    #[arg(
-        long,
-        env = "CGWARDEN_POLICY_DIR",
-        value_name = "DIR",
-        default_value = "/etc/cgwarden/policies"
-    )]
-    policy_dir: PathBuf,
-    /// Where state and history are kept
-    #[arg(
-        long,
-        env = "CGWARDEN_STATE_DIR",
-        value_name = "DIR",
-        default_value = "/var/lib/cgwarden"
-    )]
-    state_dir: PathBuf,
-    /// The socket on which the hook proxy calls
-    #[arg(
-        long,
-        env = "CGWARDEN_HOOK_SOCKET",
-        value_name = "PATH",
-        default_value = "/run/cgwarden/hooks.sock"
-    )]
-    hook_socket: PathBuf,
-    #[command(flatten)]
-    admin: AdminSocket,
-    /// Where the hook proxy looks for servers; used if it exists
-    #[arg(
-        long,
-        env = "CGWARDEN_HOOK_REGISTRATION_DIR",
-        value_name = "DIR",
-        default_value = "/etc/runtime/hookserver.d"
-    )]
-    hook_registration_dir: PathBuf,
-    /// What the proxy does when a hook fails. With fail, no pod starts while a crashed agent is away
-    #[arg(
-        long,
-        env = "CGWARDEN_HOOK_FAILURE_POLICY",
-        value_enum,
-        value_name = "POLICY",
-        default_value = "ignore"
-    )]
-    hook_failure_policy: OnFailure,
-    /// The host's cgroup mount, or on v1 the folder of its mounts [default: found from the mounts]
-    #[arg(long, env = "CGWARDEN_CGROUP_ROOT", value_name = "DIR")]
-    cgroup_root: Option<PathBuf>,
-    /// Where the host's files are, for the device paths in policies
-    #[arg(long, env = "CGWARDEN_HOST_ROOT", value_name = "DIR", default_value = "/")]
-    host_root: PathBuf,
-    /// Serves /metrics, /healthz and /readyz
-    #[arg(
-        long,
-        env = "CGWARDEN_METRICS_ADDR",
-        value_name = "ADDRESS",
-        default_value = "127.0.0.1:9467"
-    )]
-    metrics_addr: SocketAddr,
-    /// Whether anything is written or adjusted
-    #[arg(long, env = "CGWARDEN_MODE", value_enum, default_value = "enforce")]
-    mode: Mode,
-    /// How kernel events are seen
-    #[arg(long, env = "CGWARDEN_OBSERVER", value_enum, default_value = "auto")]
-    observer: Backend,
-    /// The size of the eBPF ring buffer
-    #[arg(long, env = "CGWARDEN_EVENT_BUFFER", value_name = "BYTES", default_value = "1Mi", value_parser = buffer_size)]
-    event_buffer: u32,
-    /// What happens to the values that the runtime asked for
-    #[arg(
-        long,
-        env = "CGWARDEN_RUNTIME_VALUES",
-        value_enum,
-        value_name = "ACTION",
-        default_value = "keep"
-    )]
-    runtime_values: RuntimeValues,
-    /// How often everything is verified, as a safety net
-    #[arg(long, env = "CGWARDEN_RESYNC", value_name = "DURATION", default_value = "5m", value_parser = period)]
-    resync: Duration,
-    /// How long the runtime has to remove a stopped container's cgroup before the agent does
-    #[arg(long, env = "CGWARDEN_GC_GRACE", value_name = "DURATION", default_value = "10s", value_parser = duration)]
-    gc_grace: Duration,
-    /// How long an ended container's name and OOM metrics are kept
-    #[arg(long, env = "CGWARDEN_LINGER", value_name = "DURATION", default_value = "15m", value_parser = duration)]
-    linger: Duration,
-    /// error, warn, info, debug or trace; or a filter such as info,cgwarden=debug
-    #[arg(long, env = "CGWARDEN_LOG_LEVEL", value_name = "FILTER", default_value = "info", value_parser = log_filter)]
-    log_level: String,
-    /// How log lines are written
-    #[arg(
-        long,
-        env = "CGWARDEN_LOG_FORMAT",
-        value_enum,
-        value_name = "FORMAT",
-        default_value = "auto"
-    )]
-    log_format: LogFormat,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Mode {
-    /// Write settings and edit replies
-    Enforce,
-    /// Only report
-    Audit,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Backend {
-    /// eBPF, or else inotify with a warning
-    Auto,
-    /// Fail if it cannot be loaded
-    Ebpf,
-    /// Cannot name writers
-    Inotify,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum RuntimeValues {
-    /// Apply them and repair their drift
-    Keep,
-    /// Only report their drift
-    Report,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum LogFormat {
-    /// Text on a terminal, else JSON
-    Auto,
-    Text,
-    Json,
-}
 
 impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
@@ -186,6 +55,7 @@ impl Run {
         let tree = Tree::open(self.cgroup_root.as_deref())?;
         let version = tree.version();
         let mut warnings = Vec::new();
+        let peers = Peers::find(&self, &tree, &mut warnings).await?;
         let observer = self.observer(&tree, &mut warnings)?;
         let backend = observer.backend();
 
@@ -198,7 +68,7 @@ impl Run {
 
         let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?;
         let (store, restored, store_problem) = Store::open(&self.state_dir, boot.trim())?;
-        let engine = Engine::new(self.config(), tree, observer, store, restored)?;
+        let engine = Engine::new(self.config(&peers), tree, observer, store, restored)?;
         if store_problem.is_some() {
             engine.metrics().store_error();
         }
@@ -211,6 +81,7 @@ impl Run {
             &engine,
             is_registered && self.hook_failure_policy == OnFailure::Ignore,
         )?;
+        let peers = peers.follow(&engine)?;
         engine.start()?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cgroup = version, observer = backend, metrics = %scrapes.local_addr()?, "started");
 
@@ -230,12 +101,13 @@ impl Run {
             admin_calls,
         );
         let result = tokio::select! {
-            served = hook_server => served.context("the hook socket failed"),
-            served = admin_server => served.context("the admin socket failed"),
-            never = report::serve(scrapes, engine.clone()) => match never {},
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-        };
+                    served = hook_server => served.context("the hook socket failed"),
+                    served = admin_server => served.context("the admin socket failed"),
+                    never = report::serve(scrapes, engine.clone()) => match never {},
+        never = peers => match never {},
+                    _ = terminate.recv() => Ok(()),
+                    _ = interrupt.recv() => Ok(()),
+                };
 
         if is_registered && self.hook_failure_policy == OnFailure::Fail {
             self.register(OnFailure::Ignore, &mut Vec::new());
@@ -264,7 +136,7 @@ impl Run {
         }
     }
 
-    fn config(&self) -> Config {
+    fn config(&self, peers: &Peers) -> Config {
         Config {
             audit: self.mode == Mode::Audit,
             reports_runtime: self.runtime_values == RuntimeValues::Report,
@@ -272,7 +144,15 @@ impl Run {
             gc_grace: self.gc_grace,
             linger: self.linger,
             host_root: self.host_root.clone(),
-            own_pod: cgroup::own_pod(),
+            own_pod: self.pod_uid.clone().or_else(cgroup::own_pod),
+            nri_direct_only: self.nri_direct_only,
+            has_kubernetes: peers.has_cluster(),
+            systemd_socket: peers.dbus.clone(),
+            koordinator: match (self.koordinator, self.koordinator_numa_memory) {
+                (false, _) => Conventions::Ignored,
+                (true, false) => Conventions::Followed,
+                (true, true) => Conventions::FollowedWithNumaMemory,
+            },
         }
     }
 
@@ -320,7 +200,7 @@ impl Run {
         let mut warned = Vec::new();
         let mut take = move |files| {
             match files {
-                Ok(files) => engine.load_policies(files),
+                Ok(files) => engine.load_policy_files(files),
                 Err(error) => engine.warn(
                     Name::default(),
                     format!(
@@ -363,29 +243,4 @@ fn lock(directory: &Path) -> anyhow::Result<File> {
             Err(error).with_context(|| format!("cannot lock {}", directory.display()))
         }
     }
-}
-
-fn duration(text: &str) -> Result<Duration, String> {
-    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (duration <= Duration::from_hours(24 * 365))
-        .then_some(duration)
-        .ok_or_else(|| "must be a year or less".into())
-}
-
-fn period(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|period| *period >= Duration::from_millis(100))
-        .ok_or_else(|| "must be 100ms or more".into())
-}
-
-fn buffer_size(text: &str) -> Result<u32, String> {
-    let bytes = Limit::parse(text, Units::Kubernetes).map_err(|invalid| invalid.0)?.amount();
-    let bytes = bytes
-        .and_then(|bytes| u32::try_from(bytes).ok())
-        .filter(|bytes| (4096..=1 << 28).contains(bytes));
-    bytes.map(u32::next_power_of_two).ok_or_else(|| "must be from 4Ki to 256Mi".into())
-}
-
-fn log_filter(text: &str) -> Result<String, String> {
-    EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())
 }

@@ -1,0 +1,111 @@
+//! The properties of systemd's units, over D-Bus.
+
+use std::{collections::BTreeMap, io, path::PathBuf, time::Duration};
+
+use zbus::{
+    Connection,
+    zvariant::{DynamicType, OwnedObjectPath, OwnedValue, Value},
+};
+
+use crate::setting::systemd::Property;
+
+const SERVICE: &str = "org.freedesktop.systemd1";
+const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
+const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+/// systemd answers nothing during a `daemon-reload`.
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("systemd has no such unit")]
+    NoUnit,
+    #[error("there is no system bus at {0}")]
+    NoBus(PathBuf),
+    #[error("systemd did not answer in time")]
+    Timeout,
+    #[error(transparent)]
+    Bus(#[from] zbus::Error),
+}
+
+/// A client whose calls block. It connects at its first call, and again after a failure.
+pub struct Systemd {
+    socket: PathBuf,
+    runtime: tokio::runtime::Runtime,
+    connection: Option<Connection>,
+}
+
+impl Systemd {
+    pub fn new(socket: PathBuf) -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Self { socket, runtime, connection: None })
+    }
+
+    /// The unit that a cgroup directory belongs to, under the systemd driver.
+    #[expect(
+        clippy::case_sensitive_file_extension_comparisons,
+        reason = "unit types are no extensions"
+    )]
+    pub fn unit_of(directory: &str) -> Option<&str> {
+        directory
+            .rsplit('/')
+            .next()
+            .filter(|name| name.ends_with(".scope") || name.ends_with(".slice"))
+    }
+
+    /// Those of the unit's properties that are numbers or masks.
+    pub fn properties(&mut self, unit: &str) -> Result<BTreeMap<String, Property>, Error> {
+        let found = self.call(MANAGER_PATH, MANAGER, "GetUnit", &unit)?;
+        let path: OwnedObjectPath = found.body().deserialize()?;
+        let kind = if unit.rsplit('.').next() == Some("scope") { "Scope" } else { "Slice" };
+        let interface = format!("{SERVICE}.{kind}");
+        let all = self.call(&path, "org.freedesktop.DBus.Properties", "GetAll", &interface)?;
+        let typed = |(name, value): (String, OwnedValue)| match &*value {
+            Value::U64(number) => Some((name, Property::Number(*number))),
+            Value::Array(_) => Some((name, Property::Mask(value.try_into().ok()?))),
+            _ => None,
+        };
+        Ok(all.body().deserialize::<BTreeMap<_, _>>()?.into_iter().filter_map(typed).collect())
+    }
+
+    /// Sets them until the unit ends. systemd has rewritten the unit's files when this returns.
+    pub fn set(&mut self, unit: &str, properties: Vec<(&str, Property)>) -> Result<(), Error> {
+        let untyped = |(name, property)| match property {
+            Property::Number(number) => (name, Value::from(number)),
+            Property::Mask(mask) => (name, Value::from(mask)),
+        };
+        let properties: Vec<_> = properties.into_iter().map(untyped).collect();
+        self.call(MANAGER_PATH, MANAGER, "SetUnitProperties", &(unit, true, properties)).map(drop)
+    }
+
+    fn call(
+        &mut self,
+        path: &str,
+        interface: &str,
+        method: &str,
+        body: &(impl serde::Serialize + DynamicType),
+    ) -> Result<zbus::Message, Error> {
+        let Self { socket, runtime, connection } = self;
+        let call = async {
+            let bus = if let Some(bus) = connection.take() {
+                bus
+            } else {
+                let stream = tokio::net::UnixStream::connect(&socket).await;
+                let stream = stream.map_err(|_| Error::NoBus(socket.clone()))?;
+                zbus::connection::Builder::unix_stream(stream).build().await?
+            };
+            let reply = bus.call_method(Some(SERVICE), path, Some(interface), method, body).await;
+            if matches!(reply, Ok(_) | Err(zbus::Error::MethodError(..))) {
+                *connection = Some(bus);
+            }
+            reply.map_err(|error| match &error {
+                zbus::Error::MethodError(name, ..) if name.ends_with(".NoSuchUnit") => {
+                    Error::NoUnit
+                }
+                _ => Error::Bus(error),
+            })
+        };
+        runtime.block_on(async {
+            tokio::time::timeout(TIMEOUT, call).await.map_err(|_| Error::Timeout)?
+        })
+    }
+}

@@ -1,0 +1,84 @@
+//! Keeps what is wanted of each cgroup in step with what is known of it.
+
+use super::{Ledger, Pod, Runtime, World};
+use crate::{
+    identity::{ContainerId, UnitId},
+    policy::{Manager, koordinator::Member},
+    setting::{File, Key, Value},
+};
+
+impl Ledger {
+    /// Works out anew what is wanted of a cgroup. True if that changed.
+    pub fn resolve(&mut self, id: &UnitId, world: &World) -> bool {
+        if let UnitId::Container(id) = id {
+            self.settle_doubts(id, world);
+        }
+        let Some((pod, container)) = self.family(id) else { return false };
+        let claims = match container {
+            Some(container) => {
+                world.claims(&pod.subject(Some(&container.name)), &container.runtime)
+            }
+            None => world.pod_claims(&pod.subject(None), &self.cpusets_of(pod), &self.members(pod)),
+        };
+        let wanted = world.in_files(&claims);
+        self.unit_mut(id).is_some_and(|unit| unit.want(wanted))
+    }
+
+    /// A container that was found running may hold our own earlier edits. A doubted value is
+    /// taken for one if a claim of ours is on it and the original is known. Any other may be
+    /// another plugin's, and stays the runtime's.
+    fn settle_doubts(&mut self, id: &ContainerId, world: &World) -> Option<()> {
+        let (pod, container) = self.family(&UnitId::Container(id.clone()))?;
+        let (name, runtime) = container.map(|container| (&container.name, &container.runtime))?;
+        let doubt = runtime.doubt.as_ref().filter(|doubt| !doubt.keys.is_empty())?;
+        let declared = pod.spec.as_ref().and_then(|spec| spec.as_kubelet_asks(name));
+        let originals = doubt.originals(declared.as_ref());
+
+        let mut trial = runtime.clone();
+        for original in &originals {
+            trial.settle(original);
+        }
+        let claims = world.claims(&pod.subject(Some(name)), &trial);
+        let mut settled = runtime.clone();
+        for original in &originals {
+            let claim = claims.get(&original.key).and_then(|want| want.claim.as_ref());
+            let Some(claim) = claim.filter(|claim| claim.manager != Manager::Runtime) else {
+                continue;
+            };
+            if original.is_certain || runtime.claims.get(&original.key) == Some(&claim.value) {
+                settled.settle(original);
+            }
+        }
+        if settled != *runtime {
+            let container = self.edit_container(id)?;
+            container.runtime = settled;
+            container.remember_carried(&world.node);
+        }
+        Some(())
+    }
+
+    /// One for each name: a container that has just ended may overlap with its successor.
+    fn members<'a>(&'a self, pod: &'a Pod) -> Vec<Member<'a>> {
+        let live = pod.containers.iter().filter_map(|id| self.containers.get(id));
+        let live = live.map(|container| (&container.name, &container.runtime));
+        let coming = pod.creations().map(|creation| (&creation.name, &creation.runtime));
+        let named: std::collections::BTreeMap<_, _> = live.chain(coming).collect();
+        named.into_iter().map(|(name, runtime)| Member { name, runtime: &runtime.claims }).collect()
+    }
+
+    /// What kubelet gave a pod's containers together, which bounds a policy's cpuset for the pod.
+    fn cpusets_of(&self, pod: &Pod) -> Runtime {
+        let union = |file: File| {
+            let key = Key::from(file);
+            let sets = pod
+                .containers
+                .iter()
+                .filter_map(|id| self.containers.get(id)?.runtime.claims.get(&key)?.ids());
+            Some((file.into(), Value::Ids(sets.cloned().reduce(|all, set| all.union(&set))?)))
+        };
+        Runtime {
+            claims: [File::Cpus, File::Mems].into_iter().filter_map(union).collect(),
+            ..Runtime::default()
+        }
+    }
+}

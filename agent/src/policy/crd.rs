@@ -1,0 +1,121 @@
+//! The `CustomResourceDefinition` of `CgroupPolicy`, made from the types that read one.
+
+use std::borrow::Cow;
+
+use schemars::{
+    JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, json_schema,
+    transform::RecursiveTransform,
+};
+use serde_json::{Value, json};
+
+use super::spec::{KIND, Spec, Text};
+
+pub const GROUP: &str = "cgwarden.io";
+pub const VERSION: &str = "v1alpha1";
+pub const PLURAL: &str = "cgrouppolicies";
+
+/// The rough shape of an amount. The agent checks the rest, and says so in the status.
+pub(super) const AMOUNT: &str = r"^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$";
+
+impl JsonSchema for Text {
+    fn schema_name() -> Cow<'static, str> {
+        "Text".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true})
+    }
+}
+
+pub fn definition() -> Value {
+    let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{PLURAL}.{GROUP}")},
+        "spec": {
+            "group": GROUP,
+            "scope": "Cluster",
+            "names": {"kind": KIND, "plural": PLURAL, "singular": "cgrouppolicy", "shortNames": ["cgp"]},
+            "versions": [{
+                "name": VERSION,
+                "served": true,
+                "storage": true,
+                "subresources": {"status": {}},
+                "additionalPrinterColumns": [
+                    column("Priority", "integer", ".spec.priority"),
+                    column("Mode", "string", ".spec.mode"),
+                    column("Valid", "string", r#".status.conditions[?(@.type=="Valid")].status"#),
+                    column("Age", "date", ".metadata.creationTimestamp"),
+                    {
+                        "name": "Message",
+                        "type": "string",
+                        "priority": 1,
+                        "jsonPath": r#".status.conditions[?(@.type=="Valid")].message"#,
+                    },
+                ],
+                "schema": {"openAPIV3Schema": {
+                    "description": "A CgroupPolicy gives pods cgroup settings, which cgwarden keeps in force on every node.",
+                    "type": "object",
+                    "required": ["spec"],
+                    "properties": {"spec": spec(), "status": status()},
+                }},
+            }],
+        },
+    })
+}
+
+/// Kubernetes takes only structural schemas: no references, and unknown fields are its own affair.
+fn spec() -> Value {
+    let tidy = |schema: &mut Schema| {
+        for keyword in ["$schema", "title", "format", "default", "nullable"] {
+            schema.remove(keyword);
+        }
+        if schema.get("additionalProperties") == Some(&json!(false)) {
+            schema.remove("additionalProperties");
+        }
+        // An optional field with no type of its own comes as "this or null".
+        if let Some(Value::Array(mut choices)) = schema.remove("anyOf")
+            && let Value::Object(first) = choices.swap_remove(0)
+        {
+            schema.ensure_object().extend(first);
+        }
+    };
+    let mut settings = SchemaSettings::openapi3().with_transform(RecursiveTransform(tidy));
+    settings.inline_subschemas = true;
+    let mut spec = settings.into_generator().into_root_schema_for::<Spec>().to_value();
+    // Stored, so that the printer columns show them.
+    spec["properties"]["priority"]["default"] = json!(0);
+    spec["properties"]["priority"]["format"] = json!("int32");
+    spec["properties"]["mode"]["default"] = json!("Enforce");
+    spec
+}
+
+fn status() -> Value {
+    let text = json!({"type": "string"});
+    json!({
+        "description": "What the agents make of this policy. One of them writes it, a few seconds after each change.",
+        "type": "object",
+        "properties": {
+            "observedGeneration": {"description": "The generation that was checked.", "type": "integer"},
+            "conditions": {
+                "description": "Valid is False if the policy cannot be loaded. Its last good version then stays in force.",
+                "type": "array",
+                "x-kubernetes-list-type": "map",
+                "x-kubernetes-list-map-keys": ["type"],
+                "items": {
+                    "type": "object",
+                    "required": ["type", "status"],
+                    "properties": {
+                        "type": text,
+                        "status": text,
+                        "reason": text,
+                        "message": text,
+                        "observedGeneration": {"type": "integer"},
+                        "lastTransitionTime": {"type": "string", "format": "date-time"},
+                    },
+                },
+            },
+        },
+    })
+}

@@ -1,0 +1,126 @@
+//! Best-effort pods, whose CPU and memory are extended resources that kubelet does not enforce.
+
+use super::{Koordinator, Member, quota_of};
+use crate::{
+    policy::{Declared, cluster::bandwidth_for},
+    setting::{Curve, File, Limit, Settings, Value, shares_for},
+};
+
+/// What a container, or a pod, may use.
+#[derive(Clone, Copy)]
+struct Budget {
+    /// In thousandths of a CPU, as `cpu` is.
+    request: u64,
+    cpu: Limit,
+    memory: Limit,
+}
+
+impl Budget {
+    const NOTHING: Self = Self { request: 0, cpu: Limit::At(0), memory: Limit::At(0) };
+
+    fn of(declared: &Declared) -> Self {
+        let Declared { requests, limits, .. } = declared;
+        if !has_batch(declared) {
+            let request = requests.cpu.unwrap_or(0);
+            return Self { request, cpu: limit(limits.cpu), memory: limit(limits.memory) };
+        }
+        Self {
+            request: requests.batch_cpu.unwrap_or(0),
+            cpu: limit(limits.batch_cpu),
+            memory: limit(limits.batch_memory),
+        }
+    }
+
+    fn plus(self, other: Self) -> Self {
+        Self {
+            request: self.request.saturating_add(other.request),
+            cpu: self.cpu.plus(other.cpu),
+            memory: self.memory.plus(other.memory),
+        }
+    }
+
+    fn max(self, other: Self) -> Self {
+        Self {
+            request: self.request.max(other.request),
+            cpu: self.cpu.max(other.cpu),
+            memory: self.memory.max(other.memory),
+        }
+    }
+}
+
+fn limit(amount: Option<u64>) -> Limit {
+    amount.map_or(Limit::Max, Limit::new)
+}
+
+fn has_batch(declared: &Declared) -> bool {
+    let amounts = [declared.requests, declared.limits];
+    amounts.iter().any(|amounts| amounts.batch_cpu.or(amounts.batch_memory).is_some())
+}
+
+impl Koordinator<'_> {
+    /// The Pod spec knows of init containers and sidecars, so it goes before the annotation.
+    pub(super) fn batch_containers(&self) -> &[Declared] {
+        let of_spec = self.subject.spec.map(|spec| &spec.containers[..]);
+        let lists = of_spec.into_iter().chain([&self.intent().batch[..]]);
+        let mut lists = lists.filter(|list| self.class() == "BE" && list.iter().any(has_batch));
+        lists.next().unwrap_or_default()
+    }
+
+    pub(super) fn batch_container(&self, name: &str, runtime: &Settings) -> Settings {
+        let mut listed = self.batch_containers().iter().filter(|declared| has_batch(declared));
+        let Some(declared) = listed.find(|declared| declared.name == name) else {
+            return Settings::new();
+        };
+        let Budget { request, cpu, memory } = Budget::of(declared);
+        let mut settings =
+            Settings::from([(File::CpuWeight.into(), Value::Shares(shares_for(request)))]);
+        // "No limit" needs no claim, unless it has to replace one.
+        if cpu != Limit::Max || quota_of(runtime) != Limit::Max {
+            let bandwidth = self.normalized(bandwidth_for(cpu));
+            settings.insert(File::CpuMax.into(), Value::Bandwidth(bandwidth));
+        }
+        if memory != Limit::Max || runtime.contains_key(&File::MemoryMax.into()) {
+            settings.insert(File::MemoryMax.into(), Value::Limit(memory));
+        }
+        settings
+    }
+
+    /// The most that the containers may use at any one time. One that is listed nowhere adds what
+    /// the runtime gave it, because cgroup v1 takes no child with a quota above its parent's.
+    pub(super) fn batch_pod(&self, members: &[Member<'_>], is_v1: bool) -> Settings {
+        let listed = self.batch_containers();
+        if listed.is_empty() {
+            return Settings::new();
+        }
+        // From here `cpu` is a quota.
+        let with_quota = |declared| {
+            let budget = Budget::of(declared);
+            let bandwidth = bandwidth_for(budget.cpu);
+            let bandwidth =
+                if has_batch(declared) { self.normalized(bandwidth) } else { bandwidth };
+            Budget { cpu: bandwidth.quota.unwrap_or(Limit::Max), ..budget }
+        };
+        let (mut lasting, mut peak) = (Budget::NOTHING, Budget::NOTHING);
+        for declared in listed {
+            let running = lasting.plus(with_quota(declared));
+            peak = peak.max(running);
+            if !declared.is_init {
+                lasting = running;
+            }
+        }
+        for member in members.iter().filter(|member| listed.iter().all(|d| d.name != member.name)) {
+            let memory = member.runtime.get(&File::MemoryMax.into()).and_then(Value::limit);
+            let memory = memory.unwrap_or(Limit::Max);
+            peak = peak.plus(Budget { request: 0, cpu: quota_of(member.runtime), memory });
+        }
+        // Its siblings are pods, whose weights kubelet writes on the linear curve.
+        let shares = shares_for(peak.request);
+        let weight =
+            if is_v1 { Value::Shares(shares) } else { Value::number(Curve::Linear.weight(shares)) };
+        Settings::from([
+            (File::CpuWeight.into(), weight),
+            (File::CpuMax.into(), super::bandwidth(peak.cpu)),
+            (File::MemoryMax.into(), Value::Limit(peak.memory)),
+        ])
+    }
+}

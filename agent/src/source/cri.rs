@@ -1,0 +1,200 @@
+//! A CRI client. It finds the containers that no hook told of, and asks for the runtime's values
+//! when an update may have been missed. It changes nothing.
+
+use std::{
+    cell::RefCell, collections::HashMap, convert::Infallible, path::PathBuf, time::Duration,
+};
+
+use cgwarden_proto::{
+    cri::{
+        ContainerFilter, ContainerState, ContainerStateValue, ContainerStatusRequest,
+        ListContainersRequest, ListPodSandboxRequest, runtime_service_client::RuntimeServiceClient,
+    },
+    hooks::LinuxContainerResources,
+};
+use serde::Deserialize;
+use tokio::time::{Instant, sleep, timeout_at};
+use tonic::{
+    Code, Status,
+    transport::{Channel, Endpoint},
+};
+
+use super::{
+    call::{Sandbox, bounded},
+    socket,
+    wire::from_wire,
+};
+use crate::{
+    enforce::{Engine, Inquiry},
+    identity::{ContainerId, Name},
+    ledger::{ContainerFact, Fact, Stage, Time, Via},
+    setting::Resources,
+};
+
+/// containerd's own limit.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often to look for new containers while NRI does not tell of them.
+const POLL: Duration = Duration::from_secs(10);
+/// The least time between two rounds of questions, so that a fight does not load the runtime.
+const PAUSE: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(2);
+
+type Client = RuntimeServiceClient<Channel>;
+
+pub struct Cri {
+    engine: Engine,
+    paths: Vec<PathBuf>,
+    client: RefCell<Option<Client>>,
+}
+
+/// What the runtime has stored of one container.
+#[derive(Default)]
+pub struct Stored {
+    pub is_running: bool,
+    pub resources: Option<Resources>,
+    pub created: Option<Resources>,
+}
+
+impl Cri {
+    /// It uses the first of `paths` that is there, whenever that appears.
+    pub fn new(engine: Engine, paths: Vec<PathBuf>) -> Self {
+        engine.set_has_cri(socket::first_present(&paths).is_some());
+        Self { engine, paths, client: RefCell::default() }
+    }
+
+    fn client(&self) -> Option<Client> {
+        let mut client = self.client.borrow_mut();
+        if client.is_none() {
+            let path = socket::first_present(&self.paths)?;
+            let endpoint = Endpoint::try_from(format!("unix://{}", path.display())).ok()?;
+            let channel = endpoint.timeout(CALL_TIMEOUT).connect_lazy();
+            *client = Some(Client::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES));
+            self.engine.set_has_cri(true);
+        }
+        client.clone()
+    }
+
+    /// Answers the engine's questions for ever. Calls `caught_up` after each round.
+    pub async fn run(&self, mut caught_up: impl FnMut()) -> Infallible {
+        let (mut has_gap, mut was_failing) = (true, false);
+        let mut next_poll = Instant::now();
+        loop {
+            let (mut inquiry, asked) = self.engine.take_inquiry();
+            inquiry.all |= has_gap;
+            if next_poll <= Instant::now() {
+                inquiry.relist |= !self.engine.hears_nri();
+                next_poll = Instant::now() + POLL;
+            }
+            let mut pause = PAUSE;
+            if let Some(client) = self.client() {
+                let failure = self.answer(client, inquiry, asked).await.err();
+                self.engine.metrics().connected("cri", failure.is_none());
+                has_gap = failure.is_some();
+                if let Some(status) = failure {
+                    (pause, next_poll) = (RETRY, Instant::now());
+                    self.client.take();
+                    if !was_failing {
+                        let message =
+                            format!("cannot ask the runtime over CRI: {}", status.message());
+                        self.engine.warn(Name::default(), message);
+                    }
+                }
+                was_failing = has_gap;
+            }
+            caught_up();
+            sleep(pause).await;
+            // Either way it is time for the next round.
+            let _ = timeout_at(next_poll, self.engine.inquiry_waits()).await;
+        }
+    }
+
+    async fn answer(
+        &self,
+        mut client: Client,
+        inquiry: Inquiry,
+        asked: Time,
+    ) -> Result<(), Status> {
+        let unnamed = |id| ContainerFact {
+            id,
+            pod: None,
+            name: String::new(),
+            attempt: 0,
+            resources: None,
+            created: None,
+        };
+        let mut facts: Vec<_> = inquiry.containers.into_iter().map(unnamed).collect();
+        if inquiry.all || inquiry.relist {
+            facts.extend(self.list(&mut client, inquiry.all).await?);
+        }
+        for fact in facts {
+            let Stored { is_running, resources, created } = stored(&mut client, &fact.id).await?;
+            let fact = Fact::Container(Stage::Found, ContainerFact { resources, created, ..fact });
+            self.engine.tell_all(Via::Cri { asked }, is_running.then_some(fact));
+        }
+        Ok(())
+    }
+
+    /// The running containers: all, or those that the engine does not know.
+    async fn list(&self, client: &mut Client, all: bool) -> Result<Vec<ContainerFact>, Status> {
+        let state = Some(ContainerStateValue { state: ContainerState::ContainerRunning.into() });
+        let request = ListContainersRequest { filter: Some(ContainerFilter { state }) };
+        let listed = client.list_containers(request).await?.into_inner().containers.into_iter();
+        let listed =
+            listed.filter_map(|container| Some((ContainerId::new(&container.id).ok()?, container)));
+        let wanted: Vec<_> = listed.filter(|(id, _)| all || !self.engine.knows(id)).collect();
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let sandboxes = client.list_pod_sandbox(ListPodSandboxRequest {}).await?.into_inner().items;
+        let sandboxes: HashMap<_, _> =
+            sandboxes.iter().map(|sandbox| (&sandbox.id, sandbox)).collect();
+        let facts = wanted.into_iter().filter_map(|(id, container)| {
+            let pod = sandboxes.get(&container.pod_sandbox_id)?;
+            let sandbox = Sandbox::new(pod.metadata.as_ref()?, &pod.labels, &pod.annotations, "");
+            let pod =
+                Sandbox { handler: Some(&pod.runtime_handler), ..sandbox }.fact(&mut Vec::new());
+            let metadata = container.metadata?;
+            let (name, attempt) = (bounded(&metadata.name), metadata.attempt);
+            Some(ContainerFact { id, pod, name, attempt, resources: None, created: None })
+        });
+        Ok(facts.collect())
+    }
+
+    /// `None` if the runtime cannot be asked.
+    pub async fn stored(&self, id: &ContainerId) -> Option<Stored> {
+        stored(&mut self.client()?, id).await.ok()
+    }
+}
+
+async fn stored(client: &mut Client, id: &ContainerId) -> Result<Stored, Status> {
+    let request = ContainerStatusRequest { container_id: id.to_string(), verbose: true };
+    let response = match client.container_status(request).await {
+        // It has gone, or is going.
+        Err(status) if status.code() == Code::NotFound => return Ok(Stored::default()),
+        response => response?.into_inner(),
+    };
+    let status = response.status.unwrap_or_default();
+    Ok(Stored {
+        is_running: status.state() == ContainerState::ContainerRunning,
+        resources: status.resources.and_then(|resources| resources.linux).map(from_wire),
+        created: response.info.get("info").and_then(|json| created(json)),
+    })
+}
+
+/// containerd keeps kubelet's request. The rest of this text has secrets, and is passed over.
+fn created(json: &str) -> Option<Resources> {
+    #[derive(Deserialize)]
+    struct Info {
+        config: Config,
+    }
+    #[derive(Deserialize)]
+    struct Config {
+        linux: Linux,
+    }
+    #[derive(Deserialize)]
+    struct Linux {
+        resources: LinuxContainerResources,
+    }
+    serde_json::from_str(json).ok().map(|info: Info| from_wire(info.config.linux.resources))
+}

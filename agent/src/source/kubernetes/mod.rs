@@ -1,0 +1,73 @@
+//! The Kubernetes API: policies, this node and its pods come from it, and Events go to it.
+//!
+//! It has a thread of its own, so that TLS and JSON never hold up a hook.
+
+mod node;
+mod notices;
+mod pods;
+mod policies;
+mod watch;
+
+use std::{io, thread};
+
+use kube::{Client, Config, config::InferConfigError};
+use tokio::sync::oneshot;
+
+use self::watch::Link;
+use crate::enforce::Engine;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Config(#[from] Box<InferConfigError>),
+    #[error(transparent)]
+    Client(#[from] Box<kube::Error>),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Whether this process was given a cluster: it runs in a pod, or has a `KUBECONFIG`.
+pub fn is_offered() -> bool {
+    ["KUBERNETES_SERVICE_HOST", "KUBECONFIG"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+}
+
+/// Finds the API server and the credentials, without calling it.
+pub async fn configure() -> Result<Config, Error> {
+    Ok(Config::infer().await.map_err(Box::new)?)
+}
+
+/// The result ends once the policies, the node and its pods have each been listed.
+pub fn follow(
+    engine: Engine,
+    config: Config,
+    node: String,
+    with_topology: bool,
+) -> Result<impl Future<Output = ()>, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let client = {
+        let _inside = runtime.enter();
+        Client::try_from(config).map_err(Box::new)?
+    };
+    let (listed, awaited) = oneshot::channel();
+    let link = Link::new(engine, client, node, listed);
+    let run = move || {
+        runtime.block_on(async {
+            let topology = async {
+                if with_topology {
+                    node::follow_topology(&link).await
+                }
+            };
+            tokio::join!(
+                policies::follow(&link),
+                pods::follow(&link),
+                node::follow(&link),
+                topology,
+                notices::post(&link)
+            )
+        });
+    };
+    thread::Builder::new().name("cgwarden-kube".into()).spawn(run)?;
+    Ok(async { drop(awaited.await) })
+}

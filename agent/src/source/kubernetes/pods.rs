@@ -1,0 +1,133 @@
+//! This node's pods. Only the fields named here are read, so no environment is kept.
+
+use std::collections::BTreeMap;
+
+use kube::core::Object;
+use serde::Deserialize;
+
+use super::watch::{Change, Link, resource};
+use crate::{
+    identity::PodUid,
+    ledger::PodObject,
+    policy::{Amounts, Annotations, Declared, PodSpec},
+};
+
+/// On a static pod's mirror: the uid that kubelet gives the runtime.
+const MIRRORED_UID: &str = "kubernetes.io/config.mirror";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    init_containers: Vec<Container>,
+    containers: Vec<Container>,
+    resources: Requirements,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    name: String,
+    restart_policy: Option<String>,
+    resources: Requirements,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Requirements {
+    requests: BTreeMap<String, String>,
+    limits: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Condition {
+    r#type: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ContainerStatus {
+    name: String,
+    allocated_resources: Option<BTreeMap<String, String>>,
+}
+
+pub async fn follow(link: &Link) {
+    let take = |change| match change {
+        Change::One(name, object) => link.engine.set_pod_object(name, object),
+        Change::All(objects) => link.engine.set_pod_objects(objects),
+    };
+    let fields = format!("spec.nodeName={}", link.node);
+    link.watch(&resource("", "v1", "Pod", "pods"), &fields, cut, take).await;
+}
+
+fn cut(Object { metadata, spec, status, .. }: Object<Spec, Status>) -> Option<PodObject> {
+    let (annotations, status) =
+        (metadata.annotations.unwrap_or_default(), status.unwrap_or_default());
+    let declare = |container: &Container, is_init: bool| {
+        let mut statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
+        // A resize is in the spec at once, but only counts when kubelet has admitted it.
+        let admitted = statuses.find(|status| status.name == container.name);
+        let admitted = admitted.and_then(|status| status.allocated_resources.as_ref());
+        Declared {
+            name: container.name.clone(),
+            is_init: is_init && container.restart_policy.as_deref() != Some("Always"),
+            requests: Amounts::new(admitted.unwrap_or(&container.resources.requests)),
+            limits: Amounts::new(&container.resources.limits),
+        }
+    };
+    let first = spec.init_containers.iter().map(|container| declare(container, true));
+    Some(PodObject {
+        uid: PodUid::new(annotations.get(MIRRORED_UID).or(metadata.uid.as_ref())?).ok()?,
+        labels: metadata.labels.unwrap_or_default(),
+        annotations: Annotations::pick(&annotations),
+        spec: PodSpec {
+            containers: first
+                .chain(spec.containers.iter().map(|container| declare(container, false)))
+                .collect(),
+            limits: Amounts::new(&spec.resources.limits),
+            is_ahead: status
+                .conditions
+                .iter()
+                .any(|condition| condition.r#type == "PodResizePending"),
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_mirror_pod_has_kubelet_s_uid_and_a_refused_resize_does_not_count() {
+        let pod = json!({
+            "metadata": {"uid": "of-the-api", "annotations": {MIRRORED_UID: "0123abcd"}},
+            "spec": {
+                "initContainers": [{"name": "setup"}, {"name": "proxy", "restartPolicy": "Always"}],
+                "containers": [{"name": "app", "resources": {"requests": {"memory": "1Ti"}}}],
+            },
+            "status": {
+                "conditions": [{"type": "PodResizePending"}],
+                "containerStatuses": [{"name": "app", "allocatedResources": {"memory": "1Mi"}}],
+            },
+        });
+        let PodObject { uid, spec, .. } = cut(serde_json::from_value(pod).unwrap()).unwrap();
+        assert_eq!(uid.as_str(), "0123abcd");
+        assert_eq!(
+            spec.containers.iter().map(|c| c.is_init).collect::<Vec<_>>(),
+            [true, false, false]
+        );
+        assert_eq!(
+            (spec.containers[2].requests.memory, spec.as_kubelet_asks("app")),
+            (Some(1 << 20), None)
+        );
+    }
+}

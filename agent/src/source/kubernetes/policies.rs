@@ -1,0 +1,158 @@
+//! The cluster's `CgroupPolicy` objects, and their status.
+
+use std::{
+    cell::RefCell,
+    hash::{BuildHasher, RandomState},
+    time::{Duration, SystemTime},
+};
+
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+    core::DynamicObject,
+};
+use serde_json::{Value, json};
+use tokio::{sync::Notify, time::sleep};
+
+use super::watch::{Change, Link, Objects, resource};
+use crate::{
+    document::Tree,
+    enforce::cluster_origin,
+    policy::{GROUP, KIND, Loaded, PLURAL, Policy, VERSION},
+};
+
+/// Every agent has had its turn to write a status by then.
+const SPREAD: Duration = Duration::from_secs(5);
+/// Fits clusters of up to about e to this power nodes.
+const STEEPNESS: f64 = 9.0;
+const RETRY: Duration = Duration::from_mins(1);
+const MAX_MESSAGE_LEN: usize = 4096;
+
+struct Known {
+    /// Without the metadata that changes when nothing else does.
+    document: Tree,
+    /// The patch that would bring the status up to date, if it is not.
+    patch: Option<Value>,
+}
+
+pub async fn follow(link: &Link) {
+    let kind = resource(GROUP, VERSION, KIND, PLURAL);
+    let (known, changed) = (RefCell::new(Objects::<Known>::new()), Notify::new());
+    let mut loaded = None;
+    let take = |change| {
+        let mut known = known.borrow_mut();
+        match change {
+            Change::One(name, Some(policy)) => drop(known.insert(name, policy)),
+            Change::One(name, None) => drop(known.remove(&name)),
+            Change::All(all) => *known = all,
+        }
+        let load = |((_, name), policy): (&(String, String), &Known)| Loaded {
+            origin: cluster_origin(name),
+            documents: vec![Ok(policy.document.clone())],
+        };
+        let now: Vec<_> = known.iter().map(load).collect();
+        if loaded.replace(now.clone()).as_ref() != Some(&now) {
+            link.engine.load_cluster_policies(now);
+        }
+        changed.notify_one();
+    };
+
+    let api: Api<DynamicObject> = Api::all_with(link.client.clone(), &kind);
+    let stale = || -> Vec<_> {
+        let known = known.borrow();
+        known
+            .iter()
+            .filter_map(|((_, name), policy)| Some((name.clone(), policy.patch.clone()?)))
+            .collect()
+    };
+    let write_statuses = async {
+        loop {
+            changed.notified().await;
+            let noticed = stale();
+            if noticed.is_empty() {
+                continue;
+            }
+            sleep(delay(RandomState::new().hash_one(&link.node))).await;
+            // What went stale during the wait gets a wait of its own.
+            let version =
+                |(name, patch): &(String, Value)| (name.clone(), patch["metadata"].clone());
+            let is_due = |entry: &_| noticed.iter().any(|old| version(old) == version(entry));
+            for (name, patch) in stale().into_iter().filter(is_due) {
+                match api.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
+                    // Another agent was first, or the policy has changed or gone.
+                    Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+                    Err(error) => {
+                        tracing::warn!(policy = name, %error, "cannot write a policy's status");
+                        sleep(RETRY).await;
+                        changed.notify_one();
+                        break;
+                    }
+                    Ok(_) => {}
+                }
+            }
+        }
+    };
+    tokio::join!(link.watch(&kind, "", cut, take), write_statuses);
+}
+
+fn cut(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Known> {
+    let document = Tree::from(json!({
+        "apiVersion": format!("{GROUP}/{VERSION}"),
+        "kind": KIND,
+        "metadata": {"name": metadata.name?},
+        "spec": data["spec"],
+    }));
+    // Agents of two versions may disagree, so a generation's status is only written once.
+    let is_stale = data["status"]["observedGeneration"].as_i64() != metadata.generation;
+    let patch = is_stale.then(|| {
+        let status = status(&document, metadata.generation, &data["status"]["conditions"][0]);
+        json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": status})
+    });
+    Some(Known { document, patch })
+}
+
+fn status(document: &Tree, generation: Option<i64>, before: &Value) -> Value {
+    let problems = Policy::compile(document).err().unwrap_or_default();
+    let (status, reason) =
+        if problems.is_empty() { ("True", "Valid") } else { ("False", "Invalid") };
+    let problems: Vec<_> = problems.iter().map(ToString::to_string).collect();
+    let now = json!(humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
+    let condition = json!({
+        "type": "Valid",
+        "status": status,
+        "reason": reason,
+        "message": problems.join("; ").chars().take(MAX_MESSAGE_LEN).collect::<String>(),
+        "observedGeneration": generation,
+        "lastTransitionTime": if before["status"] == status { &before["lastTransitionTime"] } else { &now },
+    });
+    json!({"observedGeneration": generation, "conditions": [condition]})
+}
+
+/// How long an agent waits for another to write a status. Early turns are exponentially rare, so
+/// the first writer is almost alone however many agents there are, and they need no leader.
+fn delay(random: u64) -> Duration {
+    let uniform = f64::from((random >> 32) as u32) / f64::from(u32::MAX);
+    SPREAD.mul_f64((uniform * STEEPNESS.exp_m1()).ln_1p() / STEEPNESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hash::{BuildHasherDefault, DefaultHasher};
+
+    use super::*;
+
+    #[test]
+    fn few_of_five_thousand_agents_write_before_they_see_the_first_write() {
+        let (hasher, lag) =
+            (BuildHasherDefault::<DefaultHasher>::new(), Duration::from_millis(200));
+        let writers = |round: u32| {
+            let delays: Vec<_> =
+                (0..5000).map(|node| delay(hasher.hash_one((round, node)))).collect();
+            let first = *delays.iter().min().unwrap();
+            assert!(delays.iter().all(|delay| *delay <= SPREAD));
+            delays.iter().filter(|delay| **delay < first + lag).count()
+        };
+        let total: usize = (0..100).map(writers).sum();
+        assert!(total < 250, "{total} writes for 100 changes");
+    }
+}

@@ -1,0 +1,223 @@
+//! The NRI plugin: connects, registers, and answers the runtime's calls one at a time.
+//!
+//! It never asks the runtime to update a container, which can deadlock containerd before 2.4.
+
+mod events;
+mod frames;
+mod resources;
+
+use std::{
+    convert::Infallible,
+    io,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use cgwarden_proto::nri::{
+    ConfigureRequest, ConfigureResponse, ContainerRequest, PodRequest, RegisterPluginRequest,
+    Request, Response, StateChangeEvent, Status, SynchronizeRequest, SynchronizeResponse,
+};
+use prost::{DecodeError, Message as _};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+    time::{sleep, timeout},
+};
+use tonic::Code;
+
+use self::{
+    events::{EVENTS, Events, Step},
+    frames::{Caller, Decoder, Message, TooLarge},
+};
+use super::{cri::Cri, socket};
+use crate::{enforce::Engine, policy::Annotations, setting::quote};
+
+/// Plugins are called in the order of their indices, and a late one sees the others' changes.
+const INDEX: &str = "95";
+/// The events that every version has. One unknown bit makes the runtime close the socket.
+const BASIC_EVENTS: i32 = 0x7ff;
+const ALL_EVENTS: i32 = 0x1fff;
+/// The runtime's limit on a call, unless it names another. We use half.
+const USUAL_DEADLINE: Duration = Duration::from_secs(2);
+/// An old runtime keeps the socket open, and sends nothing, after a failed Synchronize.
+const HANDSHAKE_SILENCE: Duration = Duration::from_secs(15);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+/// How often to look for a socket that has never been there.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("the runtime closed the socket")]
+    Closed,
+    #[error("the runtime did not finish the handshake")]
+    Silent,
+    #[error("the runtime refused the plugin: {}", quote(.0))]
+    Refused(String),
+    #[error(transparent)]
+    TooLarge(#[from] TooLarge),
+    #[error("the runtime sent what is not ttrpc: {0}")]
+    Garbled(#[from] DecodeError),
+}
+
+/// Holds readiness back if the node has NRI, until [`run`] has connected.
+pub fn expect(engine: &Engine, paths: &[PathBuf]) {
+    if socket::first_present(paths).is_some() {
+        engine.set_nri(Err("the plugin is connecting".into()));
+    }
+}
+
+/// Stays connected to the first of `paths` that is there, whenever that appears.
+pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
+    let (mut retry, mut basic_only) = (LOOK_AGAIN, false);
+    loop {
+        if let Some(path) = socket::first_present(paths) {
+            let events = Events { engine, cri, patience: USUAL_DEADLINE / 2 };
+            let mut session =
+                Session { events, basic_only, mask: 0, state: Some(SynchronizeRequest::default()) };
+            let Err(error) = session.run(path).await;
+            let was_connected = session.state.is_none();
+            basic_only = !was_connected && (basic_only || session.mask == ALL_EVENTS);
+            retry = if was_connected || retry == LOOK_AGAIN {
+                FIRST_RETRY
+            } else {
+                LONGEST_RETRY.min(retry * 2)
+            };
+            engine.set_nri(Err(format!("{}: {error}", path.display())));
+        } else if retry != LOOK_AGAIN {
+            retry = LONGEST_RETRY.min(retry * 2);
+        }
+        sleep(retry).await;
+    }
+}
+
+/// One connection.
+struct Session<'a> {
+    events: Events<'a>,
+    basic_only: bool,
+    /// The events that we asked for.
+    mask: i32,
+    /// The chunks of Synchronize so far. `None` after the last.
+    state: Option<SynchronizeRequest>,
+}
+
+impl Session<'_> {
+    async fn run(&mut self, path: &Path) -> Result<Infallible, Error> {
+        let mut socket = UnixStream::connect(path).await?;
+        let plugin =
+            RegisterPluginRequest { plugin_name: "cgwarden".into(), plugin_idx: INDEX.into() };
+        let register = Request {
+            service: "nri.pkg.api.v1alpha1.Runtime".into(),
+            method: "RegisterPlugin".into(),
+            payload: plugin.encode_to_vec(),
+        };
+        let body = register.encode_to_vec();
+        socket
+            .write_all(
+                &Message { caller: Caller::Plugin, call: 1, is_request: true, body }.encode(),
+            )
+            .await?;
+
+        let (mut decoder, mut buffer) = (Decoder::default(), vec![0; 32 << 10]);
+        loop {
+            let silence = if self.state.is_some() { HANDSHAKE_SILENCE } else { Duration::MAX };
+            match timeout(silence, socket.read(&mut buffer)).await.map_err(|_| Error::Silent)?? {
+                0 => return Err(Error::Closed),
+                count => decoder.push(&buffer[..count])?,
+            }
+            // Configure can come before the reply to our registration.
+            while let Some(message) = decoder.pop() {
+                if message.is_request {
+                    let body =
+                        self.respond(Request::decode(&message.body[..])?).await.encode_to_vec();
+                    socket
+                        .write_all(&Message { is_request: false, body, ..message }.encode())
+                        .await?;
+                } else if let Some(status) = Response::decode(&message.body[..])?.status
+                    && status.code != 0
+                {
+                    return Err(Error::Refused(status.message));
+                }
+            }
+        }
+    }
+
+    async fn respond(&mut self, Request { method, payload, .. }: Request) -> Response {
+        let result = match method.as_str() {
+            "Configure" => {
+                Ok(self.configure(&ConfigureRequest::decode(&payload[..]).unwrap_or_default()))
+            }
+            "Synchronize" => match SynchronizeRequest::decode(&payload[..]) {
+                Ok(chunk) => Ok(self.synchronize(chunk)),
+                Err(error) => Err((Code::InvalidArgument, error.to_string())),
+            },
+            "Shutdown" => Ok(Vec::new()),
+            _ => match event(&method, &payload) {
+                Some((event, request)) => self
+                    .events
+                    .answer(event, request)
+                    .await
+                    .map_err(|why| (Code::FailedPrecondition, why)),
+                None if method == "StateChange" => Ok(Vec::new()),
+                None => Err((Code::Unimplemented, format!("{} is not served", quote(&method)))),
+            },
+        };
+        let (code, message) = result.as_ref().err().cloned().unwrap_or((Code::Ok, String::new()));
+        Response {
+            status: Some(Status { code: code as i32, message }),
+            payload: result.unwrap_or_default(),
+        }
+    }
+
+    fn configure(&mut self, request: &ConfigureRequest) -> Vec<u8> {
+        let ConfigureRequest { runtime_name, runtime_version, request_timeout, nri_version } =
+            request;
+        tracing::info!(runtime_name, runtime_version, "registered with NRI");
+        if let Ok(millis @ 1..) = u64::try_from(*request_timeout) {
+            self.events.patience = Duration::from_millis(millis).min(HANDSHAKE_SILENCE) / 2;
+        }
+        self.mask =
+            if nri_version.is_empty() || self.basic_only { BASIC_EVENTS } else { ALL_EVENTS };
+        ConfigureResponse { events: self.mask }.encode_to_vec()
+    }
+
+    fn synchronize(&mut self, chunk: SynchronizeRequest) -> Vec<u8> {
+        let SynchronizeRequest { mut pods, containers, more } = chunk;
+        let started = Instant::now();
+        // It is annotations that make the state too large for one message.
+        for pod in &mut pods {
+            pod.annotations = Annotations::pick(&pod.annotations).into();
+        }
+        let state = self.state.get_or_insert_default();
+        state.pods.extend(pods);
+        state.containers.extend(containers);
+        if let Some(state) = self.state.take_if(|_| !more) {
+            self.events.synchronize(&state);
+            self.events.engine.set_nri(Ok(()));
+        }
+        self.events.engine.metrics().hook("nri", "Synchronize", "ok", started.elapsed());
+        SynchronizeResponse { update: Vec::new(), more }.encode_to_vec()
+    }
+}
+
+/// A payload that cannot be read counts as an empty one: an error would fail the pod.
+fn event(method: &str, payload: &[u8]) -> Option<((&'static str, Step), ContainerRequest)> {
+    if method == "StateChange" {
+        let StateChangeEvent { event, pod, container } = StateChangeEvent::decode(payload).ok()?;
+        let event = EVENTS.get(usize::try_from(event).ok()?.checked_sub(1)?)?;
+        return Some((*event, ContainerRequest { pod, container, linux_resources: None }));
+    }
+    let event = EVENTS.into_iter().find(|(name, _)| *name == method)?;
+    let request = match event.1 {
+        Step::Creating | Step::Container(_) => {
+            ContainerRequest::decode(payload).unwrap_or_default()
+        }
+        _ => ContainerRequest {
+            pod: PodRequest::decode(payload).unwrap_or_default().pod,
+            ..Default::default()
+        },
+    };
+    Some((event, request))
+}
