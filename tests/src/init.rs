@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File},
-    io::Write,
     os::unix::fs::{FileExt, symlink},
     path::Path,
     process::Command,
@@ -57,8 +56,12 @@ pub fn run(arguments: &[String]) {
             break matches!(status, wait::WaitStatus::Exited(_, 0));
         }
     };
-    writeln!(&terminal, "\nguest verdict: {}", if passed { "passed" } else { "failed" }).unwrap();
-    termios::tcdrain(&terminal).unwrap();
+    power_off(passed);
+}
+
+pub fn power_off(passed: bool) -> ! {
+    println!("\nguest verdict: {}", if passed { "passed" } else { "failed" });
+    termios::tcdrain(std::io::stdout()).unwrap();
     let Err(errno) = reboot::reboot(reboot::RebootMode::RB_POWER_OFF);
     panic!("cannot power off: {errno}");
 }

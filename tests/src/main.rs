@@ -1,13 +1,14 @@
 //! Black-box scenarios that drive the release binary on a real kernel.
 //!
 //! This one program is the guest's init, its test runner, and every helper process. It refuses to
-//! run anywhere but as the first process of a guest: start it with `cargo xtask vm`.
+//! run anywhere but in a guest: start it with `cargo xtask vm`.
 #![expect(clippy::unwrap_used, reason = "a scenario fails by panicking")]
 
 mod demo;
 mod harness;
 mod helpers;
 mod init;
+mod node;
 mod scenarios;
 
 use std::{env, path::Path, process::ExitCode};
@@ -23,6 +24,7 @@ fn main() -> ExitCode {
         }
         "test" => return scenarios::run(),
         "demo" => demo::run(),
+        "node" => node::run(&arguments[1..]),
         "workload" => helpers::workload(),
         "hog" => helpers::hog(&arguments[1]),
         "tuner" => helpers::tuner(&arguments[1..]),

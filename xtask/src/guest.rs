@@ -42,7 +42,7 @@ pub enum Cgroup {
     Hybrid,
 }
 
-fn name(value: &impl ValueEnum) -> String {
+pub fn name(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
@@ -140,24 +140,14 @@ impl Guest {
 
     /// Runs the scenarios' program with these arguments, and shows what it prints.
     pub fn run(&self, initramfs: &Path, arguments: &[&str]) -> Result<()> {
-        let console = host::scratch("guest")?.join(format!(
-            "console-{}-{}.log",
-            name(&self.kernel),
-            name(&self.cgroup)
-        ));
-        let mut qemu = self.qemu(initramfs, arguments)?;
-        qemu.args(["-serial", &format!("file:{}", console.display()), "-serial", "stdio"]);
-        let passed = relay(&mut qemu)?;
-        ensure!(passed, "the guest failed; its kernel's log is {}", console.display());
-        Ok(())
-    }
-
-    pub fn shell(&self, initramfs: &Path) -> Result<()> {
-        self.qemu(initramfs, &["shell"])?.args(["-serial", "null", "-serial", "mon:stdio"]).run()
+        let name = format!("{}-{}", name(&self.kernel), name(&self.cgroup));
+        let console =
+            if arguments == ["shell"] { Console::Interactive } else { Console::Logged(name) };
+        console.run(&mut self.qemu(initramfs, arguments)?)
     }
 
     fn qemu(&self, initramfs: &Path, arguments: &[&str]) -> Result<Command> {
-        let mut qemu = qemu(self.kernel, 768)?;
+        let mut qemu = qemu(&self.kernel.image()?, 2, 768)?;
         host::step(&format!(
             "Booting Linux {} with cgroup {}",
             name(&self.kernel),
@@ -179,8 +169,8 @@ impl Guest {
     }
 }
 
-/// A machine with two CPUs and no network.
-pub fn qemu(kernel: Kernel, memory_mib: u32) -> Result<Command> {
+/// A machine with no network.
+pub fn qemu(kernel: &Path, cpus: u32, memory_mib: u32) -> Result<Command> {
     if !command("qemu-system-x86_64 --version").succeeds() {
         host::install(&["qemu-system-x86"])?;
     }
@@ -190,10 +180,10 @@ pub fn qemu(kernel: Kernel, memory_mib: u32) -> Result<Command> {
         && File::options().write(true).open("/dev/kvm").is_ok();
     let accelerator = if has_kvm { "kvm" } else { "tcg,thread=multi" };
     let mut qemu = command(&format!(
-        "timeout --foreground {DEADLINE} qemu-system-x86_64 -accel {accelerator} -cpu max -smp 2 -m {memory_mib} \
+        "timeout --foreground {DEADLINE} qemu-system-x86_64 -accel {accelerator} -cpu max -smp {cpus} -m {memory_mib} \
          -nodefaults -nic none -display none -no-reboot -kernel"
     ));
-    qemu.arg(kernel.image()?);
+    qemu.arg(kernel);
     Ok(qemu)
 }
 
@@ -206,8 +196,27 @@ pub fn attach_disk(qemu: &mut Command, image: &Path, index: u32) {
     qemu.args(["-device", &format!("nvme,drive=disk{index},serial=disk{index}")]);
 }
 
+/// Where a guest's two serial ports go. The first is the kernel's.
+pub enum Console {
+    Interactive,
+    /// The kernel's goes to a log of this name.
+    Logged(String),
+}
+
+impl Console {
+    pub fn run(self, qemu: &mut Command) -> Result<()> {
+        let Self::Logged(name) = self else {
+            return qemu.args(["-serial", "null", "-serial", "mon:stdio"]).run();
+        };
+        let log = host::scratch("guest")?.join(format!("console-{name}.log"));
+        qemu.args(["-serial", &format!("file:{}", log.display()), "-serial", "stdio"]);
+        ensure!(relay(qemu)?, "the guest failed; its kernel's log is {}", log.display());
+        Ok(())
+    }
+}
+
 /// Shows a guest's output, and returns its verdict.
-pub fn relay(qemu: &mut Command) -> Result<bool> {
+fn relay(qemu: &mut Command) -> Result<bool> {
     let mut running = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let mut passed = false;
     for line in BufReader::new(running.stdout.take().context("QEMU has no output")?).split(b'\n') {

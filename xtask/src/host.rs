@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
@@ -15,6 +16,12 @@ pub fn workspace() -> &'static Path {
 /// A folder for what is built from this checkout.
 pub fn scratch(name: &str) -> Result<PathBuf> {
     made(workspace().join("target").join(name))
+}
+
+/// A scratch folder with nothing in it.
+pub fn emptied(name: &str) -> Result<PathBuf> {
+    fs::remove_dir_all(scratch(name)?)?;
+    scratch(name)
 }
 
 /// A folder for downloads and tools, which all checkouts share.
@@ -87,11 +94,19 @@ pub fn install(packages: &[&str]) -> Result<()> {
         missing.join(" ")
     );
     step(&format!("Installing {}", missing.join(" ")));
-    let sudo = if command("id -u").read()? == "0" { "" } else { "sudo" };
-    let apt = format!("{sudo} env DEBIAN_FRONTEND=noninteractive apt-get -qq");
+    let apt = format!("{} env DEBIAN_FRONTEND=noninteractive apt-get -qq", sudo()?);
     // A third party's repository may be out of reach. If one that matters is, the install fails.
     command(&apt).arg("update").succeeds();
     command(&apt).args(["install", "--no-install-recommends"]).args(missing).read().map(drop)
+}
+
+/// What goes before a command that needs root.
+pub fn sudo() -> Result<&'static str> {
+    Ok(if command("id -u").read()? == "0" { "" } else { "sudo" })
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().fold(String::new(), |text, byte| format!("{text}{byte:02x}"))
 }
 
 pub fn step(title: &str) {

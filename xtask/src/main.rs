@@ -1,9 +1,13 @@
 //! Builds, tests and demonstrates cgwarden. The agent only ever runs in a throwaway guest.
 
+mod conda;
 mod debian;
+mod dist;
 mod ebpf;
 mod guest;
 mod host;
+mod image;
+mod node;
 mod suite;
 
 use std::process::ExitCode;
@@ -11,14 +15,21 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::guest::{Cgroup, Guest, Kernel};
+use crate::{
+    guest::{Cgroup, Guest, Kernel},
+    node::Node,
+};
 
 /// Each task installs what it needs, with apt and cargo.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Boot a guest and show the agent at work
-    Demo,
+    Demo {
+        /// On a whole Kubernetes node, with helm and kubectl
+        #[arg(long)]
+        cluster: bool,
+    },
     /// Run the lints, the unit tests and the guest scenarios
     Test {
         /// Also run the slow scenarios, and every guest
@@ -31,6 +42,9 @@ enum Task {
         kernel: Kernel,
         #[arg(long, value_enum, default_value = "v2")]
         cgroup: Cgroup,
+        /// Boot a Kubernetes node instead of a bare kernel
+        #[arg(long, value_enum, conflicts_with_all = ["kernel", "cgroup", "all"])]
+        node: Option<Node>,
         /// Open a shell instead
         #[arg(long, conflicts_with_all = ["all", "test"])]
         shell: bool,
@@ -40,6 +54,10 @@ enum Task {
         /// Only the scenarios whose name contains this
         test: Option<String>,
     },
+    /// Make the static binary, the chart package and the image archive in target/dist
+    Dist,
+    /// Make the CRD from the Rust types, and the plain manifests from the chart
+    Generate,
     /// Compile the kernel programs to agent/bpf/observer.o
     BuildEbpf {
         /// Lint and compile them, and fail if the checked-in object is stale
@@ -61,14 +79,23 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     std::env::set_current_dir(host::workspace())?;
     match task {
-        Task::Demo => Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&guest::initramfs()?, &["demo"]),
+        Task::Demo { cluster: true } => Node::Current.run(&["demo"]),
+        Task::Demo { .. } => {
+            Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&guest::initramfs()?, &["demo"])
+        }
         Task::Test { all } => suite::run(all),
+        Task::Vm { node: Some(node), shell: true, .. } => node.run(&["shell"]),
+        Task::Vm { node: Some(node), test, .. } => node.run(&["test", &test.unwrap_or_default()]),
         Task::Vm { kernel, cgroup, shell: true, .. } => {
-            Guest::new(kernel, cgroup)?.shell(&guest::initramfs()?)
+            Guest::new(kernel, cgroup)?.run(&guest::initramfs()?, &["shell"])
         }
         Task::Vm { kernel, cgroup, all, test, .. } => {
             Guest::new(kernel, cgroup)?.test(&guest::initramfs()?, all, test.as_deref())
         }
+        Task::Dist => {
+            dist::build().map(|folder| host::step(&format!("Done: {}", folder.display())))
+        }
+        Task::Generate => dist::generate(false),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::update(),
     }

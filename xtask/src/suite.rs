@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 
 use crate::{
-    ebpf,
+    dist, ebpf,
     guest::{self, Cgroup, Guest, Kernel},
     host::{self, Run, command},
+    node::Node,
 };
 
 /// Each guest, and whether it runs without `--all`.
@@ -28,6 +29,9 @@ pub fn run(all: bool) -> Result<()> {
     host::step("Unit and property tests");
     command("cargo test --quiet --locked --workspace").run()?;
 
+    host::step("The generated files");
+    dist::generate(true)?;
+
     let initramfs = guest::initramfs()?;
     let mut failures = Vec::new();
     for (index, (kernel, cgroup, always)) in GUESTS.into_iter().enumerate() {
@@ -39,6 +43,9 @@ pub fn run(all: bool) -> Result<()> {
         }
     }
     failures.extend(Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&initramfs, &["demo"]).err());
+    let nodes = if all { &[Node::Current, Node::Old, Node::Crun][..] } else { &[Node::Current] };
+    failures.extend(nodes.iter().filter_map(|node| node.run(&["test"]).err()));
+    failures.extend(all.then(|| Node::Current.run(&["demo"]).err()).flatten());
     let failures: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())

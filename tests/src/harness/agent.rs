@@ -3,8 +3,6 @@
 use std::{
     cell::RefCell,
     fs::{self, File},
-    io::{Read, Write},
-    net::TcpStream,
     path::PathBuf,
     process::{Child, Command, Output},
     sync::atomic::{AtomicU16, Ordering},
@@ -93,9 +91,14 @@ impl Agent {
             ("STATE_DIR", "state"),
             ("HOOK_SOCKET", "hooks.sock"),
             ("ADMIN_SOCKET", "admin.sock"),
+            ("NRI_SOCKET", "nri.sock"),
+            ("CRI_SOCKET", "cri.sock"),
             ("HOOK_REGISTRATION_DIR", "hookserver.d"),
         ] {
             command.env(format!("CGWARDEN_{variable}"), self.folder.join(name));
+        }
+        if self.folder.join("kubeconfig").exists() {
+            command.env("KUBECONFIG", self.folder.join("kubeconfig"));
         }
         command.env("CGWARDEN_METRICS_ADDR", self.address()).env("CGWARDEN_RESYNC", "1h");
         command.env("CGWARDEN_OBSERVER", if confinement.is_some() { "auto" } else { "ebpf" });
@@ -109,7 +112,8 @@ impl Agent {
             self.command(confinement).arg("run").args(&self.flags).stderr(log).spawn().unwrap();
         until("the agent to be ready", || {
             assert!(process.try_wait().unwrap().is_none(), "the agent ended");
-            self.http("/readyz").is_some_and(|(status, _)| status == 200)
+            // It is not ready before NRI has answered, which a scenario does after this.
+            self.http("/readyz").is_some_and(|(status, why)| status == 200 || why.contains("NRI"))
         });
         let connect = |name: &str| {
             let endpoint =
@@ -265,14 +269,7 @@ impl Agent {
     }
 
     pub fn http(&self, path: &str) -> Option<(u16, String)> {
-        let mut stream = TcpStream::connect(self.address()).ok()?;
-        write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
-        let mut response = String::new();
-        stream.read_to_string(&mut response).ok()?;
-        Some((
-            response.split(' ').nth(1)?.parse().ok()?,
-            response.split_once("\r\n\r\n")?.1.to_owned(),
-        ))
+        super::http(&self.address(), &format!("GET {path}"), "text/plain", "")
     }
 
     /// The values of a metric's series that have these labels, given as `name label="value"...`.

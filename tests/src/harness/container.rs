@@ -43,6 +43,7 @@ impl<'a> Pod<'a> {
             }),
             container_resources: Some(resources),
             pod_labels: self.request.labels.clone(),
+            pod_annotations: self.request.annotations.clone(),
             pod_cgroup_parent: self.request.cgroup_parent.clone(),
             ..Default::default()
         };
@@ -128,7 +129,7 @@ impl Container<'_> {
         self.rewrite(true);
     }
 
-    fn rewrite(&self, is_new: bool) {
+    pub fn rewrite(&self, is_new: bool) {
         if self.driver == Driver::Systemd {
             Runtime::write_systemd_defaults(&self.cgroup, is_new);
         }
@@ -168,6 +169,11 @@ impl Container<'_> {
             self.agent.container_hook(Hook::PreUpdate, request).unwrap().container_resources,
             None
         );
+        self.update_unannounced(update);
+    }
+
+    /// An update that no hook tells of.
+    pub fn update_unannounced(&mut self, update: &Resources) {
         overlay(self.request.container_resources.as_mut().unwrap(), update);
         self.rewrite(false);
     }

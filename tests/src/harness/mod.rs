@@ -3,11 +3,17 @@
 mod agent;
 mod cgroup;
 mod container;
+mod cri;
+pub mod nri;
 mod pod;
 mod runtime;
+pub mod ttrpc;
 
 use std::{
     fmt::Debug,
+    io::{Read, Write},
+    net::TcpStream,
+    path::Path,
     thread,
     time::{Duration, Instant},
 };
@@ -18,6 +24,8 @@ pub use self::{
     agent::{Agent, Hook},
     cgroup::{Cgroup, Files, files, is_v2},
     container::{Container, Workload},
+    cri::Cri,
+    nri::NriSocket,
     pod::{Driver, Pod},
     runtime::{Runtime, merge},
 };
@@ -25,7 +33,23 @@ pub use self::{
 pub const MI: i64 = 1 << 20;
 
 /// Far longer than anything takes under emulation, and far shorter than the resync.
-const PATIENCE: Duration = Duration::from_secs(90);
+fn patience() -> Duration {
+    Duration::from_secs(if Path::new(crate::node::PAYLOAD).exists() { 240 } else { 90 })
+}
+
+/// One HTTP exchange, given as `METHOD PATH`. `None` if nobody answers.
+pub fn http(address: &str, request: &str, content_type: &str, body: &str) -> Option<(u16, String)> {
+    let mut stream =
+        TcpStream::connect_timeout(&address.parse().ok()?, Duration::from_secs(5)).ok()?;
+    let headers = format!(
+        "Host: localhost\r\nContent-Type: {content_type}\r\nContent-Length: {}",
+        body.len()
+    );
+    stream.write_all(format!("{request} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes()).ok()?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response).ok()?;
+    Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
+}
 
 /// Waits until `look` finds something.
 #[track_caller]
@@ -35,7 +59,7 @@ pub fn wait_for<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>)
         match look() {
             Ok(found) => return found,
             Err(last) => assert!(
-                started.elapsed() < PATIENCE,
+                started.elapsed() < patience(),
                 "gave up waiting for {what}; last saw {last:?}"
             ),
         }

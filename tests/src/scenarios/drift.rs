@@ -78,7 +78,10 @@ fn the_kernel_keeps_our_own_and_unmanaged_writes_to_itself() {
     app.assert_drift_count(0);
     app.assert_drift_count(1);
     let log = agent.log();
-    let seen: Vec<_> = log.lines().filter(|line| line.contains("saw a write")).collect();
+    let seen: Vec<_> = log
+        .lines()
+        .filter(|line| line.contains("saw a write") && line.contains(files().quota))
+        .collect();
     assert!(seen.len() == 2 && seen.iter().all(|line| line.contains("tuner")), "{seen:#?}");
 }
 

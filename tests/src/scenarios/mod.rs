@@ -2,10 +2,13 @@
 
 mod collection;
 mod commands;
+mod cri;
 mod drift;
 mod effects;
 mod hooks;
+mod koordinator;
 mod layouts;
+mod nri;
 mod oom;
 mod policies;
 mod restarts;
@@ -49,9 +52,12 @@ macro_rules! scenarios {
 use scenarios;
 
 /// Those that mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 11] = [
+const MODULES: [(&str, &[Scenario]); 14] = [
     ("traces", traces::SCENARIOS),
     ("updates", updates::SCENARIOS),
+    ("nri", nri::SCENARIOS),
+    ("cri", cri::SCENARIOS),
+    ("koordinator", koordinator::SCENARIOS),
     ("hooks", hooks::SCENARIOS),
     ("layouts", layouts::SCENARIOS),
     ("effects", effects::SCENARIOS),

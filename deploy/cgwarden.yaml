@@ -1,0 +1,137 @@
+# Made by `cargo xtask generate`.
+---
+# Source: cgwarden/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: cgwarden
+  labels:
+    app.kubernetes.io/name: cgwarden
+    app.kubernetes.io/instance: cgwarden
+    app.kubernetes.io/version: "0.1.0"
+  namespace: kube-system
+---
+# Source: cgwarden/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cgwarden
+  labels:
+    app.kubernetes.io/name: cgwarden
+    app.kubernetes.io/instance: cgwarden
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [cgwarden.io]
+    resources: [cgrouppolicies]
+    verbs: [list, watch]
+  - apiGroups: [cgwarden.io]
+    resources: [cgrouppolicies/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+# Source: cgwarden/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: cgwarden
+  labels:
+    app.kubernetes.io/name: cgwarden
+    app.kubernetes.io/instance: cgwarden
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cgwarden}
+subjects:
+  - {kind: ServiceAccount, name: cgwarden, namespace: kube-system}
+---
+# Source: cgwarden/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: cgwarden
+  labels:
+    app.kubernetes.io/name: cgwarden
+    app.kubernetes.io/instance: cgwarden
+    app.kubernetes.io/version: "0.1.0"
+  namespace: kube-system
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: cgwarden
+      app.kubernetes.io/instance: cgwarden
+  updateStrategy:
+    type: RollingUpdate
+    # No surge: two agents on a node would both adjust each container, and the runtime would refuse it.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: cgwarden
+        app.kubernetes.io/instance: cgwarden
+        runtimeproxy.koordinator.sh/skip-hookserver: "true"
+    spec:
+      serviceAccountName: cgwarden
+      priorityClassName: "system-node-critical"
+      # Writers and OOM victims are named by the host's process ids.
+      hostPID: true
+      hostNetwork: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/arch: amd64
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: cgwarden
+          image: "cgwarden:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - --mode=audit
+            - --kubernetes=on
+            - --host-root=/host
+            - --cgroup-root=/cgroup
+            - --metrics-addr=[$(POD_IP)]:9467
+          env:
+            - {name: CGWARDEN_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: CGWARDEN_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: metrics, containerPort: 9467}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 15
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 15
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            # For the sockets of the runtime and D-Bus, which are made anew at each restart, and for disks by path.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: cgroup, mountPath: /cgroup}
+            - {name: state, mountPath: /var/lib/cgwarden}
+            - {name: sockets, mountPath: /run/cgwarden}
+      volumes:
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: state, hostPath: {path: "/var/lib/cgwarden", type: DirectoryOrCreate}}
+        - {name: sockets, hostPath: {path: /run/cgwarden, type: DirectoryOrCreate}}

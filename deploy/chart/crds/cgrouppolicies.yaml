@@ -1,0 +1,446 @@
+# Made by `cargo xtask generate`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: cgrouppolicies.cgwarden.io
+spec:
+  group: cgwarden.io
+  names:
+    kind: CgroupPolicy
+    plural: cgrouppolicies
+    shortNames:
+    - cgp
+    singular: cgrouppolicy
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.priority
+      name: Priority
+      type: integer
+    - jsonPath: .spec.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Valid")].status
+      name: Valid
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Valid")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A CgroupPolicy gives pods cgroup settings, which cgwarden keeps in force on
+          every node.
+        properties:
+          spec:
+            description: Cgroup settings for the pods and containers that the selector matches.
+            properties:
+              allowAnnotations:
+                description: >-
+                  The files, such as `memory.high`, that selected pods may set with
+                  `set.cgwarden.io/FILE` annotations.
+                items:
+                  type: string
+                type: array
+              container:
+                description: Settings for each selected container's cgroup.
+                properties:
+                  cpu:
+                    description: CPU weight, bandwidth and burst.
+                    properties:
+                      burst:
+                        description: "Unused time that may be saved up: a duration, CPUs, or a percentage of the runtime's limit."
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      idle:
+                        description: Run only when nothing else wants the CPU.
+                        type: boolean
+                      limit:
+                        description: CPUs, such as `1500m`; a percentage of the runtime's limit; or `max`.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      period:
+                        description: The length of a bandwidth period, from `1ms` to `1s`.
+                        x-kubernetes-int-or-string: true
+                      weight:
+                        description: The share of CPU time under contention, from 1 to 10000.
+                        maximum: 10000
+                        minimum: 1
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  cpuset:
+                    description: The CPUs and memory nodes to run on.
+                    properties:
+                      cpus:
+                        description: A list of CPUs, such as `0-3,8`.
+                        x-kubernetes-int-or-string: true
+                      mems:
+                        description: A list of NUMA nodes.
+                        x-kubernetes-int-or-string: true
+                      override:
+                        description: Use the lists as they are, instead of their intersection with what kubelet gave.
+                        type: boolean
+                    type: object
+                  hugetlb:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: "Huge page limits by page size, such as `2MB: 64Mi`."
+                    type: object
+                  io:
+                    description: Bandwidth and operation limits by disk.
+                    items:
+                      properties:
+                        device:
+                          description: >-
+                            A device node, any path on a mounted disk, or `MAJ:MIN`. Each node finds the
+                            whole disk.
+                          type: string
+                        rbps:
+                          description: Bytes read a second.
+                          pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                          x-kubernetes-int-or-string: true
+                        riops:
+                          description: Reads a second.
+                          pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                          x-kubernetes-int-or-string: true
+                        wbps:
+                          description: Bytes written a second.
+                          pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                          x-kubernetes-int-or-string: true
+                        wiops:
+                          description: Writes a second.
+                          pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - device
+                      type: object
+                    type: array
+                  memory:
+                    description: Memory protection, throttling and limits.
+                    properties:
+                      high:
+                        description: Above this, the cgroup is throttled and reclaimed from.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      low:
+                        description: Memory that is reclaimed last.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      max:
+                        description: Above this, the OOM killer runs.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      min:
+                        description: >-
+                          Memory that is never reclaimed. Each amount is a quantity, `max`, `80%` or `80%
+                          of request`.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      oomGroup:
+                        description: Whether an OOM kill takes every process of the cgroup.
+                        type: boolean
+                      swap:
+                        description: Swap alone, not memory plus swap.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  oomScoreAdj:
+                    description: From -1000 to 1000. Set when a container is created, and not for pods.
+                    maximum: 1000
+                    minimum: -1000
+                    type: integer
+                  unified:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: "Other cgroup v2 files by name, such as `pids.max: 512`."
+                    type: object
+                type: object
+              failurePolicy:
+                description: >-
+                  Fail refuses to create a container whose settings cannot be met. Ignore lets it
+                  start.
+                enum:
+                - Ignore
+                - Fail
+                type: string
+              inject:
+                description: Additions to new pods and containers.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Container annotations, as the runtime sees them.
+                    type: object
+                  env:
+                    additionalProperties:
+                      type: string
+                    description: Environment variables. They replace the container's own of the same name.
+                    type: object
+                  podAnnotations:
+                    additionalProperties:
+                      type: string
+                    description: Sandbox annotations, as the runtime sees them. Only behind the hook proxy.
+                    type: object
+                  podLabels:
+                    additionalProperties:
+                      type: string
+                    description: Sandbox labels, as the runtime sees them. Only behind the hook proxy.
+                    type: object
+                type: object
+              mode:
+                default: Enforce
+                description: Enforce writes the settings. Audit only reports what would change.
+                enum:
+                - Enforce
+                - Audit
+                type: string
+              onShrink:
+                description: >-
+                  Defer holds back a limit that is below what is in use. Force writes it, which
+                  can kill.
+                enum:
+                - Defer
+                - Force
+                type: string
+              pod:
+                description: >-
+                  Settings for each selected pod's own cgroup, less what kubelet resizes. No
+                  percentages.
+                properties:
+                  cpu:
+                    description: CPU weight, bandwidth and burst.
+                    properties:
+                      burst:
+                        description: "Unused time that may be saved up: a duration, CPUs, or a percentage of the runtime's limit."
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      idle:
+                        description: Run only when nothing else wants the CPU.
+                        type: boolean
+                      limit:
+                        description: CPUs, such as `1500m`; a percentage of the runtime's limit; or `max`.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      period:
+                        description: The length of a bandwidth period, from `1ms` to `1s`.
+                        x-kubernetes-int-or-string: true
+                      weight:
+                        description: The share of CPU time under contention, from 1 to 10000.
+                        maximum: 10000
+                        minimum: 1
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  cpuset:
+                    description: The CPUs and memory nodes to run on.
+                    properties:
+                      cpus:
+                        description: A list of CPUs, such as `0-3,8`.
+                        x-kubernetes-int-or-string: true
+                      mems:
+                        description: A list of NUMA nodes.
+                        x-kubernetes-int-or-string: true
+                      override:
+                        description: Use the lists as they are, instead of their intersection with what kubelet gave.
+                        type: boolean
+                    type: object
+                  hugetlb:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: "Huge page limits by page size, such as `2MB: 64Mi`."
+                    type: object
+                  io:
+                    description: Bandwidth and operation limits by disk.
+                    items:
+                      properties:
+                        device:
+                          description: >-
+                            A device node, any path on a mounted disk, or `MAJ:MIN`. Each node finds the
+                            whole disk.
+                          type: string
+                        rbps:
+                          description: Bytes read a second.
+                          pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                          x-kubernetes-int-or-string: true
+                        riops:
+                          description: Reads a second.
+                          pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                          x-kubernetes-int-or-string: true
+                        wbps:
+                          description: Bytes written a second.
+                          pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                          x-kubernetes-int-or-string: true
+                        wiops:
+                          description: Writes a second.
+                          pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                          x-kubernetes-int-or-string: true
+                      required:
+                      - device
+                      type: object
+                    type: array
+                  memory:
+                    description: Memory protection, throttling and limits.
+                    properties:
+                      high:
+                        description: Above this, the cgroup is throttled and reclaimed from.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      low:
+                        description: Memory that is reclaimed last.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      max:
+                        description: Above this, the OOM killer runs.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      min:
+                        description: >-
+                          Memory that is never reclaimed. Each amount is a quantity, `max`, `80%` or `80%
+                          of request`.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                      oomGroup:
+                        description: Whether an OOM kill takes every process of the cgroup.
+                        type: boolean
+                      swap:
+                        description: Swap alone, not memory plus swap.
+                        pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  oomScoreAdj:
+                    description: From -1000 to 1000. Set when a container is created, and not for pods.
+                    maximum: 1000
+                    minimum: -1000
+                    type: integer
+                  unified:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: "Other cgroup v2 files by name, such as `pids.max: 512`."
+                    type: object
+                type: object
+              priority:
+                default: 0
+                description: >-
+                  Where policies disagree, the higher priority wins, and then the name that sorts
+                  last.
+                format: int32
+                type: integer
+              selector:
+                description: Which pods and containers the policy is for. `{}` selects all.
+                properties:
+                  containers:
+                    description: The container has one of these names. The `pod` section does not depend on this.
+                    items:
+                      type: string
+                    type: array
+                  matchExpressions:
+                    description: The pod's labels meet all of these requirements.
+                    items:
+                      properties:
+                        key:
+                          description: The label's name.
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: Needed for `In` and `NotIn`, and not allowed otherwise.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: The pod has all of these labels.
+                    type: object
+                  namespaces:
+                    description: The pod is in one of these namespaces.
+                    items:
+                      type: string
+                    type: array
+                  nodeLabels:
+                    additionalProperties:
+                      type: string
+                    description: The node has all of these labels.
+                    type: object
+                  percent:
+                    description: "A canary: only this share of the matching pods. A pod stays in as the share grows."
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  qosClasses:
+                    description: The pod has one of these classes.
+                    items:
+                      description: A pod's Kubernetes quality of service class.
+                      enum:
+                      - Guaranteed
+                      - Burstable
+                      - BestEffort
+                      type: string
+                    type: array
+                  runtimeHandlers:
+                    description: The pod runs under one of these handlers. "" is the default one.
+                    items:
+                      type: string
+                    type: array
+                type: object
+            required:
+            - selector
+            type: object
+          status:
+            description: >-
+              What the agents make of this policy. One of them writes it, a few seconds after
+              each change.
+            properties:
+              conditions:
+                description: >-
+                  Valid is False if the policy cannot be loaded. Its last good version then stays
+                  in force.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that was checked.
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,108 @@
+{{- if not (has .Values.mode (list "enforce" "audit")) }}
+{{- fail "mode must be enforce or audit" }}
+{{- end -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "cgwarden.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "cgwarden.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    # No surge: two agents on a node would both adjust each container, and the runtime would refuse it.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: {{ .Values.maxUnavailable }}}
+  template:
+    metadata:
+      labels:
+        {{- include "cgwarden.selector" . | nindent 8 }}
+        runtimeproxy.koordinator.sh/skip-hookserver: "true"
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: cgwarden
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      # Writers and OOM victims are named by the host's process ids.
+      hostPID: true
+      hostNetwork: {{ .Values.hostNetwork }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        {{- toYaml .Values.nodeSelector | nindent 8 }}
+      tolerations:
+        {{- toYaml .Values.tolerations | nindent 8 }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: cgwarden
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            - --mode={{ .Values.mode }}
+            - --kubernetes=on
+            - --host-root=/host
+            - --cgroup-root=/cgroup
+            - --metrics-addr=[$(POD_IP)]:{{ .Values.metrics.port }}
+            {{- if .Values.nri.directOnly }}
+            - --nri-direct-only
+            {{- end }}
+            {{- if .Values.koordinator.enabled }}
+            - --koordinator
+            {{- end }}
+            {{- if .Values.koordinator.numaMemory }}
+            - --koordinator-numa-memory
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: CGWARDEN_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: CGWARDEN_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.metrics.port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 15
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 30
+            timeoutSeconds: 15
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            privileged: true
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            # For the sockets of the runtime and D-Bus, which are made anew at each restart, and for disks by path.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: cgroup, mountPath: /cgroup}
+            - {name: state, mountPath: /var/lib/cgwarden}
+            - {name: sockets, mountPath: /run/cgwarden}
+            {{- if .Values.proxy.enabled }}
+            - {name: hookserver, mountPath: /etc/runtime/hookserver.d}
+            {{- end }}
+      volumes:
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: state, hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}}
+        - {name: sockets, hostPath: {path: /run/cgwarden, type: DirectoryOrCreate}}
+        {{- if .Values.proxy.enabled }}
+        - {name: hookserver, hostPath: {path: /etc/runtime/hookserver.d, type: DirectoryOrCreate}}
+        {{- end }}

@@ -1,0 +1,36 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "cgwarden.metadata" . | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "cgwarden.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [cgwarden.io]
+    resources: [cgrouppolicies]
+    verbs: [list, watch]
+  - apiGroups: [cgwarden.io]
+    resources: [cgrouppolicies/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes, pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if .Values.koordinator.enabled }}
+  - apiGroups: [topology.node.k8s.io]
+    resources: [noderesourcetopologies]
+    verbs: [list, watch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "cgwarden.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cgwarden}
+subjects:
+  - {kind: ServiceAccount, name: cgwarden, namespace: {{ .Release.Namespace }}}

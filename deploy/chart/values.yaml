@@ -1,0 +1,57 @@
+image:
+  # Where you pushed the image, or the name under which each node has loaded it.
+  repository: cgwarden
+  # The chart's version, if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# enforce, or audit: report everything, and change nothing.
+mode: enforce
+
+nri:
+  # Adjust nothing through NRI, for use beside a plugin that sets the same fields.
+  directOnly: false
+
+koordinator:
+  # Follow Koordinator's labels and annotations.
+  enabled: false
+  # Also bind memory to the NUMA nodes that the scheduler chose.
+  numaMemory: false
+
+proxy:
+  # Register with koord-runtime-proxy.
+  enabled: false
+
+# More flags for `cgwarden run`, such as --runtime-values=report.
+extraArgs: []
+
+# The host's folder for state and history.
+stateDir: /var/lib/cgwarden
+
+# With true, the agent works without the pod network, and its metrics are on the node's address.
+hostNetwork: false
+
+metrics:
+  port: 9467
+
+podMonitor:
+  # Needs the Prometheus operator.
+  enabled: false
+  interval: 30s
+  labels: {}
+
+# There is no CPU limit, because the runtime waits for a throttled agent.
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 256Mi}
+
+priorityClassName: system-node-critical
+maxUnavailable: 10%
+nodeSelector:
+  kubernetes.io/os: linux
+  kubernetes.io/arch: amd64
+tolerations:
+  - operator: Exists
+podLabels: {}
+podAnnotations: {}

@@ -1,0 +1,144 @@
+//! The cluster's API, its tools, and the agent that runs in it.
+
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::harness::{http, until, wait_for};
+
+const API: &str = "127.0.0.1:8001";
+pub const POLICIES: &str = "/apis/cgwarden.io/v1alpha1/cgrouppolicies";
+pub const HELM_INSTALL: &str =
+    "helm upgrade --install cgwarden /payload/cgwarden-*.tgz --namespace kube-system";
+
+/// What a script printed, or on a failure, that and its errors.
+pub fn try_sh(script: &str) -> Result<String, String> {
+    let output = Command::new("bash").args(["-ec", script]).stdin(Stdio::null()).output().unwrap();
+    let [printed, errors] = [output.stdout, output.stderr]
+        .map(|bytes| String::from_utf8_lossy(&bytes).trim_end().to_owned());
+    if output.status.success() { Ok(printed) } else { Err(printed + &errors) }
+}
+
+#[track_caller]
+pub fn sh(script: &str) -> String {
+    match try_sh(script) {
+        Ok(printed) => printed,
+        Err(errors) => panic!("{script}: {errors}"),
+    }
+}
+
+/// Null while the API server is away.
+pub fn get(path: &str) -> Value {
+    let response = http(API, &format!("GET {path}"), "application/json", "");
+    response.and_then(|(_, body)| serde_json::from_str(&body).ok()).unwrap_or_default()
+}
+
+/// `request` is `METHOD PATH`. A patch is merged, and a resize's lists by name.
+pub fn try_send(request: &str, body: &Value) -> Result<(), String> {
+    let kind = match request.split(' ').next() {
+        Some("PATCH") if request.ends_with("/resize") => "strategic-merge-patch+",
+        Some("PATCH") => "merge-patch+",
+        _ => "",
+    };
+    let (status, text) = http(API, request, &format!("application/{kind}json"), &body.to_string())
+        .ok_or("no answer")?;
+    if status < 300 { Ok(()) } else { Err(text) }
+}
+
+#[track_caller]
+pub fn send(request: &str, body: &Value) {
+    if let Err(refusal) = try_send(request, body) {
+        panic!("{request}: {refusal}");
+    }
+}
+
+pub fn policy(name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": "cgwarden.io/v1alpha1", "kind": "CgroupPolicy", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Makes a policy for the pods whose label `app` is its name, and waits until the agent has it.
+pub fn add_policy(name: &str, mut spec: Value) {
+    spec["selector"]["matchLabels"]["app"] = json!(name);
+    send(&format!("POST {POLICIES}"), &policy(name, &spec));
+    until("the policy to be loaded", || {
+        events("--type policy").iter().any(|event| event["policy"] == name)
+    });
+}
+
+pub fn delete_policy(name: &str) {
+    send(&format!("DELETE {POLICIES}/{name}"), &json!({}));
+}
+
+/// Installs or upgrades the release, and waits for its pod. At no time are there two agents.
+pub fn install(values: &str) {
+    let before = agent_pod()["metadata"]["uid"].clone();
+    sh(&format!("{HELM_INSTALL} --reset-values {values}"));
+    wait_for("the new agent", || {
+        assert!(agent_pids().len() <= 1);
+        let pod = agent_pod();
+        let is_new = pod["metadata"]["uid"] != before;
+        if is_new && pod["status"]["containerStatuses"][0]["ready"] == true {
+            Ok(())
+        } else {
+            Err(pod["status"].to_string())
+        }
+    });
+}
+
+pub fn agent_pod() -> Value {
+    get("/api/v1/namespaces/kube-system/pods")["items"][0].take()
+}
+
+pub fn agent_address() -> String {
+    format!("{}:9467", agent_pod()["status"]["podIP"].as_str().unwrap())
+}
+
+pub fn agent_pids() -> Vec<u32> {
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let is_agent = |process: &std::fs::DirEntry| {
+        std::fs::read(process.path().join("cmdline"))
+            .is_ok_and(|line| line.starts_with(b"/usr/local/bin/cgwarden\0run"))
+    };
+    processes
+        .filter(is_agent)
+        .filter_map(|process| process.file_name().to_str()?.parse().ok())
+        .collect()
+}
+
+/// Kills the agent, runs a script before it can be back, and waits until it is ready again.
+pub fn restart_agent(address: &str, meanwhile: &str) {
+    let pid = agent_pids()[0];
+    sh(&format!("kill -STOP {pid}\n{meanwhile}\nkill -KILL {pid}"));
+    until("a new agent", || agent_pids().iter().any(|new| *new != pid));
+    expect_readiness(address, 200);
+}
+
+pub fn expect_readiness(address: &str, status: u16) {
+    wait_for("the agent's readiness", || {
+        let response = http(address, "GET /readyz", "text/plain", "");
+        if response.as_ref().is_some_and(|(found, _)| *found == status) {
+            Ok(())
+        } else {
+            Err(response)
+        }
+    });
+}
+
+/// One of the agent's commands, from the host. Empty if it fails.
+pub fn cgwarden(arguments: &str) -> String {
+    let output = Command::new("/payload/cgwarden").args(arguments.split(' ')).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn events(filter: &str) -> Vec<Value> {
+    cgwarden(&format!("events -o json {filter}"))
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+pub fn show_logs() {
+    let script = "for unit in apiserver containerd kubelet; do journalctl --unit $unit --lines 12 --output cat | cut -c -400; done
+        tail --lines 60 /var/log/pods/kube-system_cgwarden*/*/* | cut -c 41-500";
+    println!("{}", try_sh(script).unwrap_or_else(|errors| errors));
+}

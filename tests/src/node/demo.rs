@@ -1,0 +1,62 @@
+//! The agent on a stock cluster, as a short story.
+
+use std::fs;
+
+use super::{
+    cluster::{HELM_INSTALL, agent_pod, get, sh},
+    pod::Pod,
+};
+use crate::harness::until;
+
+const POLICY: &str = "\
+apiVersion: cgwarden.io/v1alpha1
+kind: CgroupPolicy
+metadata: {name: web}
+spec:
+  selector:
+    matchLabels: {app: web}
+  container:
+    cpu: {burst: 50%}
+    memory: {swap: 8Mi, oomGroup: false}
+";
+const AGENT: &str = "kubectl exec --namespace kube-system daemonset/cgwarden -- cgwarden";
+
+fn show(command: &str) {
+    println!("\n    $ {command}");
+    sh(command).lines().for_each(|line| println!("    {line}"));
+}
+
+pub fn run() {
+    println!("\n1. A pod is running on an ordinary cluster. We install the agent.");
+    let web = Pod::run("web", "web", "");
+    show(&format!("{HELM_INSTALL} | grep STATUS"));
+    until("the agent", || agent_pod()["status"]["containerStatuses"][0]["ready"] == true);
+
+    println!("\n2. A policy gives the running pod CPU burst and swap, which a Pod spec cannot.");
+    fs::write("/web.yaml", POLICY).unwrap();
+    show("cat /web.yaml");
+    show("kubectl apply --filename /web.yaml");
+    until("its status", || {
+        get("/apis/cgwarden.io/v1alpha1/cgrouppolicies/web")["status"].is_object()
+    });
+    show("kubectl get cgrouppolicies");
+
+    println!(
+        "\n3. The pod is resized in place to 1 CPU and 96Mi. The burst follows, and the swap stays."
+    );
+    web.resize("1", "96Mi");
+    web.expect(&[("cpu.max.burst", &50_000)]);
+    show(&format!("{AGENT} explain default/web/app"));
+
+    println!("\n4. Someone lifts the memory limit through systemd. The agent puts it back.");
+    show(&format!("systemctl set-property --runtime {} MemoryMax=infinity", web.unit()));
+    until("the repair", || !web.events("drift").is_empty());
+    show(&format!("{AGENT} events --type drift"));
+
+    println!(
+        "\n5. A process in the pod takes 200Mi and is OOM-killed. The pod stays Running, and now says so."
+    );
+    show("kubectl exec web -- dd if=/dev/zero of=/dev/null bs=200M count=1 2>&1 || true");
+    until("the Event", || get("/api/v1/namespaces/default/events").to_string().contains("OOMKill"));
+    show("kubectl describe pod web | grep -E '^Status|OOMKill'");
+}

@@ -1,0 +1,39 @@
+//! The node guest: a real cluster of one machine, with the agent installed by its chart.
+
+mod boot;
+mod cluster;
+mod demo;
+mod plugin;
+mod pod;
+mod scenarios;
+
+use std::{panic, process::Command};
+
+use self::boot::Flavor;
+
+/// What `cargo xtask dist` made, and the workload's image.
+pub const PAYLOAD: &str = "/payload";
+
+/// `arguments` are the flavor, the role and the role's own.
+pub fn run(arguments: &[String]) {
+    let passed = panic::catch_unwind(|| {
+        boot::boot(Flavor::named(&arguments[0]));
+        match arguments[1].as_str() {
+            "test" => scenarios::run(arguments.get(2)),
+            "demo" => {
+                demo::run();
+                true
+            }
+            _ => {
+                println!(
+                    "kubectl and helm work here, and the chart is in {PAYLOAD}. Leave the shell to power off."
+                );
+                Command::new("bash").status().is_ok()
+            }
+        }
+    });
+    if !matches!(passed, Ok(true)) {
+        cluster::show_logs();
+    }
+    crate::init::power_off(matches!(passed, Ok(true)));
+}

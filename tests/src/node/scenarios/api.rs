@@ -1,0 +1,180 @@
+//! The chart, the custom resource, and what passes between the agent and the API server.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{MI, http, until, until_eq, wait_for},
+    node::{
+        cluster::{
+            POLICIES, add_policy, agent_address, delete_policy, events, get, install, policy,
+            restart_agent, send, sh, try_send,
+        },
+        pod::Pod,
+    },
+};
+
+fn expect_pod_event(reason: &str, text: &str) {
+    wait_for(&format!("a {reason} Event with {text}"), || {
+        let listed =
+            get(&format!("/api/v1/namespaces/default/events?fieldSelector=reason={reason}"))
+                .to_string();
+        if listed.contains(text) { Ok(()) } else { Err(listed) }
+    });
+}
+
+pub fn the_chart_installs_in_audit_mode_and_upgrades_to_enforce() {
+    let early = Pod::run("early", "audited", "");
+    install("--set mode=audit");
+    add_policy("audited", json!({"container": {"memory": {"high": "75%"}}}));
+    early.expect_state("memory.high", "audit");
+    assert_eq!(early.inner.read("memory.high"), "max");
+
+    install("");
+    early.expect(&[("memory.high", &(48 * MI))]);
+    early.assert_no_drift();
+    assert_eq!(events("--type warning"), [] as [Value; 0]);
+    for (verb, resource) in [
+        ("list", "secrets"),
+        ("patch", "pods"),
+        ("patch", "nodes"),
+        ("patch", "cgrouppolicies.cgwarden.io"),
+    ] {
+        let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
+        let review = json!({"spec": {
+            "user": "system:serviceaccount:kube-system:cgwarden",
+            "resourceAttributes": {"verb": verb, "resource": resource, "group": group},
+        }});
+        let request = "POST /apis/authorization.k8s.io/v1/subjectaccessreviews";
+        let (_, answer) =
+            http("127.0.0.1:8001", request, "application/json", &review.to_string()).unwrap();
+        assert_eq!(
+            serde_json::from_str::<Value>(&answer).unwrap()["status"]["allowed"],
+            false,
+            "{verb} {resource}"
+        );
+    }
+    delete_policy("audited");
+}
+
+pub fn the_crd_validates_explains_and_reports() {
+    for (spec, cause) in [
+        (json!({}), "spec.selector: Required"),
+        (json!({"selector": {}, "mode": "Maybe"}), "Unsupported value"),
+        (json!({"selector": {"percent": 101}}), "less than or equal to 100"),
+        (json!({"selector": {}, "container": {"memory": {"high": "plenty"}}}), "should match"),
+        (json!({"selector": {}, "container": {"memory": {"hihg": "1Gi"}}}), "unknown field"),
+    ] {
+        let refusal =
+            try_send(&format!("POST {POLICIES}?fieldValidation=Strict"), &policy("bad", &spec))
+                .unwrap_err();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+    let spec = json!({"selector": {}, "container": {"memory": {"high": "512m"}}});
+    send(&format!("POST {POLICIES}"), &policy("slip", &spec));
+    let condition = || get(&format!("{POLICIES}/slip"))["status"]["conditions"][0].take();
+    until_eq("Valid", &"False", || condition()["status"].clone());
+    let table =
+        sh("kubectl get cgp slip --output wide").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(
+        table.contains("PRIORITY MODE VALID AGE MESSAGE slip 0 Enforce False")
+            && table.contains("did you mean 512Mi"),
+        "{table}"
+    );
+    let mended = json!({"spec": {"selector": {"namespaces": ["none"]}, "container": {"memory": {"high": "512Mi"}}}});
+    send(&format!("PATCH {POLICIES}/slip"), &mended);
+    until_eq("Valid", &"True", || condition()["status"].clone());
+    delete_policy("slip");
+
+    assert!(sh("kubectl explain cgrouppolicy.spec.container.memory.swap").contains("Swap alone"));
+    sh(
+        "kubectl apply --dry-run=server --filename /payload/deploy/policies --filename /payload/deploy/cgwarden.yaml",
+    );
+}
+
+pub fn labels_requests_and_annotations_count() {
+    let container = json!({"memory": {"high": "150% of request"}, "cpuset": {"cpus": "63"}});
+    add_policy(
+        "chosen",
+        json!({"selector": {"nodeLabels": {"tier": "gold"}}, "container": container, "allowAnnotations": ["pids.max", "memory.max"]}),
+    );
+    let pod = Pod::run("labelled", "other", "");
+    pod.patch(&json!({"metadata": {"labels": {"app": "chosen"}, "annotations": {"set.cgwarden.io/pids.max.app": "77"}}}));
+    pod.expect_state("pids.max", "refused");
+    assert_eq!(pod.inner.read("memory.high"), "max");
+
+    send("PATCH /api/v1/nodes/node", &json!({"metadata": {"labels": {"tier": "gold"}}}));
+    pod.expect(&[("memory.high", &(48 * MI)), ("pids.max", &77)]);
+    pod.patch(&json!({"metadata": {"annotations": {"set.cgwarden.io/memory.max": "1Gi"}}}));
+    expect_pod_event("SettingNotMet", "cannot go above the runtime's");
+    expect_pod_event("SettingNotMet", "cpuset.cpus for policy/chosen is refused");
+    assert_eq!(pod.inner.read("memory.max"), (64 * MI).to_string());
+
+    until("a fight", || {
+        pod.inner.write("pids.max", 99);
+        !pod.events("contested").is_empty()
+    });
+    expect_pod_event("SettingContested", "last written by node");
+    pod.patch(&json!({"metadata": {"labels": {"app": "other"}}}));
+    pod.expect(&[("memory.high", &"max")]);
+    delete_policy("chosen");
+}
+
+pub fn an_oom_kill_shows_on_the_pod_and_in_prometheus() {
+    let job = json!({"job_name": "cgwarden", "honor_labels": true, "scrape_interval": "3s", "static_configs": [{"targets": [agent_address()]}]});
+    fs::write("/run/prometheus.yml", json!({"scrape_configs": [job]}).to_string()).unwrap();
+    sh(
+        "systemd-run --unit scraper prometheus --config.file /run/prometheus.yml --storage.tsdb.path /run/prometheus",
+    );
+    // Kubelet has the whole container killed otherwise.
+    add_policy("hog", json!({"container": {"memory": {"oomGroup": false}}}));
+    let pod = Pod::run("hog", "hog", "dd if=/dev/zero of=/dev/null bs=200M count=1; echo $?");
+    assert_eq!(pod.output(), ["137"]);
+
+    expect_pod_event("OOMKill", "lives on");
+    let described = sh("kubectl describe pod hog");
+    assert!(
+        described.contains("Container app: Killed dd (pid")
+            && described.contains("Restart Count:  0"),
+        "{described}"
+    );
+    let query = "GET /api/v1/query?query=cgwarden_oom_kills_total%7Bnamespace=%22default%22,pod=%22hog%22,container=%22app%22%7D";
+    until_eq("the kill count", &"1", || {
+        let (_, answer) = http("127.0.0.1:9090", query, "text/plain", "").unwrap_or_default();
+        serde_json::from_str::<Value>(&answer).unwrap_or_default()["data"]["result"][0]["value"][1]
+            .clone()
+    });
+    sh("systemctl stop scraper");
+    delete_policy("hog");
+}
+
+pub fn policies_hold_while_the_api_server_is_away() {
+    let selector = json!({"nodeLabels": {"kubernetes.io/os": "linux"}});
+    add_policy(
+        "held",
+        json!({"selector": selector, "container": {"memory": {"high": "150% of request"}}}),
+    );
+    let (pod, address) = (Pod::run("held", "held", ""), agent_address());
+    pod.expect(&[("memory.high", &(48 * MI))]);
+    pod.settle();
+
+    // The server itself stays up, because it takes a minute to start under emulation.
+    let rule = "from 10.244.0.0/24 to 10.96.0.1 ipproto tcp dport 443 prohibit";
+    sh(&format!(
+        "ip rule add priority 10 lookup local; ip rule delete priority 0; ip rule add priority 5 {rule}"
+    ));
+    restart_agent(&address, &format!("echo max > {}", pod.inner.path("memory.high").display()));
+    pod.expect(&[("memory.high", &(48 * MI))]);
+    delete_policy("held");
+    until("the agent to say so", || {
+        events("--type warning")
+            .iter()
+            .any(|event| event.to_string().contains("cannot watch cgrouppolicies"))
+    });
+    pod.inner.write("memory.high", "max");
+    pod.expect(&[("memory.high", &(48 * MI))]);
+
+    sh("ip rule delete priority 5");
+    pod.expect(&[("memory.high", &"max")]);
+}
