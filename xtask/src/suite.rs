@@ -13,7 +13,7 @@ use crate::{
 const GUESTS: [(Kernel, Cgroup, bool); 7] = [
     (Kernel::V6_12, Cgroup::V2, true),
     (Kernel::V5_10, Cgroup::V1, true),
-    (Kernel::V7_2, Cgroup::V2, true),
+    (Kernel::V7_2, Cgroup::V2, false),
     (Kernel::V5_10, Cgroup::V2, false),
     (Kernel::V6_1, Cgroup::V2, false),
     (Kernel::V6_1, Cgroup::V1, false),

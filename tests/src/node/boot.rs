@@ -42,10 +42,11 @@ const MACHINE: &str = "
     hostname node; echo 127.0.0.1 localhost node > /etc/hosts; rm -f /etc/resolv.conf; : > /etc/resolv.conf
     ip link add lan type dummy; ip address add 10.96.0.1/24 dev lan; ip link set lan up; ip route add default dev lan
     fallocate --length 256M /swap; chmod 600 /swap; mkswap /swap; swapon /swap
-    echo 8 > /proc/sys/vm/nr_hugepages
+    echo 8 > /proc/sys/vm/nr_hugepages; ln -s nvme0n1 /dev/root
     mkdir -p /etc/k8s /etc/cni/net.d /root/.kube; cd /etc/k8s
     new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc'
     $new -subj /CN=ca -keyout ca.key -out ca.crt
+    openssl pkey -in ca.key -pubout -out ca.pub
     $new -subj /CN=api -keyout api.key -out api.crt -CA ca.crt -CAkey ca.key \
         -addext subjectAltName=IP:10.96.0.1 -addext basicConstraints=CA:FALSE
     echo admin,admin,admin,system:masters > tokens.csv
@@ -61,7 +62,7 @@ const SERVICES: [(&str, &str); 6] = [
         "kube-apiserver --etcd-servers http://127.0.0.1:2379 --secure-port 443 --advertise-address 10.96.0.1 \
          --service-cluster-ip-range 10.96.0.0/24 --tls-cert-file api.crt --tls-private-key-file api.key \
          --token-auth-file tokens.csv --authorization-mode RBAC --allow-privileged --endpoint-reconciler-type none \
-         --service-account-issuer local --service-account-key-file ca.key --service-account-signing-key-file ca.key \
+         --service-account-issuer local --service-account-key-file ca.pub --service-account-signing-key-file ca.key \
          --disable-admission-plugins TaintNodesByCondition --enable-priority-and-fairness=false",
     ),
     (

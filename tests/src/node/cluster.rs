@@ -86,7 +86,7 @@ pub fn install(values: &str) {
 }
 
 pub fn agent_pod() -> Value {
-    get("/api/v1/namespaces/kube-system/pods")["items"][0].take()
+    get("/api/v1/namespaces/kube-system/pods")["items"][0].clone()
 }
 
 pub fn agent_address() -> String {
@@ -137,8 +137,11 @@ pub fn events(filter: &str) -> Vec<Value> {
         .collect()
 }
 
+/// The services' last errors, and the end of the agent's log.
 pub fn show_logs() {
-    let script = "for unit in apiserver containerd kubelet; do journalctl --unit $unit --lines 12 --output cat | cut -c -400; done
-        tail --lines 60 /var/log/pods/kube-system_cgwarden*/*/* | cut -c 41-500";
+    let script = "for unit in apiserver containerd kubelet; do
+            journalctl --unit $unit --lines 200 --output cat | grep -E '^[EF]|level=error' | tail -3 | cut -c -400
+        done
+        cat /var/log/pods/kube-system_cgwarden*/*/* | tail -20 | cut -c 41-500";
     println!("{}", try_sh(script).unwrap_or_else(|errors| errors));
 }

@@ -32,7 +32,7 @@ pub fn run(arguments: &[String]) {
             }
         }
     });
-    if !matches!(passed, Ok(true)) {
+    if passed.is_err() {
         cluster::show_logs();
     }
     crate::init::power_off(matches!(passed, Ok(true)));

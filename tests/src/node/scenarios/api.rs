@@ -73,7 +73,7 @@ pub fn the_crd_validates_explains_and_reports() {
     }
     let spec = json!({"selector": {}, "container": {"memory": {"high": "512m"}}});
     send(&format!("POST {POLICIES}"), &policy("slip", &spec));
-    let condition = || get(&format!("{POLICIES}/slip"))["status"]["conditions"][0].take();
+    let condition = || get(&format!("{POLICIES}/slip"))["status"]["conditions"][0].clone();
     until_eq("Valid", &"False", || condition()["status"].clone());
     let table =
         sh("kubectl get cgp slip --output wide").split_whitespace().collect::<Vec<_>>().join(" ");

@@ -4,9 +4,11 @@ mod api;
 mod neighbours;
 mod settings;
 
+use std::{panic, time::Instant};
+
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
-use super::cluster::install;
+use super::cluster::{install, show_logs};
 
 macro_rules! listed {
     ($($scenario:path,)*) => { [$((stringify!($scenario), $scenario as fn()),)*] };
@@ -38,8 +40,13 @@ pub fn run(filter: Option<&String>) -> bool {
         let name =
             format!("{name}{}", if is_needless { " (needs the systemd driver)" } else { "" });
         let trial = Trial::test(name, move || {
-            run();
-            Ok(())
+            let started = Instant::now();
+            let result = panic::catch_unwind(run).map_err(|_| {
+                show_logs();
+                "see above".into()
+            });
+            print!("{} s, ", started.elapsed().as_secs());
+            result
         });
         trial.with_ignored_flag(is_needless)
     };
