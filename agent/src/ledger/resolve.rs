@@ -82,3 +82,70 @@ impl Ledger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        identity::PodUid,
+        ledger::{Container, PodFact, Time},
+        policy::{Amounts, Annotations, Declared, PodSpec},
+        setting::{Node, Resources},
+    };
+
+    /// What is wanted of a container that is found with no record of it. All amounts are MiB.
+    fn wanted(
+        policy: &str,
+        created: i64,
+        stored: i64,
+        declared: Option<u64>,
+        kubernetes: bool,
+    ) -> u64 {
+        let mut world = World::example(Node::example_v2(), &[policy]);
+        world.links.kubernetes = kubernetes;
+        let (uid, id) = (PodUid::new("u").unwrap(), ContainerId::new("c").unwrap());
+        let mut ledger = Ledger::default();
+        let pod = PodFact {
+            uid: uid.clone(),
+            namespace: "n".into(),
+            name: "p".into(),
+            labels: [].into(),
+            annotations: Annotations::default(),
+            path: None,
+            runtime_handler: None,
+        };
+        ledger.learn_pod(&pod, Time::ZERO);
+        ledger.pod_mut(&uid).unwrap().spec = declared.map(|declared| {
+            let limits = Amounts { memory: Some(declared << 20), ..Amounts::default() };
+            PodSpec {
+                containers: vec![Declared { name: "app".into(), limits, ..Declared::default() }],
+                ..PodSpec::default()
+            }
+        });
+        let limited =
+            |mebibytes: i64| Resources { memory: mebibytes << 20, ..Resources::default() };
+        let mut runtime = Runtime::late();
+        runtime.refresh(&limited(stored), Some(&limited(created)));
+        ledger.add_container(Container::new(id.clone(), uid, "app".into(), runtime, Time::ZERO));
+
+        let id = UnitId::Container(id);
+        ledger.resolve(&id, &world);
+        let claim = ledger.unit(&id).unwrap().wanted[&File::MemoryMax.into()].claim.clone();
+        claim.unwrap().value.limit().unwrap().amount().unwrap() >> 20
+    }
+
+    #[test]
+    fn an_earlier_agent_s_edit_is_not_taken_for_kubelet_s_value() {
+        let half = "container: {memory: {max: 50%}}";
+        assert_eq!(wanted(half, 64, 32, None, false), 32);
+        assert_eq!(wanted(half, 64, 64, None, false), 32);
+        // It was resized to 128, and our half of that is what it was created with.
+        assert_eq!(wanted(half, 64, 64, Some(128), true), 64);
+        assert_eq!(wanted(half, 64, 64, None, true), 64);
+    }
+
+    #[test]
+    fn another_plugin_s_value_stands_where_we_claim_nothing() {
+        assert_eq!(wanted("container: {memory: {high: 50%}}", 64, 48, Some(64), true), 48);
+    }
+}

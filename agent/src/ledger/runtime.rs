@@ -123,10 +123,9 @@ impl Runtime {
                 let differs = |key: &&Key| {
                     created.get(key) != now.get(key) && !matches!(key.file, File::Cpus | File::Mems)
                 };
-                let is_named = |key: &&Key| {
-                    doubt.keys.contains(key) || stored.unified.contains_key(&key.file.to_string())
-                };
-                doubt.keys = now.keys().filter(differs).filter(is_named).cloned().collect();
+                let is_unified = |key: &&Key| stored.unified.contains_key(&key.file.to_string());
+                // The others stay in doubt even if they are as created: half of a doubled limit is.
+                doubt.keys.extend(now.keys().filter(differs).filter(is_unified).cloned());
                 doubt.created = Some(created);
             }
         }

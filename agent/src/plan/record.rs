@@ -233,8 +233,13 @@ impl Entry<'_> {
             self.notes.push(Note::Unsaved);
             // A new container never ran with anything else.
             let is_first = before.is_none() && self.unit.is_in(WindowKind::Start);
-            let from =
-                before.or_else(|| self.unit.baselines.get(key).filter(|_| !by_runtime).cloned());
+            let from = before.or_else(|| {
+                self.unit
+                    .baselines
+                    .get(key)
+                    .filter(|_| !by_runtime && (written || !self.unit.is_late))
+                    .cloned()
+            });
             let is_same = |from: &Value| {
                 self.pass.is_met(key, value, from) || self.pass.is_met(key, from, value)
             };
