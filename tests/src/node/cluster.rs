@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::harness::{http, until, wait_for};
+use crate::harness::{Cgroup, MI, http, until, wait_for};
 
 const API: &str = "127.0.0.1:8001";
 pub const POLICIES: &str = "/apis/cgwarden.io/v1alpha1/cgrouppolicies";
@@ -91,6 +91,25 @@ pub fn agent_pod() -> Value {
 
 pub fn agent_address() -> String {
     format!("{}:9467", agent_pod()["status"]["podIP"].as_str().unwrap())
+}
+
+/// Prints what the chart's requests are taken from.
+pub fn show_footprint() {
+    let pid = agent_pids()[0];
+    let membership = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+    let cgroup = Cgroup(membership.trim().trim_start_matches("0::").into());
+    let [now, peak] = ["memory.current", "memory.peak"]
+        .map(|file| cgroup.read(file).parse::<i64>().unwrap() / MI);
+    let resident = sh(&format!("grep VmRSS /proc/{pid}/status | tr -s ' \t' ' '"));
+    let (cpu, started) = (
+        cgroup.stat("cpu.stat", "usage_usec") / 1000,
+        agent_pod()["status"]["containerStatuses"][0]["state"]["running"]["startedAt"].clone(),
+    );
+    let age =
+        humantime::parse_rfc3339(started.as_str().unwrap()).unwrap().elapsed().unwrap().as_secs();
+    println!(
+        "The agent's cgroup: {now} MiB, {peak} MiB at its peak, {cpu} ms of CPU in {age} s. {resident}"
+    );
 }
 
 pub fn agent_pids() -> Vec<u32> {

@@ -46,9 +46,17 @@ pub fn follow(
     with_topology: bool,
 ) -> Result<impl Future<Output = ()>, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let client = {
+    let connected = {
         let _inside = runtime.enter();
-        Client::try_from(config).map_err(Box::new)?
+        Client::try_from(config)
+    };
+    let client = match connected {
+        Ok(client) => client,
+        Err(error) => {
+            // Dropping it would block, which the caller's runtime forbids.
+            runtime.shutdown_background();
+            return Err(Box::new(error).into());
+        }
     };
     let (listed, awaited) = oneshot::channel();
     let link = Link::new(engine, client, node, listed);

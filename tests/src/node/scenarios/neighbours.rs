@@ -6,7 +6,9 @@ use serde_json::json;
 use crate::{
     harness::{MI, until, wait_for},
     node::{
-        cluster::{add_policy, delete_policy, get, install, send, try_send},
+        cluster::{
+            add_policy, agent_address, delete_policy, get, install, restart_agent, send, try_send,
+        },
         plugin::Plugin,
         pod::Pod,
     },
@@ -25,7 +27,10 @@ pub fn a_plugin_that_sets_other_fields_works_beside_us() {
     let pod = Pod::run("shared", "shared", "cat cpuset.cpus cpu.max memory.max memory.high");
     assert_eq!(pod.output(), ["1", "30000 100000", &(32 * MI).to_string(), &(16 * MI).to_string()]);
     pod.assert_no_drift();
-    pod.expect(&[("cpu.max", &30_000)]);
+    // A new agent asks CRI, whose status has none of the plugins' values.
+    restart_agent(&agent_address(), "");
+    pod.settle();
+    pod.expect(&[("cpu.max", &30_000), ("memory.max", &(32 * MI))]);
     delete_policy("shared");
 }
 

@@ -10,7 +10,7 @@ use crate::{
         Flavor,
         cluster::{
             add_policy, agent_address, agent_pids, delete_policy, expect_readiness, get, policy,
-            restart_agent, sh,
+            restart_agent, sh, show_footprint,
         },
         pod::Pod,
     },
@@ -109,6 +109,7 @@ pub fn systemd_is_told_of_live_changes() {
 }
 
 pub fn values_survive_resizes_reloads_and_restarts() {
+    show_footprint();
     add_policy(
         "lasting",
         json!({"container": {"cpu": {"burst": "80%"}, "memory": {"high": "75%", "swap": "16Mi"}}}),

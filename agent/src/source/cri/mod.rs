@@ -1,24 +1,23 @@
 //! A CRI client. It finds the containers that no hook told of, and asks for the runtime's values
 //! when an update may have been missed. It changes nothing.
 
+mod info;
+
 use std::{
     cell::RefCell, collections::HashMap, convert::Infallible, path::PathBuf, time::Duration,
 };
 
-use cgwarden_proto::{
-    cri::{
-        ContainerFilter, ContainerState, ContainerStateValue, ContainerStatusRequest,
-        ListContainersRequest, ListPodSandboxRequest, runtime_service_client::RuntimeServiceClient,
-    },
-    hooks::LinuxContainerResources,
+use cgwarden_proto::cri::{
+    ContainerFilter, ContainerState, ContainerStateValue, ContainerStatusRequest,
+    ListContainersRequest, ListPodSandboxRequest, runtime_service_client::RuntimeServiceClient,
 };
-use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout_at};
 use tonic::{
     Code, Status,
     transport::{Channel, Endpoint},
 };
 
+use self::info::Info;
 use super::{
     call::{Sandbox, bounded},
     socket,
@@ -175,26 +174,11 @@ async fn stored(client: &mut Client, id: &ContainerId) -> Result<Stored, Status>
         response => response?.into_inner(),
     };
     let status = response.status.unwrap_or_default();
+    let info = response.info.get("info").map(|json| Info::parse(json)).unwrap_or_default();
     Ok(Stored {
         is_running: status.state() == ContainerState::ContainerRunning,
-        resources: status.resources.and_then(|resources| resources.linux).map(from_wire),
-        created: response.info.get("info").and_then(|json| created(json)),
+        // Until its first update, containerd's status leaves out what NRI plugins adjusted.
+        resources: info.stored().or_else(|| status.resources?.linux.map(from_wire)),
+        created: info.created(),
     })
-}
-
-/// containerd keeps kubelet's request. The rest of this text has secrets, and is passed over.
-fn created(json: &str) -> Option<Resources> {
-    #[derive(Deserialize)]
-    struct Info {
-        config: Config,
-    }
-    #[derive(Deserialize)]
-    struct Config {
-        linux: Linux,
-    }
-    #[derive(Deserialize)]
-    struct Linux {
-        resources: LinuxContainerResources,
-    }
-    serde_json::from_str(json).ok().map(|info: Info| from_wire(info.config.linux.resources))
 }
