@@ -12,7 +12,10 @@ use nix::{
 };
 
 use super::{Hierarchy, Tree};
-use crate::identity::{ContainerId, PodPath, PodUid};
+use crate::{
+    identity::{ContainerId, PodPath, PodUid},
+    setting::Controller,
+};
 
 /// A walk of the tree stops at this depth, and after this many directories.
 const MAX_DEPTH: usize = 12;
@@ -46,6 +49,31 @@ impl Tree {
     /// Searches the whole tree, so it works for either driver and any kubelet cgroup root.
     pub fn find_pod(&self, uid: &PodUid) -> Option<PodPath> {
         self.anchor().walk("").find_map(|directory| PodPath::new(&directory, uid).ok())
+    }
+
+    /// The cgroup of all pods, under whichever root kubelet has.
+    pub fn find_kubepods(&self) -> Option<String> {
+        self.anchor()
+            .walk("")
+            .find(|directory| directory.trim_end_matches(".slice").ends_with("kubepods"))
+    }
+
+    /// The controllers that the children of a directory lack.
+    pub fn lacking_controllers(&self, directory: &str) -> Vec<Controller> {
+        let has = |controller: &Controller| {
+            self.of(*controller).is_some_and(|hierarchy| {
+                let file = if directory.is_empty() {
+                    "cgroup.controllers"
+                } else {
+                    "cgroup.subtree_control"
+                };
+                hierarchy.is_v1
+                    || hierarchy.read(directory, file).is_ok_and(|names| {
+                        names.split_whitespace().any(|name| name == controller.name())
+                    })
+            })
+        };
+        Controller::ALL.into_iter().filter(|controller| !has(controller)).collect()
     }
 
     /// The container's directory, followed by crun's child of it if there is one.

@@ -31,6 +31,40 @@ impl Tree {
         self.of(Controller::Memory)?.entry(directory, "memory.stat", name)
     }
 
+    /// Microseconds of CPU time, bandwidth periods, and those of them that were throttled.
+    pub fn cpu_time(&self, directory: &str) -> (Option<u64>, u64, u64) {
+        let stat = |name| self.of(Controller::Cpu)?.entry(directory, "cpu.stat", name);
+        let on_v1 = || {
+            self.hierarchies
+                .iter()
+                .find_map(|any| any.number(directory, "cpuacct.usage"))
+                .map(|nanos| nanos / 1000)
+        };
+        (
+            stat("usage_usec").or_else(on_v1),
+            stat("nr_periods").unwrap_or(0),
+            stat("nr_throttled").unwrap_or(0),
+        )
+    }
+
+    pub fn swap(&self, directory: &str) -> Option<u64> {
+        self.usage(directory, File::SwapMax)
+            .or_else(|| self.of(Controller::Memory)?.entry(directory, "memory.stat", "total_swap"))
+    }
+
+    /// For CPU, memory and IO, the percentage of the last 10 s in which some process had to wait.
+    pub fn pressure(&self, directory: &str) -> [Option<f64>; 3] {
+        ["cpu.pressure", "memory.pressure", "io.pressure"].map(|name| {
+            let text = self
+                .hierarchies
+                .iter()
+                .find(|hierarchy| !hierarchy.is_v1)?
+                .read(directory, name)
+                .ok()?;
+            text.strip_prefix("some avg10=")?.split(' ').next()?.parse().ok()
+        })
+    }
+
     /// The kernel's count of OOM kills in a container.
     pub fn oom_kills(&self, levels: &[String]) -> Option<u64> {
         let memory = self.of(Controller::Memory)?;

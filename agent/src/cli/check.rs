@@ -66,7 +66,7 @@ impl Check {
     }
 }
 
-fn load(path: &Path) -> Vec<Loaded> {
+pub fn load(path: &Path) -> Vec<Loaded> {
     if path == Path::new("-") {
         return vec![files::load(Path::new("(standard input)"), Ok(io::stdin()))];
     }

@@ -1,6 +1,6 @@
 //! The connection to a running agent.
 
-use std::{io, os::unix::net::UnixStream, path::PathBuf};
+use std::{io, os::unix::net::UnixStream, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow};
 use cgwarden_proto::admin::admin_client::AdminClient;
@@ -55,4 +55,8 @@ pub fn refusal(status: tonic::Status) -> anyhow::Error {
 /// Checks a target on this side, so that a bad one is bad usage.
 pub fn target(text: &str) -> Result<String, String> {
     Target::parse(text).map(|_| text.to_owned()).map_err(|invalid| invalid.0)
+}
+
+pub fn milliseconds(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -10,7 +10,7 @@ use clap::builder::PossibleValuesParser;
 use serde_json::Value;
 
 use super::{
-    client::{AdminSocket, refusal, target},
+    client::{AdminSocket, milliseconds, refusal, target},
     output::{Output, plain, readable},
 };
 use crate::report::Detail;
@@ -39,9 +39,7 @@ impl Events {
     pub async fn run(self) -> anyhow::Result<()> {
         let request = EventsRequest {
             types: self.types,
-            since_milliseconds: self
-                .since
-                .map(|age| age.as_millis().try_into().unwrap_or(u64::MAX)),
+            since_milliseconds: self.since.map(milliseconds),
             target: self.target.unwrap_or_default(),
             follow: self.follow,
         };
@@ -87,7 +85,23 @@ fn describe(event: &Value) -> String {
             } else {
                 format!(" from {}", value("from"))
             };
-            format!("{file} goes{from} to {}, {}{manager}", value("to"), text("action"))
+            let cause =
+                event["cause"].as_str().map(|cause| format!(" ({cause})")).unwrap_or_default();
+            format!("{file} goes{from} to {}, {}{manager}{cause}", value("to"), text("action"))
+        }
+        "operator" => {
+            let ttl = event["ttl"]
+                .as_u64()
+                .map(|ttl| format!(" for {}", humantime::format_duration(Duration::from_secs(ttl))))
+                .unwrap_or_default();
+            let (manager, claim) = (text("manager"), format!("{file}={}", value("value")));
+            match text("action") {
+                "expired" if file.is_empty() => "the pause expired".into(),
+                "expired" => format!("the claim of {manager} on {claim} expired"),
+                "resized" => format!("a resize ended the claim of {manager} on {claim}"),
+                action if file.is_empty() => format!("{action}{ttl}{because}"),
+                action => format!("{manager} {action} {claim}{ttl}{because}"),
+            }
         }
         "oom" => describe_kill(event),
         "contested" => {

@@ -1,17 +1,28 @@
 //! The command line: a file for each subcommand.
 
+mod changes;
 mod check;
+mod claim;
 mod client;
 mod crd;
+mod diff;
+mod doctor;
 mod events;
 mod explain;
 mod get;
+mod host;
 mod output;
+mod pause;
+mod restore;
 mod run;
+mod top;
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::{ExitCode, Termination},
+};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Keeps the cgroup settings of a Kubernetes node at their wanted values.
 #[derive(Debug, Parser)]
@@ -31,10 +42,30 @@ enum Command {
     Explain(explain::Explain),
     /// Show the history: drift, OOM kills, changes and warnings
     Events(events::Events),
+    /// Watch each container's use of its limits, throttling, pressure, drift and OOM kills
+    Top(top::Top),
+    /// Claim settings of a container, for a time or until they are released
+    Set(claim::Set),
+    /// Release claims that were made with set or apply
+    Unset(claim::Unset),
+    /// Make one manager's claims on a container exactly those in a file
+    Apply(claim::Apply),
+    /// Show what policy files would change on this node; exits with 1 if anything would
+    Diff(diff::Diff),
+    /// Let hand edits stand
+    Pause(pause::Pause),
+    /// End a pause or a restore
+    Resume(pause::Resume),
+    /// Put back what the agent changed, and pause it
+    Restore(restore::Restore),
+    /// Show what this node supports, and how to mend what it lacks; needs no agent
+    Doctor(Box<doctor::Doctor>),
     /// Validate policy files; needs no agent and no root
     Check(check::Check),
     /// Print the definition of the custom resource, for kubectl apply
     Crd(crd::Crd),
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that this process was started with.
@@ -46,6 +77,20 @@ pub fn main() -> ExitCode {
         Command::Get(command) => block_on(command.run()),
         Command::Explain(command) => block_on(command.run()),
         Command::Events(command) => block_on(command.run()),
+        Command::Top(command) => block_on(command.run()),
+        Command::Set(command) => block_on(command.run()),
+        Command::Unset(command) => block_on(command.run()),
+        Command::Apply(command) => block_on(command.run()),
+        Command::Diff(command) => block_on(command.run()),
+        Command::Pause(command) => block_on(command.run()),
+        Command::Resume(command) => block_on(command.run()),
+        Command::Restore(command) => block_on(command.run()),
+        Command::Doctor(command) => block_on(command.run()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "cgwarden", &mut script);
+            io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
         Command::Check(command) => command.run(),
         Command::Crd(command) => command.run(),
     };
@@ -66,9 +111,11 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<ExitCode> {
+fn block_on<T: Termination>(
+    command: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     runtime.shutdown_background();
-    result.map(|()| ExitCode::SUCCESS)
+    result.map(Termination::report)
 }

@@ -1,10 +1,10 @@
 //! Tables for people, and JSON for programs.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use serde::Serialize;
 
-use crate::setting::{Bandwidth, DEFAULT_PERIOD, File, Limit, Quantity};
+use crate::setting::File;
 
 #[derive(Debug, clap::Args)]
 pub struct Output {
@@ -29,11 +29,24 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
 }
 
-/// Prints rows in aligned columns.
+/// Whether standard output is a terminal that wants colour.
+pub fn has_colour() -> bool {
+    io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty())
+}
+
 pub fn print_table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
+    io::stdout().write_all(table(header, rows, has_colour()).as_bytes())
+}
+
+/// Rows in aligned columns. `colour` is for a column called STATE.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    colour: bool,
+) -> String {
     let cleaned = rows
         .into_iter()
         .map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { plain(&cell) }));
@@ -41,13 +54,21 @@ pub fn print_table<const N: usize>(
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
-    let mut out = io::stdout().lock();
-    for row in &rows {
-        let cells: Vec<_> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        writeln!(out, "{}", cells.join("  ").trim_end())?;
-    }
-    Ok(())
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).zip(header).map(|((cell, width), title)| {
+            let code = match cell.as_str() {
+                _ if !colour || title != "STATE" || cell == title => {
+                    return format!("{cell:width$}");
+                }
+                "enforced" | "followed" | "restored" | "ok" => 32,
+                "refused" | "contested" | "fail" => 31,
+                _ => 33,
+            };
+            format!("\x1b[{code}m{cell}\x1b[0m{}", " ".repeat(width - cell.chars().count()))
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
 }
 
 /// Text that cannot move the cursor, start a line or turn the writing around.
@@ -59,30 +80,9 @@ pub fn plain(text: &str) -> String {
         .collect()
 }
 
-/// A kernel value as people write it: `64Mi` and `500m`.
+/// A kernel value as people write it, for a file that this version may not know.
 pub fn readable(file: &str, value: &str) -> String {
-    let cpus = |bandwidth: Bandwidth| {
-        let millis = bandwidth.quota?.scale(1000, bandwidth.period?);
-        let amount = match millis {
-            Limit::Max => "max".into(),
-            Limit::At(millis) if millis % 1000 == 0 => (millis / 1000).to_string(),
-            Limit::At(millis) => format!("{millis}m"),
-        };
-        let period = bandwidth.period.filter(|period| *period != DEFAULT_PERIOD);
-        Some(
-            amount
-                + &period
-                    .map(|period| format!(" per {:?}", std::time::Duration::from_micros(period)))
-                    .unwrap_or_default(),
-        )
-    };
-    match File::named(file) {
-        Some(File::CpuMax) => Bandwidth::parse(value).ok().and_then(cpus),
-        Some(file) if file.holds_bytes() && value == "-1" => Some("max".into()),
-        Some(file) if file.holds_bytes() => value.parse().ok().map(Quantity::show_bytes),
-        _ => None,
-    }
-    .unwrap_or_else(|| if value.is_empty() { "\"\"".into() } else { value.into() })
+    File::named(file).map_or_else(|| value.into(), |file| file.readable(value))
 }
 
 #[cfg(test)]

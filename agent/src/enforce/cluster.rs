@@ -38,7 +38,7 @@ impl Engine {
         if node != *core.world.cluster {
             core.world.cluster = Arc::new(node);
             (core.catalog_is_unsaved, core.scribe_called) = (true, true);
-            core.resolve_all();
+            core.resolve_all("the Node changed");
         }
     }
 
@@ -58,7 +58,7 @@ impl Core {
             self.ledger.mark_unsaved(UnitId::Pod(uid.clone()));
             self.scribe_called = true;
             self.announce_annotations(uid, &known);
-            self.resolve_family(uid);
+            self.resolve_family(uid, "the Pod changed");
         }
     }
 

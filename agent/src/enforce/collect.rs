@@ -31,7 +31,7 @@ impl Core {
         };
         self.timers.set_by(Alarm::Linger, until);
         if let Some(uid) = &name.uid {
-            self.resolve(&UnitId::Pod(uid.clone()));
+            self.resolve(&UnitId::Pod(uid.clone()), "a container ended");
         }
         self.release(&UnitId::Container(id.clone()), name, trigger);
     }

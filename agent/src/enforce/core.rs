@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     identity::{Name, UnitId},
-    ledger::{Ledger, Sighting, Time, World},
+    ledger::{Ledger, Pause, Sighting, Time, World},
     observer::Observer,
     plan::Pass,
     queue::{Queue, Timers},
@@ -50,6 +51,12 @@ pub struct Core {
     /// Whether the observer had events since that count was read.
     pub observed: bool,
     pub policy_problems: Vec<String>,
+    /// When each policy was loaded or changed.
+    pub policy_times: HashMap<Arc<str>, Time>,
+    /// The disagreements between policies that have been reported.
+    pub rivalries: HashSet<String>,
+    /// The pause that an operator asked for, beneath any that `--mode` sets.
+    pub asked_pause: Option<Pause>,
     /// What was restored and has not been verified yet.
     pub unverified: HashSet<UnitId>,
 
@@ -127,6 +134,8 @@ pub enum Alarm {
     CountLost,
     Linger,
     Resync,
+    /// Ends the claims and pauses whose time is up.
+    Expiry,
     /// Asks the runtime for the containers that we do not know, or for all.
     Ask {
         all: bool,
@@ -161,6 +170,9 @@ impl Core {
             lost: 0,
             observed: false,
             policy_problems: Vec::new(),
+            policy_times: HashMap::new(),
+            rivalries: HashSet::new(),
+            asked_pause: None,
             unverified: HashSet::new(),
             objects: PodObjects::new(),
             inquiry: Inquiry::default(),
@@ -210,17 +222,19 @@ impl Core {
     }
 
     /// Works out what is wanted of a cgroup, and queues it if that changed. True if so.
-    pub fn resolve(&mut self, id: &UnitId) -> bool {
-        let changed = self.ledger.resolve(id, &self.world);
+    pub fn resolve(&mut self, id: &UnitId, cause: &str) -> bool {
+        self.follow_resize(id);
+        let changed = self.ledger.resolve(id, &self.world, cause);
         if changed {
             self.queue.mark(id).all = true;
+            self.announce_rivals(id);
         }
         changed
     }
 
-    pub fn resolve_all(&mut self) {
+    pub fn resolve_all(&mut self, cause: &str) {
         for id in self.ledger.unit_ids() {
-            self.resolve(&id);
+            self.resolve(&id, cause);
         }
     }
 

@@ -55,7 +55,9 @@ impl Shared {
                 let pod = core.ledger.edit_pod(&pod.uid).ok_or(Refusal::NoPod)?;
                 (pod.sandbox_resources, pod.sandbox_overhead) =
                     (resources.settings(None).0, overhead.settings(None).0);
-                Ok(Answer { inject: core.world.injection(&pod.subject(None)), ..Answer::default() })
+                let inject =
+                    core.world.pause.is_none().then(|| core.world.injection(&pod.subject(None)));
+                Ok(Answer { inject: inject.unwrap_or_default(), ..Answer::default() })
             }
             Fact::PodStopped(uid) => {
                 core.pod_stopped(&uid, now);
@@ -84,16 +86,16 @@ impl Core {
         if self.ledger.learn_pod(fact, now) {
             self.announce_annotations(&fact.uid, &known);
             self.follow_object(&fact.uid);
-            self.resolve_family(&fact.uid);
+            self.resolve_family(&fact.uid, "the pod started");
         }
         if self.levels(&id).is_empty() {
             self.queue.mark(&id).locate(Trigger::Hook);
         }
     }
 
-    pub fn resolve_family(&mut self, uid: &PodUid) {
+    pub fn resolve_family(&mut self, uid: &PodUid, cause: &str) {
         for id in self.ledger.family_ids(uid) {
-            self.resolve(&id);
+            self.resolve(&id, cause);
         }
     }
 

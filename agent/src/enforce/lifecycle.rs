@@ -48,6 +48,7 @@ impl Shared {
         }
         container.runtime.bypasses_proxy &= via != Via::Proxy;
         core.absorb(via, stage, fact);
+        core.follow_resize(&unit_id);
 
         let container = core.ledger.edit_container(id).ok_or(Refusal::NoPod)?;
         match stage {
@@ -62,6 +63,7 @@ impl Shared {
                     if asked.is_some() { WindowKind::Update } else { WindowKind::Blind },
                     now,
                 );
+                container.since = now;
                 container.is_updated_by_proxy = via == Via::Proxy && asked.is_some();
                 answer.resources = asked.and_then(|asked| self.edit_update(core, via, id, asked));
                 answer.ready = core.prepare_update(&unit_id, &pod_id, now);
@@ -73,8 +75,14 @@ impl Shared {
                 .ok_or(Refusal::NoPod)?
                 .remember_carried(&core.world.node);
         }
-        core.resolve(&pod_id);
-        core.resolve(&unit_id);
+        let cause = match stage {
+            Stage::Updating | Stage::Updated => "a resize or other update",
+            Stage::Found if is_known => "an update that no hook told of",
+            Stage::Found => "the container was found running",
+            _ => "the container started",
+        };
+        core.resolve(&unit_id, cause);
+        core.resolve(&pod_id, cause);
         core.queue.mark(&unit_id).locate(Trigger::Hook).all |= stage != Stage::Stopped;
         if stage == Stage::Made {
             answer.ready = vec![core.wait_for(&pod_id), core.wait_for(&unit_id)];

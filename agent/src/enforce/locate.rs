@@ -57,7 +57,7 @@ impl Shared {
             (pod.path, pod.seen) = (Some(path.clone()), true);
             pod.unit.close(WindowKind::Start, now());
             // The path gives the QoS class.
-            core.resolve_family(uid);
+            core.resolve_family(uid, "its cgroup was found");
         }
         let look = core.place(&id, vec![path.as_str().to_owned()], directories)?;
         if look == Look::FoundMore {

@@ -4,21 +4,28 @@
 //! commit. Workers take turns at waiting for kernel events, and the one that wakes does the repair
 //! itself. A scribe thread logs and stores, so neither is on the way from an event to its write.
 
+mod claims;
 mod cluster;
 mod collect;
 mod core;
+mod describe;
 mod facts;
 mod inquiry;
 mod lifecycle;
+mod lifts;
 mod locate;
 mod observe;
 mod oom;
+mod pauses;
 mod policies;
+mod preview;
 mod probes;
 mod replies;
 mod scribe;
 mod survey;
 mod systemd;
+mod target;
+mod usage;
 mod verify;
 mod view;
 mod worker;
@@ -28,18 +35,19 @@ use std::{
     ops::{Deref, DerefMut},
     path::PathBuf,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use nix::time::{ClockId, clock_gettime};
 use tokio::sync::{Notify, broadcast, watch};
 
 pub use self::{
+    claims::{ClaimRequest, Release},
     cluster::PodObjects,
     facts::{Answer, Refusal},
     inquiry::Inquiry,
     policies::cluster_origin,
-    view::NotFound,
+    target::Denial,
 };
 use self::{
     core::{Alarm, Core},
@@ -49,7 +57,7 @@ use self::{
 use crate::{
     cgroup::Tree,
     identity::{Name, PodUid},
-    ledger::{Conventions, Links, Time, World},
+    ledger::{Conventions, Links, Pause, Time, World},
     observer::Observer,
     report::{Event, Metrics, Trigger},
     setting::File,
@@ -70,6 +78,8 @@ pub struct Config {
     pub nri_direct_only: bool,
     pub has_kubernetes: bool,
     pub koordinator: Conventions,
+    /// One that lasts as long as this process.
+    pub pause: Option<Pause>,
     /// The system bus.
     pub systemd_socket: Option<PathBuf>,
 }
@@ -106,7 +116,7 @@ impl Engine {
         store: Store,
         restored: Restored,
     ) -> io::Result<Self> {
-        let Restored { ledger, catalog, cluster } = restored;
+        let Restored { ledger, catalog, cluster, pause } = restored;
         let sources = Mutex::new(Sources::restore(&catalog, config.has_kubernetes));
         let world = World {
             node: Arc::new(tree.node(catalog.devices(), &config.host_root)),
@@ -117,11 +127,15 @@ impl Engine {
             cluster: Arc::new(Some(cluster).filter(|_| config.has_kubernetes).unwrap_or_default()),
             links: Links { kubernetes: config.has_kubernetes, ..Links::default() },
             koordinator: config.koordinator,
+            pause: config.pause.or(pause),
         };
         Ok(Self(Arc::new(Shared {
             signals: Signals::new(&observer.descriptors())?,
             metrics: Metrics::new(observer.backend()),
-            core: Mutex::new(Core::new(ledger, world, observer, tree.anchor_id(), &config)),
+            core: Mutex::new(Core {
+                asked_pause: pause,
+                ..Core::new(ledger, world, observer, tree.anchor_id(), &config)
+            }),
             config,
             tree,
             store,
@@ -138,7 +152,8 @@ impl Engine {
     pub fn start(&self) -> io::Result<()> {
         {
             let mut core = self.0.lock();
-            core.resolve_all();
+            core.resolve_all("the agent started");
+            core.expire(now());
             core.unverified = core.ledger.unit_ids().into_iter().collect();
             core.rescan(Trigger::Sweep);
             core.timers.set(Alarm::Resync, Some(now() + self.0.config.resync));
@@ -231,6 +246,12 @@ impl Drop for Locked<'_> {
             shared.inquiry_bell.notify_one();
         }
     }
+}
+
+/// A point on the monotonic clock, in RFC 3339.
+fn date(time: Time) -> String {
+    let date = (SystemTime::now() + time).checked_sub(now()).unwrap_or(UNIX_EPOCH);
+    humantime::format_rfc3339_seconds(date.max(UNIX_EPOCH)).to_string()
 }
 
 fn now() -> Time {

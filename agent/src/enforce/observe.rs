@@ -80,6 +80,13 @@ impl Core {
     }
 
     fn written(&mut self, cgroup: CgroupId, name: &str, sighting: Sighting) {
+        // A runtime that writes huge page limits itself leaves us nothing to put back.
+        if let Some(unit) = self.owners.get(&cgroup).and_then(|id| self.ledger.unit_mut(id))
+            && unit.is_in(WindowKind::Start)
+            && sighting.writer.is_some()
+        {
+            unit.untouched.retain(|key, _| File::named(name) != Some(key.file));
+        }
         let Some((id, (pod, container))) =
             self.owners.get(&cgroup).and_then(|id| Some((id, self.ledger.family(id)?)))
         else {
@@ -96,12 +103,8 @@ impl Core {
                     written.retain(|(other, _)| *other != file);
                     written.push((file, sighting));
                 }
-                for child in below.filter(|child| {
-                    depends_on_ancestors(file, &self.world.node) && cares(child, file)
-                }) {
-                    let above = &mut self.queue.mark(&child).written_above;
-                    above.extend(Some(file).filter(|file| !above.contains(file)));
-                }
+                let id = id.clone();
+                self.written_above(&id, file);
             }
             // The children's files come and go with this one.
             ("cgroup.subtree_control", _) => {
@@ -109,6 +112,22 @@ impl Core {
             }
             ("memory.events", _) if container.is_some() => self.queue.mark(id).count_kills = true,
             _ => {}
+        }
+    }
+
+    /// A pod's new value can cap its containers' values, or stop capping them.
+    pub fn written_above(&mut self, id: &UnitId, file: File) {
+        let Some((pod, None)) =
+            self.ledger.family(id).filter(|_| depends_on_ancestors(file, &self.world.node))
+        else {
+            return;
+        };
+        let children = pod.containers.iter().cloned().map(UnitId::Container);
+        for child in children
+            .filter(|child| self.ledger.unit(child).is_some_and(|unit| unit.cares_about(file)))
+        {
+            let above = &mut self.queue.mark(&child).written_above;
+            above.extend(Some(file).filter(|file| !above.contains(file)));
         }
     }
 

@@ -2,13 +2,20 @@
 
 use std::sync::{Arc, PoisonError};
 
-use super::{Engine, Shared, core::Alarm, now};
+use super::{
+    Engine, Shared,
+    core::{Alarm, Core},
+    now,
+};
 use crate::{
-    identity::Name,
+    identity::{Name, UnitId},
+    ledger::Want,
     policy::{Catalog, Loaded},
     report::{Detail, Trigger},
+    setting::Key,
 };
 
+const MACHINE_CHANGED: &str = "the node's CPUs, swap or disks changed";
 const CLUSTER_PREFIX: &str = "cgrouppolicy/";
 
 /// What stands in place of a file's path, for a policy from the cluster.
@@ -66,11 +73,24 @@ impl Engine {
         core.catalog_is_unsaved |= !old.stored().eq(catalog.stored());
         core.scribe_called |= core.catalog_is_unsaved;
         (core.world.catalog, core.world.node) = (catalog, Arc::new(node));
+        let causes: Vec<_> = changes
+            .iter()
+            .take(3)
+            .map(|(policy, action)| format!("policy/{policy} was {action}"))
+            .collect();
         for (policy, action) in changes {
+            core.rivalries.clear();
+            core.policy_times.remove(policy.as_str());
+            core.policy_times
+                .extend((action != "removed").then(|| (policy.as_str().into(), now())));
             core.report(Name::default(), Detail::Policy { policy, action });
         }
         if must_resolve {
-            core.resolve_all();
+            core.resolve_all(&if causes.is_empty() {
+                MACHINE_CHANGED.into()
+            } else {
+                causes.join(", ")
+            });
         }
     }
 
@@ -85,6 +105,26 @@ impl Engine {
             .filter(|policy| policy.fails_in("") && !core.world.audits(policy));
         failing.map(|policy| policy.name.to_string()).collect()
     }
+}
+
+impl Core {
+    /// Reports each disagreement once, however many containers it is about.
+    pub fn announce_rivals(&mut self, id: &UnitId) {
+        let wanted = self.ledger.unit(id).into_iter().flat_map(|unit| &unit.wanted);
+        let messages: Vec<_> = wanted.filter_map(|(key, want)| rivalry(key, want)).collect();
+        for message in messages {
+            if self.rivalries.insert(message.clone()) {
+                self.warn(self.ledger.name(id), message);
+            }
+        }
+    }
+}
+
+pub(super) fn rivalry(key: &Key, want: &Want) -> Option<String> {
+    let (winner, loser) = (&want.claim.as_ref()?.manager, want.rival.as_ref()?);
+    Some(format!(
+        "{winner} and {loser} have the same priority and disagree on {key}; {winner} wins by its name"
+    ))
 }
 
 fn changes(old: &Catalog, new: &Catalog) -> Vec<(String, &'static str)> {
@@ -111,7 +151,7 @@ impl Shared {
         let mut core = self.lock();
         if *core.world.node != node && core.world.catalog.policies() == catalog.policies() {
             core.world.node = Arc::new(node);
-            core.resolve_all();
+            core.resolve_all(MACHINE_CHANGED);
         }
         core.rescan(Trigger::Sweep);
         core.inquiry.relist = true;

@@ -22,6 +22,9 @@ impl Probes for Engine {
             policies: core.world.catalog.policies().len(),
             policy_errors: core.policy_problems.len(),
             watches: core.owners.len(),
+            paused: usize::from(core.world.pause.is_some())
+                + core.ledger.pods().map(|pod| pod.pauses.len()).sum::<usize>(),
+            claims: core.ledger.pods().map(|pod| pod.operators.count()).sum(),
             unenforced,
             oom: core.oom_series.clone(),
         };
@@ -38,6 +41,9 @@ impl Probes for Engine {
 
     fn readiness(&self) -> Result<(), String> {
         let core = self.0.lock();
+        if core.world.restores() && !core.is_restored() {
+            return Err("not everything has been put back; cgwarden restore says what".into());
+        }
         match core.unverified.len() {
             0 => core
                 .nri_problem

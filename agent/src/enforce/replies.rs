@@ -28,6 +28,8 @@ impl Shared {
             return Ok(Answer::default());
         }
         creation.runtime.absorb(asked);
+        let is_paused = core.world.pause.is_some() || pod.is_paused(Some(&creation.name));
+        core.end_resized(uid, &creation.name, &creation.runtime.claims);
         let mut edited = creation.runtime.clone();
         let Reply { mut resources, unmet } = self
             .reply(core, uid, &creation.name, None, (via, asked), &mut edited)
@@ -44,15 +46,17 @@ impl Shared {
         let fatal: Vec<_> = fatal
             .map(|(manager, key, status)| format!("{manager} cannot be met: {key} is {status}"))
             .collect();
-        if !fatal.is_empty() {
+        if !fatal.is_empty() && !is_paused {
             return Err(Refusal::PolicyUnmet(fatal.join("; ")));
         }
 
         let mut inject = Inject::default();
-        if self.may_edit(via) {
-            let score = core.world.oom_score_adj(&subject);
-            resources.oom_score_adj = score.map_or(resources.oom_score_adj, |(_, score)| score);
+        if self.may_edit(via) && !is_paused {
+            let score = core.world.oom_score_adj(&subject).map(|(_, score)| score);
+            resources.oom_score_adj = score.unwrap_or(resources.oom_score_adj);
             (inject, creation.runtime) = (core.world.injection(&subject), edited);
+            creation.runtime.has_additions =
+                score.is_some() || !inject.env.is_empty() || !inject.annotations.is_empty();
         } else {
             resources.clone_from(asked);
         }
@@ -60,7 +64,11 @@ impl Shared {
         pod.expect(creation);
         // On v1 the pod's quota may have to grow before the runtime can make this container.
         let pod = UnitId::Pod(uid.clone());
-        let ready = core.resolve(&pod).then(|| core.wait_for(&pod)).into_iter().collect();
+        let ready = core
+            .resolve(&pod, "a container started")
+            .then(|| core.wait_for(&pod))
+            .into_iter()
+            .collect();
         Ok(Answer { resources: Some(resources).filter(|edited| edited != asked), inject, ready })
     }
 
@@ -98,7 +106,8 @@ impl Shared {
         runtime: &mut Runtime,
     ) -> Option<Reply> {
         let pod = core.ledger.pod(uid)?;
-        let claims = core.world.claims(&pod.subject(Some(name)), runtime);
+        let local = pod.local(running.and_then(|id| core.ledger.family(id)?.1));
+        let claims = core.world.container_claims(&pod.subject(Some(name)), runtime, local);
         let needs = plan::reply_needs(&claims, runtime, &core.world);
         let levels = running.map_or(&[][..], |id| core.levels(id));
         let mut survey = self.survey(

@@ -49,7 +49,7 @@ impl Shared {
             let mut core = self.lock();
             batch.add_ledger(&mut core.ledger);
             if std::mem::take(&mut core.catalog_is_unsaved) {
-                batch.add_catalog(&core.world.catalog, &core.world.cluster);
+                batch.add_catalog(&core.world.catalog, &core.world.cluster, core.asked_pause);
             }
             if with_events {
                 batch.events = std::mem::take(&mut core.outbox);

@@ -56,6 +56,12 @@ impl Core {
         self.levels(id).first().filter(|directory| Systemd::unit_of(directory).is_some())
     }
 
+    /// The name of a unit whose properties may still differ from its files.
+    pub fn untold_unit(&self, id: &UnitId) -> Option<String> {
+        self.ledger.unit(id).filter(|unit| self.has_systemd && unit.is_untold)?;
+        Systemd::unit_of(self.levels(id).first()?).map(Into::into)
+    }
+
     pub fn queue_for_systemd(&mut self, id: &UnitId) {
         if self.has_systemd && self.untold_directory(id).is_some() {
             self.untold.insert(id.clone());

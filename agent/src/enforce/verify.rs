@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     core::{Alarm, Core, Work},
+    describe::describe,
     now,
     survey::Depth,
     worker::Worker,
@@ -11,9 +12,9 @@ use super::{
 use crate::{
     identity::UnitId,
     ledger::{Time, Unit, WindowKind},
-    plan::{self, Action, Decision, DriftAction, Note, Outcome, Pass, Step, Survey, Target},
-    report::{Detail, SettingState, Trigger},
-    setting::{Curve, Key, Node, Reading, State},
+    plan::{self, Action, Decision, Note, Outcome, Pass, Step, Survey, Target},
+    report::Trigger,
+    setting::{File, Key, Node, Reading, State, Value, v1},
 };
 
 /// What a verification set out from.
@@ -219,6 +220,9 @@ impl Core {
         let now = now();
         if !outcomes.is_empty() {
             self.catch_up_on_writers(id, &outcomes, now);
+            for key in outcomes.keys() {
+                self.written_above(id, key.file);
+            }
         }
         let adopted = decisions.iter().filter_map(|decision| match &decision.action {
             Action::Adopt(values) => Some(values.clone()),
@@ -257,11 +261,38 @@ impl Core {
                 }
             }
         }
-        if let (UnitId::Container(container), false) = (id, adopted.is_empty()) {
-            self.ledger.edit_container(container)?.runtime.claim(adopted);
-            self.resolve(id);
+        if !adopted.is_empty() {
+            self.adopt_values(id, adopted, survey)?;
         }
         Some((reapplied, is_final))
+    }
+
+    /// Takes values for a resize that no hook told of. A pod's come by this node's real files.
+    fn adopt_values(
+        &mut self,
+        id: &UnitId,
+        values: Vec<(Key, Value)>,
+        survey: &Survey,
+    ) -> Option<bool> {
+        match id {
+            UnitId::Container(id) => self.ledger.edit_container(id)?.runtime.claim(values),
+            UnitId::Pod(uid) => {
+                let pod = self.ledger.edit_pod(uid)?;
+                for (key, value) in values {
+                    let found =
+                        |file: File| survey.levels.first()?.get(&file.into())?.value().cloned();
+                    for (key, value) in v1::lift(&key, found) {
+                        pod.operators
+                            .pod_limits
+                            .entry(key)
+                            .and_modify(|limit| *limit = value.or(limit));
+                    }
+                    pod.unit.settled.insert(key.clone(), value.clone());
+                    pod.unit.baselines.insert(key, value);
+                }
+            }
+        }
+        Some(self.resolve(id, "a resize that no hook told of"))
     }
 
     /// A write can show in its file before its event has been read.
@@ -308,52 +339,4 @@ impl Core {
         };
         self.timers.set(Alarm::Unit(id.clone()), wake);
     }
-}
-
-fn describe(key: &Key, note: Note, curve: Curve, now: Time) -> Option<Detail> {
-    let file = key.file.to_string();
-    let print = |value| key.print(&value, curve);
-    Some(match note {
-        Note::Drift { wanted, found, action, reason, sighting } => Detail::Drift {
-            file,
-            wanted: print(wanted.or(&found)),
-            found: print(found),
-            action: action.name(),
-            reason,
-            repair_time: sighting
-                .as_ref()
-                .filter(|_| action == DriftAction::Repaired)
-                .map(|seen| now.saturating_sub(seen.time)),
-            writer: sighting.and_then(|sighting| sighting.writer),
-        },
-        Note::Change { from, to, manager, adopted } => Detail::Change {
-            file,
-            from: from.map(print),
-            to: print(to),
-            action: match (&manager, adopted) {
-                (None, _) => "restored",
-                (_, true) => "adopted",
-                (_, false) => "applied",
-            },
-            manager: manager.map(|manager| manager.to_string()),
-        },
-        Note::Became { status, wanted, found, manager, sighting } => {
-            let setting = SettingState {
-                file,
-                wanted: wanted.map(print),
-                found: found.map(print),
-                manager: manager.map(|manager| manager.to_string()),
-                state: status.state.name(),
-                reason: status.reason,
-                writer: sighting.and_then(|sighting| sighting.writer),
-            };
-            match status.state {
-                State::Enforced => Detail::Enforced(setting),
-                State::Audit => Detail::Audit(setting),
-                State::Contested => Detail::Contested(setting),
-                _ => Detail::Unenforced(setting),
-            }
-        }
-        Note::Reapplied | Note::Ask | Note::Curve { .. } | Note::Unsaved => return None,
-    })
 }

@@ -1,29 +1,26 @@
 //! What `get` and `explain` show.
 
-use cgwarden_proto::admin::{Container as ContainerView, Drift, ExplainResponse, Setting};
+use cgwarden_proto::admin::{
+    Claim as ClaimView, Container as ContainerView, Drift, ExplainResponse, Setting,
+};
 
-use super::{Engine, core::Core};
+use super::{Denial, Engine, core::Core, date, policies::rivalry};
 use crate::{
     identity::{Target, UnitId},
-    ledger::{Container, Pod, WindowKind},
+    ledger::{Container, Pause, Pod, Time, WindowKind},
     plan,
     policy::Manager,
-    setting::{Curve, File, Key, Settings, State, Status, Value, nearest, quote, v1},
+    setting::{Curve, File, Key, Settings, State, Status, Value, v1},
 };
 
 const OOM_SCORE_ADJ: &str = "oom_score_adj";
-
-/// A target that names no one pod or container.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct NotFound(String);
 
 /// One setting, before its file is read.
 struct Row {
     file: String,
     key: Option<Key>,
     wanted: Option<String>,
-    managers: Vec<Manager>,
+    claims: Vec<ClaimView>,
     /// `None` for a file of kubelet's that is only shown.
     status: Option<Status>,
 }
@@ -39,7 +36,7 @@ impl Engine {
         views
     }
 
-    pub fn explain(&self, target: &Target) -> Result<ExplainResponse, NotFound> {
+    pub fn explain(&self, target: &Target) -> Result<ExplainResponse, Denial> {
         let core = self.0.lock();
         let (pod, ids) = core.find(target)?;
         let curve = core.ledger.curve();
@@ -55,6 +52,12 @@ impl Engine {
             settings: Vec::new(),
             sandbox_resources: print(&pod.sandbox_resources),
             sandbox_overhead: print(&pod.sandbox_overhead),
+            warnings: ids
+                .iter()
+                .flat_map(|id| core.warnings(id))
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect(),
         };
         let describe = |id: &UnitId| {
             let window = core
@@ -83,7 +86,8 @@ impl Engine {
                     wanted: row.wanted,
                     actual,
                     effective,
-                    managers: row.managers.iter().map(ToString::to_string).collect(),
+                    managers: row.claims.iter().map(|claim| claim.manager.clone()).collect(),
+                    claims: row.claims,
                     state: row
                         .status
                         .as_ref()
@@ -137,6 +141,20 @@ impl Engine {
     }
 }
 
+fn sole(manager: &Manager, value: Option<String>) -> ClaimView {
+    ClaimView {
+        manager: manager.to_string(),
+        value,
+        owner: true,
+        operation: operation(manager).into(),
+        ..ClaimView::default()
+    }
+}
+
+fn operation(manager: &Manager) -> &'static str {
+    if *manager == Manager::Runtime { "Update" } else { "Apply" }
+}
+
 fn drift(event: &serde_json::Value) -> Option<Drift> {
     let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
     Some(Drift {
@@ -152,13 +170,14 @@ impl Core {
         self.rows(id).into_iter().filter_map(|row| row.status).map(|status| status.state)
     }
 
-    fn view(&self, id: &UnitId) -> Option<ContainerView> {
+    pub fn view(&self, id: &UnitId) -> Option<ContainerView> {
         let (pod, container) = self.ledger.family(id)?;
         let container = container?;
         let worst = self.states(id).max();
         let state = match self.places.get(id) {
             Some(place) if place.problem.is_some() => State::Unresolved.name(),
             _ if container.unit.is_in(WindowKind::Start) => "starting",
+            _ if container.unit.is_paused => State::Paused.name(),
             _ => worst.unwrap_or(State::Enforced).name(),
         };
         Some(ContainerView {
@@ -196,7 +215,7 @@ impl Core {
             Some(Row {
                 file: key.file.to_string(),
                 wanted: wanted.map(|value| key.print(&value, self.ledger.curve())),
-                managers: want.map(|want| want.managers.clone()).unwrap_or_default(),
+                claims: self.stack(id, &key, found),
                 status: Some(
                     problem
                         .map(|problem| State::Unresolved.because(problem))
@@ -216,19 +235,100 @@ impl Core {
                 file: file.to_string(),
                 key: Some(file.into()),
                 wanted: None,
-                managers: vec![Manager::Runtime],
+                claims: vec![sole(&Manager::Runtime, None)],
                 status: None,
             }));
         }
         rows
     }
 
+    /// Every claim on one of this node's files, the highest first.
+    fn stack(&self, id: &UnitId, key: &Key, found: Option<&Value>) -> Vec<ClaimView> {
+        let Some((pod, container)) = self.ledger.family(id) else { return Vec::new() };
+        let Some(want) = self.ledger.unit(id).and_then(|unit| unit.wanted.get(key)) else {
+            return Vec::new();
+        };
+        let print = |value: &Value| match found {
+            Some(found)
+                if matches!(value, Value::Shares(_)) && key.file.is_met(value, found, 1) =>
+            {
+                key.print(found, self.ledger.curve())
+            }
+            _ => key.print(&value.or(found.unwrap_or(value)), self.ledger.curve()),
+        };
+        let in_force = want.claim.as_ref().map(|claim| print(&claim.value));
+        let view = |(manager, value): &(Manager, Option<Value>)| {
+            let is_for_file = |file| v1::files(file, &self.world.node).contains(&key.file);
+            let mut holds = pod.operators.holds(container.map(|container| &*container.name));
+            let hold = holds.find(|hold| {
+                hold.manager() == *manager
+                    && hold.key.line == key.line
+                    && is_for_file(hold.key.file)
+            });
+            let value = value.as_ref().map(print);
+            ClaimView {
+                owner: value.is_some() && value == in_force,
+                time: hold
+                    .map(|hold| hold.since)
+                    .or_else(|| self.since(manager, container))
+                    .map(date),
+                expires: hold.and_then(|hold| hold.until).map(date),
+                reason: hold.and_then(|hold| hold.reason.clone()),
+                ..sole(manager, value)
+            }
+        };
+        want.stack.iter().map(view).collect()
+    }
+
+    /// When a manager other than an operator last changed its claims, if that is known.
+    pub fn since(&self, manager: &Manager, container: Option<&Container>) -> Option<Time> {
+        match manager {
+            Manager::Policy(name) => self.policy_times.get(name).copied(),
+            _ => container.map(|container| container.since),
+        }
+    }
+
+    fn warnings(&self, id: &UnitId) -> Vec<String> {
+        let Some(((pod, container), unit)) = self.ledger.family(id).zip(self.ledger.unit(id))
+        else {
+            return Vec::new();
+        };
+        let paused = |what: &str, end: Time| {
+            format!(
+                "{what} is paused until {}",
+                if end == Time::MAX { "it is resumed".into() } else { date(end) }
+            )
+        };
+        let of_node = self.world.pause.map(|pause| match pause {
+            Pause::Until(end) => paused("the node", end),
+            Pause::Restored => {
+                "the node is restored, so only the runtime's claims count until it is resumed"
+                    .into()
+            }
+        });
+        let is_ours = |name: &str| {
+            name.is_empty() || container.is_some_and(|container| container.name == name)
+        };
+        let own = pod
+            .pauses
+            .iter()
+            .filter(|(name, _)| is_ours(name))
+            .map(|(name, end)| paused(if name.is_empty() { "the pod" } else { name }, *end));
+        let frozen = pod
+            .local(container)
+            .frozen
+            .iter()
+            .map(|frozen| format!("{} is immutable", frozen.file));
+        let rivals = unit.wanted.iter().filter_map(|(key, want)| rivalry(key, want));
+        of_node.into_iter().chain(own).chain(frozen).chain(rivals).collect()
+    }
+
     fn rows_without_file(&self, pod: &Pod, container: &Container) -> Vec<Row> {
-        let row = |file: &str, wanted, manager, status| Row {
+        let row = |file: &str, wanted: Option<String>, manager, status| Row {
             file: file.into(),
             key: None,
+            claims: vec![sole(&manager, wanted.clone())],
             wanted,
-            managers: vec![manager],
             status: Some(status),
         };
         let refused = container.runtime.stray_refusals();
@@ -248,73 +348,5 @@ impl Core {
             rows.push(row(OOM_SCORE_ADJ, Some(score.to_string()), manager, status));
         }
         rows
-    }
-
-    /// The pod that a target is in, and what it covers there.
-    fn find(&self, target: &Target) -> Result<(&Pod, Vec<UnitId>), NotFound> {
-        let families = || {
-            self.ledger
-                .containers()
-                .filter_map(|container| Some((self.ledger.pod(&container.pod)?, container)))
-        };
-        let only = |(pod, container): (_, &Container)| {
-            (pod, vec![UnitId::Container(container.id.clone())])
-        };
-        let (found, typed) = match target {
-            Target::IdPrefix(prefix) => {
-                let matches: Vec<_> = families()
-                    .filter(|(_, container)| container.id.as_str().starts_with(prefix))
-                    .collect();
-                let exact = matches.iter().find(|(_, container)| container.id.as_str() == prefix);
-                if matches.len() > 1 && exact.is_none() {
-                    return Err(NotFound(format!(
-                        "{} containers have an id that starts with {}",
-                        matches.len(),
-                        quote(prefix)
-                    )));
-                }
-                (exact.or(matches.first()).copied().map(only), prefix.clone())
-            }
-            Target::Named { namespace, pod, container: None } => {
-                // A pod that was made again under its name can overlap with the old one.
-                let named = self
-                    .ledger
-                    .pods()
-                    .filter(|known| known.namespace == *namespace && known.name == *pod);
-                let newest = named.max_by_key(|pod| {
-                    pod.containers
-                        .iter()
-                        .filter_map(|id| self.ledger.container(id.as_str()))
-                        .map(|c| c.give_up)
-                        .max()
-                });
-                (
-                    newest.map(|pod| (pod, self.ledger.family_ids(&pod.uid))),
-                    format!("{namespace}/{pod}"),
-                )
-            }
-            Target::Named { namespace, pod, container: Some(name) } => {
-                let named = families().filter(|(known, container)| {
-                    known.namespace == *namespace && known.name == *pod && container.name == *name
-                });
-                (
-                    named.max_by_key(|(_, container)| container.give_up).map(only),
-                    format!("{namespace}/{pod}/{name}"),
-                )
-            }
-        };
-        found.ok_or_else(|| {
-            let pods = self.ledger.pods().map(|pod| format!("{}/{}", pod.namespace, pod.name));
-            let containers = families().map(|(pod, container)| {
-                format!("{}/{}/{}", pod.namespace, pod.name, container.name)
-            });
-            let hint = nearest(&typed, pods.chain(containers))
-                .map(|name| format!("; did you mean {}?", quote(&name)));
-            NotFound(format!(
-                "nothing on this node is {}{}",
-                quote(&typed),
-                hint.unwrap_or_default()
-            ))
-        })
     }
 }

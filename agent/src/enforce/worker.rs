@@ -125,6 +125,7 @@ impl Core {
                 Alarm::Kills => self.attribute_kills(now),
                 Alarm::CountLost => self.count_lost(now),
                 Alarm::Linger => self.forget_ended(now),
+                Alarm::Expiry => self.expire(now),
                 Alarm::Resync => self.chores.push_back(Chore::Resync),
                 Alarm::Ask { all } => {
                     self.inquiry.relist = true;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Runtime, Time, Unit, oom::OomCount, unit::START_WINDOW};
+use super::{Frozen, Runtime, Time, Unit, oom::OomCount, unit::START_WINDOW};
 use crate::{
     identity::{ContainerId, PodUid},
     setting::{Node, v1},
@@ -21,6 +21,11 @@ pub struct Container {
     /// Whether the runtime has tried to stop it. If so, it ends once it has no processes.
     pub stopping: bool,
     pub oom: OomCount,
+    /// When it was created, found or last resized.
+    #[serde(default)]
+    pub since: Time,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub frozen: Vec<Frozen>,
     pub unit: Unit,
     /// When a hook last spoke of it. An answer to an earlier question is out of date.
     #[serde(skip)]
@@ -41,6 +46,8 @@ impl Container {
             give_up: now + START_WINDOW,
             stopping: false,
             oom: OomCount::default(),
+            since: now,
+            frozen: Vec::new(),
             unit: Unit::default(),
             heard: Time::ZERO,
             is_updated_by_proxy: false,

@@ -2,7 +2,9 @@
 
 mod container;
 mod fact;
+mod frozen;
 mod oom;
+mod ownership;
 mod pod;
 mod resolve;
 mod runtime;
@@ -18,12 +20,14 @@ use std::{
 pub use self::{
     container::Container,
     fact::{ContainerFact, Fact, PodFact, PodObject, Stage, Via},
+    frozen::Frozen,
     oom::{Kill, LimitHit},
+    ownership::{Hold, Operators, Owner, amount_of},
     pod::{Creation, Pod},
     runtime::Runtime,
     unit::{Question, Retry, Sighting, Track, Unit, WindowKind},
-    wanted::Wanted,
-    world::{Conventions, Links, World},
+    wanted::{Local, Want, Wanted},
+    world::{Conventions, Links, Pause, World},
 };
 use crate::{
     identity::{ContainerId, Name, PodUid, UnitId},

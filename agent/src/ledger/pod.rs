@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, PodFact, PodObject, Runtime, Time, Unit, WindowKind};
+use super::{Container, Local, Operators, PodFact, PodObject, Runtime, Time, Unit, WindowKind};
 use crate::{
     identity::{ContainerId, Name, PodPath, PodUid},
     policy::{Annotations, PodSpec, Subject},
@@ -33,6 +33,11 @@ pub struct Pod {
     pub sandbox_resources: Settings,
     pub sandbox_overhead: Settings,
     creations: Vec<Creation>,
+    #[serde(default)]
+    pub operators: Operators,
+    /// Until when, by container name. The empty name is the whole pod.
+    #[serde(default)]
+    pub pauses: BTreeMap<String, Time>,
     pub unit: Unit,
     #[serde(skip)]
     pub containers: Vec<ContainerId>,
@@ -67,6 +72,8 @@ impl Pod {
             sandbox_resources: Settings::new(),
             sandbox_overhead: Settings::new(),
             creations: Vec::new(),
+            operators: Operators::default(),
+            pauses: BTreeMap::new(),
             unit,
             containers: Vec::new(),
         }
@@ -121,6 +128,17 @@ impl Pod {
             runtime_handler: self.runtime_handler.as_deref(),
             container,
         }
+    }
+
+    pub fn local<'a>(&'a self, container: Option<&'a Container>) -> Local<'a> {
+        Local {
+            operators: &self.operators,
+            frozen: container.map_or(&[], |container| &container.frozen),
+        }
+    }
+
+    pub fn is_paused(&self, container: Option<&str>) -> bool {
+        [Some(""), container].into_iter().flatten().any(|name| self.pauses.contains_key(name))
     }
 
     pub fn name_of(&self, container: Option<&Container>) -> Name {

@@ -1,6 +1,8 @@
 //! Keeps what is wanted of each cgroup in step with what is known of it.
 
-use super::{Ledger, Pod, Runtime, World};
+use std::collections::BTreeMap;
+
+use super::{Frozen, Ledger, Local, Operators, Pod, Runtime, Wanted, World};
 use crate::{
     identity::{ContainerId, UnitId},
     policy::{Manager, koordinator::Member},
@@ -9,19 +11,56 @@ use crate::{
 
 impl Ledger {
     /// Works out anew what is wanted of a cgroup. True if that changed.
-    pub fn resolve(&mut self, id: &UnitId, world: &World) -> bool {
+    pub fn resolve(&mut self, id: &UnitId, world: &World, cause: &str) -> bool {
         if let UnitId::Container(id) = id {
             self.settle_doubts(id, world);
+            self.freeze(id, world);
         }
         let Some((pod, container)) = self.family(id) else { return false };
-        let claims = match container {
-            Some(container) => {
-                world.claims(&pod.subject(Some(&container.name)), &container.runtime)
+        let is_paused =
+            world.pause.is_some() || pod.is_paused(container.map(|container| &*container.name));
+        let wanted = world.in_files(&self.claims(id, world, &pod.operators));
+        self.unit_mut(id).is_some_and(|unit| unit.want(wanted, is_paused, cause))
+    }
+
+    /// The claims on a cgroup by v2 name, as they would be in that world and with those operators.
+    pub fn claims(&self, id: &UnitId, world: &World, operators: &Operators) -> Wanted {
+        match self.family(id) {
+            Some((pod, Some(container))) => {
+                let local = Local { operators, frozen: &container.frozen };
+                world.container_claims(
+                    &pod.subject(Some(&container.name)),
+                    &container.runtime,
+                    local,
+                )
             }
-            None => world.pod_claims(&pod.subject(None), &self.cpusets_of(pod), &self.members(pod)),
-        };
-        let wanted = world.in_files(&claims);
-        self.unit_mut(id).is_some_and(|unit| unit.want(wanted))
+            Some((pod, None)) => world.pod_claims(
+                &pod.subject(None),
+                &self.cpusets_of(pod),
+                &self.members(pod),
+                operators,
+            ),
+            None => Wanted::new(),
+        }
+    }
+
+    /// Fixes the files that a policy has newly made immutable.
+    fn freeze(&mut self, id: &ContainerId, world: &World) -> Option<()> {
+        let unit = UnitId::Container(id.clone());
+        let (pod, container) = self.family(&unit).filter(|_| !world.restores())?;
+        let (subject, known) = (pod.subject(Some(&container?.name)), &container?.frozen);
+        let named = world
+            .enforcing(&subject)
+            .flat_map(|policy| policy.immutable.iter().map(|file| (*file, &policy.name)));
+        let new: BTreeMap<_, _> = named
+            .filter(|(file, _)| known.iter().all(|frozen| frozen.file.file != *file))
+            .collect();
+        let claims = (!new.is_empty()).then(|| self.claims(&unit, world, &pod.operators))?;
+        let frozen: Vec<_> = new
+            .into_iter()
+            .filter_map(|(file, policy)| Frozen::new(file, policy, &claims))
+            .collect();
+        self.edit_container(id).map(|container| container.frozen.extend(frozen))
     }
 
     /// A container that was found running may hold our own earlier edits. A doubted value is
@@ -38,7 +77,7 @@ impl Ledger {
         for original in &originals {
             trial.settle(original);
         }
-        let claims = world.claims(&pod.subject(Some(name)), &trial);
+        let claims = world.container_claims(&pod.subject(Some(name)), &trial, pod.local(container));
         let mut settled = runtime.clone();
         for original in &originals {
             let claim = claims.get(&original.key).and_then(|want| want.claim.as_ref());
@@ -50,6 +89,8 @@ impl Ledger {
             }
         }
         if settled != *runtime {
+            let (uid, name) = (pod.uid.clone(), name.clone());
+            self.edit_pod(&uid)?.operators.note_size(&name, &settled.claims);
             let container = self.edit_container(id)?;
             container.runtime = settled;
             container.remember_carried(&world.node);
@@ -62,7 +103,7 @@ impl Ledger {
         let live = pod.containers.iter().filter_map(|id| self.containers.get(id));
         let live = live.map(|container| (&container.name, &container.runtime));
         let coming = pod.creations().map(|creation| (&creation.name, &creation.runtime));
-        let named: std::collections::BTreeMap<_, _> = live.chain(coming).collect();
+        let named: BTreeMap<_, _> = live.chain(coming).collect();
         named.into_iter().map(|(name, runtime)| Member { name, runtime: &runtime.claims }).collect()
     }
 
@@ -129,7 +170,7 @@ mod tests {
         ledger.add_container(Container::new(id.clone(), uid, "app".into(), runtime, Time::ZERO));
 
         let id = UnitId::Container(id);
-        ledger.resolve(&id, &world);
+        ledger.resolve(&id, &world, "");
         let claim = ledger.unit(&id).unwrap().wanted[&File::MemoryMax.into()].claim.clone();
         claim.unwrap().value.limit().unwrap().amount().unwrap() >> 20
     }

@@ -27,6 +27,8 @@ pub struct Runtime {
     pub doubt: Option<Doubt>,
     /// Whether its updates go unannounced while NRI is away.
     pub bypasses_proxy: bool,
+    /// Whether our create reply gave it an environment, annotations or an OOM score.
+    pub has_additions: bool,
 }
 
 /// Which of the runtime's values may be edits of ours, from before the stored state was lost.
@@ -71,6 +73,14 @@ impl Runtime {
     pub fn late() -> Self {
         let keys = [File::CpuWeight, File::CpuMax, File::MemoryMax].map(Key::from).into();
         Self { doubt: Some(Doubt { keys, created: None }), ..Self::default() }
+    }
+
+    /// The settings for which the runtime has stored a value of ours.
+    pub fn edited(&self) -> impl Iterator<Item = &Key> {
+        let is_ours = |(key, value): &(&Key, &Value)| {
+            self.claims.contains_key(key) || **value != key.default_value()
+        };
+        self.carried.iter().filter(is_ours).map(|(key, _)| key)
     }
 
     pub fn doubts(&self, key: &Key) -> bool {

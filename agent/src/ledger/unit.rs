@@ -1,10 +1,10 @@
 //! How far the enforcement of one cgroup has come.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Time, Wanted};
+use super::{Time, Want, Wanted};
 use crate::{
     identity::Writer,
     setting::{File, Key, Settings, State, Status, Value},
@@ -17,12 +17,24 @@ const UPDATE_GRACE: Duration = Duration::from_secs(2);
 
 /// The enforcement state of a pod's or container's cgroup. Keys name this node's real files.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub struct Unit {
     pub window: Option<Window>,
     /// The wanted values that were last seen in force. Only a departure from these is drift.
     pub settled: Settings,
     /// What to go back to when a claim above the runtime's ends.
     pub baselines: Settings,
+    /// What the huge page files held before our first write. The runtime does not write its own.
+    #[serde(default, skip_serializing_if = "Settings::is_empty")]
+    pub untouched: Settings,
+    /// The other values that we saw and let stand. After a restart they are no resize, and no new drift.
+    #[serde(default, skip_serializing_if = "Settings::is_empty")]
+    pub standing: Settings,
+    #[serde(skip)]
+    pub is_paused: bool,
+    /// How often it has drifted since the agent started.
+    #[serde(skip)]
+    pub drifts: u64,
     /// Whether it ran before we knew of it, so that what it holds may be an earlier agent's doing.
     #[serde(default)]
     pub is_late: bool,
@@ -101,6 +113,8 @@ pub struct Track {
     /// The last foreign write that has not been answered.
     pub sighting: Option<Box<Sighting>>,
     pub question: Option<Box<Question>>,
+    /// Why its wanted value last changed, until that is in the history.
+    pub cause: Option<Arc<str>>,
 }
 
 /// A value that may be a resize which no hook told of. The runtime is asked.
@@ -168,15 +182,24 @@ impl Unit {
     }
 
     /// True if that differs from what was wanted before.
-    pub(super) fn want(&mut self, wanted: Wanted) -> bool {
-        if self.wanted == wanted {
+    pub(super) fn want(&mut self, wanted: Wanted, is_paused: bool, cause: &str) -> bool {
+        if self.wanted == wanted && self.is_paused == is_paused {
             return false;
         }
-        for (key, track) in &mut self.tracks {
-            if self.wanted.get(key) != wanted.get(key) {
+        let value = |wanted: &Wanted, key| {
+            wanted.get(key).and_then(|want: &Want| Some(want.claim.as_ref()?.value.clone()))
+        };
+        let cause: Arc<str> = cause.into();
+        for key in self.wanted.keys().chain(wanted.keys()) {
+            let track = self.tracks.entry(key.clone()).or_default();
+            if self.wanted.get(key) != wanted.get(key) || self.is_paused != is_paused {
                 track.status = State::Pending.into();
             }
+            if value(&self.wanted, key) != value(&wanted, key) || self.is_paused != is_paused {
+                track.cause = Some(Arc::clone(&cause));
+            }
         }
+        self.is_paused = is_paused;
         self.wanted = wanted;
         self.generation += 1;
         self.prune();
@@ -188,6 +211,8 @@ impl Unit {
         let kept = |key: &Key| self.wanted.contains_key(key) || self.baselines.contains_key(key);
         self.tracks.retain(|key, _| kept(key));
         self.settled.retain(|key, _| kept(key));
+        self.untouched.retain(|key, _| kept(key));
+        self.standing.retain(|key, _| kept(key));
     }
 
     pub fn cares_about(&self, file: File) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Runtime, World};
+use super::{Frozen, Operators, Runtime, World};
 use crate::{
     policy::{Basis, Manager, Rule, Subject, koordinator::Member},
     setting::{File, Key, Settings, State, Status, Value, v1},
@@ -17,8 +17,17 @@ pub struct Want {
     pub claim: Option<Claim>,
     /// A claim above that one, which cannot or is only audited.
     pub unmet: Option<Box<Unmet>>,
-    /// The highest first.
-    pub managers: Vec<Manager>,
+    /// Every manager's value, the highest first. `None` if it is audited or cannot be met.
+    pub stack: Vec<(Manager, Option<Value>)>,
+    /// A policy that has the winner's priority and another value, and only loses by its name.
+    pub rival: Option<Manager>,
+}
+
+/// What is stored of one pod, and bears on its claims.
+#[derive(Clone, Copy)]
+pub struct Local<'a> {
+    pub operators: &'a Operators,
+    pub frozen: &'a [Frozen],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +53,14 @@ struct Bid {
     rule: Rule,
     is_audited: bool,
     force: bool,
+    /// Only a policy has one.
+    priority: Option<i32>,
+}
+
+impl Bid {
+    fn new(manager: Manager, rule: Rule, is_audited: bool) -> Self {
+        Self { manager, rule, is_audited, force: false, priority: None }
+    }
 }
 
 /// The bids on each setting, the highest first.
@@ -52,26 +69,30 @@ type Bids = BTreeMap<Key, Vec<Bid>>;
 impl Want {
     /// Offers must come from the highest down.
     fn offer(&mut self, manager: Manager, offer: Result<Claim, (Option<Value>, Status)>) {
+        if self.stack.iter().all(|(known, _)| *known != manager) {
+            self.stack
+                .push((manager.clone(), offer.as_ref().ok().map(|claim| claim.value.clone())));
+        }
         match offer {
             _ if self.claim.is_some() => {}
             Ok(claim) => self.claim = Some(claim),
             Err((value, status)) => {
-                self.unmet.get_or_insert_with(|| {
-                    Box::new(Unmet { manager: manager.clone(), value, status })
-                });
+                _ = self.unmet.get_or_insert_with(|| Box::new(Unmet { manager, value, status }))
             }
-        }
-        if !self.managers.contains(&manager) {
-            self.managers.push(manager);
         }
     }
 }
 
 impl World {
     /// The claims on each of a container's settings, by v2 name.
-    pub fn claims(&self, subject: &Subject<'_>, runtime: &Runtime) -> Wanted {
+    pub fn container_claims(
+        &self,
+        subject: &Subject<'_>,
+        runtime: &Runtime,
+        local: Local<'_>,
+    ) -> Wanted {
         let name = subject.container.unwrap_or_default();
-        let mut bids = self.policy_bids(subject);
+        let mut bids = self.own_bids(subject, local.operators);
         for (key, rule) in subject.annotations.rules(name) {
             let allowing =
                 || self.selecting(subject).filter(|policy| policy.allows_annotation(key.file));
@@ -82,20 +103,19 @@ impl World {
                     false,
                 ),
             };
-            bids.entry(key).or_default().push(Bid {
-                manager: Manager::Annotation,
-                rule,
-                is_audited,
-                force: false,
-            });
+            bids.entry(key).or_default().push(Bid::new(Manager::Annotation, rule, is_audited));
         }
         let theirs =
             self.koordinator(subject).map(|pod| pod.container_rules(name, &runtime.claims));
         self.add_koordinator(&mut bids, theirs);
-        for key in runtime.claims.keys() {
-            bids.entry(key.clone()).or_default();
+        for (key, manager, value) in local.frozen.iter().flat_map(|frozen| &frozen.claims) {
+            bids.entry(key.clone()).or_default().push(Bid::new(
+                manager.clone(),
+                Rule::Fixed(value.clone()),
+                self.audit,
+            ));
         }
-        self.decide(bids, subject, runtime)
+        self.decide(bids, subject, runtime, local.frozen)
     }
 
     /// The same for a pod's own cgroup, where `bounds` only bounds the policies.
@@ -104,17 +124,31 @@ impl World {
         subject: &Subject<'_>,
         bounds: &Runtime,
         members: &[Member<'_>],
+        operators: &Operators,
     ) -> Wanted {
-        let mut bids = self.policy_bids(subject);
+        let mut bids = self.own_bids(subject, operators);
+        for (manager, key, value) in operators.lifted() {
+            bids.entry(key.clone())
+                .or_default()
+                .insert(0, Bid::new(manager, Rule::Fixed(value), self.audit));
+        }
         self.add_koordinator(
             &mut bids,
             self.koordinator(subject).map(|pod| pod.pod_rules(members, &self.node)),
         );
-        self.decide(bids, subject, bounds)
+        self.decide(bids, subject, bounds, &[])
     }
 
-    fn policy_bids(&self, subject: &Subject<'_>) -> Bids {
+    /// Those of operators and policies.
+    fn own_bids(&self, subject: &Subject<'_>, operators: &Operators) -> Bids {
         let mut bids = Bids::new();
+        for hold in operators.holds(subject.container) {
+            bids.entry(hold.key.clone()).or_default().push(Bid::new(
+                hold.manager(),
+                Rule::Fixed(hold.value.clone()),
+                self.audit,
+            ));
+        }
         for policy in self.selecting(subject).rev() {
             for (key, rule) in policy.rules(subject, &self.node) {
                 let bid = Bid {
@@ -122,6 +156,7 @@ impl World {
                     rule,
                     is_audited: self.audits(policy),
                     force: policy.forces(),
+                    priority: Some(policy.priority),
                 };
                 bids.entry(key).or_default().push(bid);
             }
@@ -131,24 +166,28 @@ impl World {
 
     fn add_koordinator(&self, bids: &mut Bids, rules: Option<BTreeMap<Key, Rule>>) {
         for (key, rule) in rules.into_iter().flatten() {
-            bids.entry(key).or_default().push(Bid {
-                manager: Manager::Koordinator,
-                rule,
-                is_audited: self.audit,
-                force: false,
-            });
+            bids.entry(key).or_default().push(Bid::new(Manager::Koordinator, rule, self.audit));
         }
     }
 
-    fn decide(&self, mut bids: Bids, subject: &Subject<'_>, runtime: &Runtime) -> Wanted {
+    fn decide(
+        &self,
+        mut bids: Bids,
+        subject: &Subject<'_>,
+        runtime: &Runtime,
+        frozen: &[Frozen],
+    ) -> Wanted {
         let is_pod = subject.container.is_none();
+        if self.restores() {
+            bids.clear();
+        }
         let declared = subject.declared(subject.container.unwrap_or_default());
         let refused: BTreeMap<Key, _> = runtime
             .refusals
             .iter()
             .filter_map(|(name, why)| Some((File::unified(name).ok()?.into(), why)))
             .collect();
-        for key in refused.keys() {
+        for key in refused.keys().chain(runtime.claims.keys().filter(|_| !is_pod)) {
             bids.entry(key.clone()).or_default();
         }
 
@@ -162,12 +201,19 @@ impl World {
                 is_pod,
                 node: &self.node,
             };
-            for Bid { manager, rule, is_audited, force } in bids {
+            let mut winning_priority = None;
+            for Bid { manager, rule, is_audited, force, priority } in bids {
                 let value = if self.links.kubernetes && runtime.doubts(&key) && rule.compounds() {
                     Err(State::Unresolved.because("the runtime's value may be this very rule's result, and the Pod spec has not settled that yet"))
                 } else {
                     rule.value(&key, basis)
                 };
+                let value = value.and_then(|(value, note)| {
+                    // A burst that was cut to a new quota is still the same claim.
+                    let asked = if let Rule::Fixed(asked) = &rule { asked } else { &value };
+                    Frozen::check(frozen, &key, asked, runtime.claims.get(&key))
+                        .map(|()| (value.clone(), note))
+                });
                 let offer = match value {
                     Ok((value, _)) if is_audited => {
                         Err((Some(value), State::Audit.because("it is only audited")))
@@ -178,6 +224,17 @@ impl World {
                     }
                     Err(status) => Err((None, status)),
                 };
+                match (&want.claim, &offer) {
+                    (None, Ok(_)) => winning_priority = priority,
+                    (Some(winner), Ok(loser))
+                        if priority.is_some()
+                            && priority == winning_priority
+                            && winner.value != loser.value =>
+                    {
+                        _ = want.rival.get_or_insert(manager.clone())
+                    }
+                    _ => {}
+                }
                 want.offer(manager, offer);
             }
             if let Some(why) = refused.get(&key) {
@@ -234,10 +291,14 @@ impl World {
                     ..unmet.clone()
                 });
                 let unmet = unmet.filter(|unmet| index == 0 || unmet.value.is_some()).map(Box::new);
+                let stack = want
+                    .stack
+                    .iter()
+                    .map(|(manager, value)| (manager.clone(), value.as_ref().and_then(part)));
                 if claim.is_some() || unmet.is_some() {
                     wanted.insert(
                         key.in_file(file),
-                        Want { claim, unmet, managers: want.managers.clone() },
+                        Want { claim, unmet, stack: stack.collect(), rival: want.rival.clone() },
                     );
                 }
             }
@@ -247,148 +308,15 @@ impl World {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{
-        identity::PodUid,
-        policy::{Amounts, Annotations, Declared, PodSpec},
-        setting::{Curve, Node, Resources},
-    };
-
-    /// What is wanted of one file of a container with half a CPU, 100Mi and CPUs 2-5.
-    fn wanted(world: &World, file: &str) -> String {
-        wanted_of(&World::example_subject(), world, file)
-    }
-
-    fn wanted_of(subject: &Subject<'_>, world: &World, file: &str) -> String {
-        let mut runtime = Runtime::default();
-        runtime.absorb(&Resources {
-            cpu_quota: 50_000,
-            cpu_period: 100_000,
-            memory: 100 << 20,
-            cpus: "2-5".into(),
-            ..Resources::default()
-        });
-        let wanted = world.in_files(&world.claims(subject, &runtime));
-        let key = Key::try_from(file.to_owned()).unwrap();
-        let Want { claim, unmet, .. } = &wanted[&key];
-        let claim = claim
-            .iter()
-            .map(|c| format!("{} by {}", key.print(&c.value, Curve::Linear), c.manager));
-        let unmet =
-            unmet.iter().map(|unmet| format!("{} {}", unmet.manager, unmet.status.state.name()));
-        claim.chain(unmet).collect::<Vec<_>>().join("; ")
-    }
-
-    fn on_v2(container: &str, file: &str) -> String {
-        wanted(&World::example(Node::example_v2(), &[&format!("container: {{{container}}}")]), file)
-    }
-
-    #[test]
-    fn amounts_follow_the_runtime() {
-        for (container, file, expected) in [
-            ("memory: {high: 80%}", "memory.high", "83886080 by policy/p0"),
-            ("memory: {max: 150%, swap: 50%}", "memory.swap.max", "52428800 by policy/p0"),
-            ("memory: {low: 100% of request}", "memory.low", "policy/p0 unresolved"),
-            ("hugetlb: {2MB: 50%}", "hugetlb.2MB.max", "policy/p0 unresolved"),
-            ("hugetlb: {2MB: 5Mi}", "hugetlb.2MB.rsvd.max", "4194304 by policy/p0"),
-            ("cpu: {limit: 1500m}", "cpu.max", "150000 100000 by policy/p0"),
-            ("cpu: {limit: 200%, period: 10ms}", "cpu.max", "10000 10000 by policy/p0"),
-            ("cpu: {period: 50ms}", "cpu.max", "25000 50000 by policy/p0"),
-            ("cpu: {limit: max}", "cpu.max", "max 100000 by policy/p0"),
-            ("cpu: {burst: 50%}", "cpu.max.burst", "25000 by policy/p0"),
-            ("cpu: {burst: 20ms}", "cpu.max.burst", "20000 by policy/p0"),
-            ("cpu: {limit: max, burst: 20ms}", "cpu.max.burst", "policy/p0 ineffective"),
-        ] {
-            assert_eq!(on_v2(container, file), expected, "{container}");
-        }
-    }
-
-    #[test]
-    fn a_share_of_the_request_comes_from_the_pod_spec() {
-        let requests = Amounts { cpu: Some(200), memory: Some(40 << 20), ..Amounts::default() };
-        let spec = PodSpec {
-            containers: vec![Declared { name: "app".into(), requests, ..Declared::default() }],
-            ..PodSpec::default()
-        };
-        let subject = Subject { spec: Some(&spec), ..World::example_subject() };
-        let world = World::example(
-            Node::example_v2(),
-            &["container: {cpu: {limit: 150% of request}, memory: {low: 50% of request}}"],
-        );
-        assert_eq!(wanted_of(&subject, &world, "cpu.max"), "30000 100000 by policy/p0");
-        assert_eq!(wanted_of(&subject, &world, "memory.low"), "20971520 by policy/p0");
-    }
-
-    #[test]
-    fn an_annotation_needs_a_policy_s_leave_and_lifts_no_limit() {
-        let policies = [
-            "allowAnnotations: [memory.high, memory.max, memory.swap.max, cpu.max, cpuset.cpus, pids.max]",
-            "container: {unified: {pids.max: 99}}",
-        ];
-        let world = World::example(Node::example_v2(), &policies);
-        for (file, text, expected) in [
-            ("memory.high", "50%", "52428800 by annotation"),
-            ("memory.max", "64Mi", "67108864 by annotation"),
-            ("memory.max", "101Mi", "104857600 by runtime; annotation refused"),
-            ("memory.max", "max", "104857600 by runtime; annotation refused"),
-            ("memory.max", "lots", "104857600 by runtime; annotation refused"),
-            ("memory.swap.max", "1Mi", "annotation refused"),
-            ("cpu.max", "50000 1000", "50000 100000 by runtime; annotation refused"),
-            ("cpuset.cpus", "0-2", "2 by annotation"),
-            ("memory.low", "1Mi", "annotation refused"),
-            ("pids.max", "5", "99 by policy/p1"),
-        ] {
-            let annotations =
-                Annotations::example(&[(&format!("set.cgwarden.io/{file}.app"), text)]);
-            let subject = Subject { annotations: &annotations, ..World::example_subject() };
-            assert_eq!(wanted_of(&subject, &world, file), expected, "{file}={text}");
-        }
-    }
-
-    #[test]
-    fn quota_and_burst_stay_within_what_the_kernel_takes() {
-        assert_eq!(on_v2("cpu: {limit: 5m}", "cpu.max"), "1000 100000 by policy/p0");
-        assert_eq!(on_v2("cpu: {burst: 1000%}", "cpu.max.burst"), "50000 by policy/p0");
-    }
-
-    #[test]
-    fn a_cpuset_keeps_to_what_kubelet_gave() {
-        assert_eq!(on_v2("cpuset: {cpus: 0-3}", "cpuset.cpus"), "2-3 by policy/p0");
-        assert_eq!(
-            on_v2("cpuset: {cpus: 0-1}", "cpuset.cpus"),
-            "2-5 by runtime; policy/p0 refused"
-        );
-        assert_eq!(on_v2("cpuset: {cpus: 0-1, override: true}", "cpuset.cpus"), "0-1 by policy/p0");
-        assert_eq!(
-            on_v2("cpuset: {cpus: 0-99, override: true}", "cpuset.cpus"),
-            "2-5 by runtime; policy/p0 refused"
-        );
-    }
-
-    #[test]
-    fn the_highest_claim_that_is_not_audited_wins() {
-        let specs = [
-            "priority: 5, container: {memory: {max: 1Mi}}",
-            "container: {memory: {max: 2Mi}}",
-            "priority: 9, mode: Audit, container: {memory: {max: 3Mi}}",
-        ];
-        let mut world = World::example(Node::example_v2(), &specs);
-        assert_eq!(wanted(&world, "memory.max"), "1048576 by policy/p0; policy/p2 audit");
-        world.audit = true;
-        assert_eq!(wanted(&world, "memory.max"), "104857600 by runtime; policy/p2 audit");
-        world.own_pod = PodUid::new("u").ok();
-        assert_eq!(wanted(&world, "memory.max"), "104857600 by runtime");
-    }
-
-    #[test]
-    fn on_v1_swap_is_added_to_the_winning_limit() {
-        let world = World::example(
-            Node::example_v1(),
-            &["container: {memory: {max: 2Mi, swap: 1Mi, high: 1Mi}}"],
-        );
-        assert_eq!(wanted(&world, "memory.memsw.limit_in_bytes"), "3145728 by policy/p0");
-        assert_eq!(wanted(&world, "memory.high"), "policy/p0 unsupported");
-        assert_eq!(wanted(&world, "cpu.cfs_quota_us"), "50000 by runtime");
+impl World {
+    pub fn claims(&self, subject: &Subject<'_>, runtime: &Runtime) -> Wanted {
+        self.container_claims(
+            subject,
+            runtime,
+            Local { operators: &Operators::default(), frozen: &[] },
+        )
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
+use super::Time;
 use crate::{
     identity::PodUid,
     policy::{Catalog, Inject, Manager, Mode, NodeInfo, Policy, Subject, koordinator::Koordinator},
@@ -16,12 +19,24 @@ pub struct World {
     pub cluster: Arc<NodeInfo>,
     pub links: Links,
     pub koordinator: Conventions,
+    /// Of the whole node.
+    pub pause: Option<Pause>,
     /// Whether the whole agent only reports.
     pub audit: bool,
     /// Whether the runtime's own values are only reported.
     pub reports_runtime: bool,
     /// The agent's own pod, which no policy selects.
     pub own_pod: Option<PodUid>,
+}
+
+/// A time in which nothing is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Pause {
+    /// [`Time::MAX`] for no end.
+    Until(Time),
+    /// What we changed is put back first.
+    Restored,
 }
 
 /// Whom the agent can hear from.
@@ -62,6 +77,10 @@ impl World {
         subject: &'a Subject<'_>,
     ) -> impl Iterator<Item = &'a Arc<Policy>> {
         self.selecting(subject).filter(|policy| !self.audits(policy))
+    }
+
+    pub fn restores(&self) -> bool {
+        self.pause == Some(Pause::Restored)
     }
 
     pub fn audits(&self, policy: &Policy) -> bool {
@@ -116,6 +135,7 @@ impl World {
             cluster: Arc::default(),
             links: Links::default(),
             koordinator: Conventions::Ignored,
+            pause: None,
             audit: false,
             reports_runtime: false,
             own_pod: None,

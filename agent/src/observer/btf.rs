@@ -4,7 +4,7 @@ use btf_rs::{Btf, Type};
 use bytemuck::Zeroable;
 use cgwarden_common::Parameters;
 
-pub(super) const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
+pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 /// Called for each victim. A compiler may have inlined it.
 pub(super) const KILL_FUNCTION: &str = "__oom_kill_process";
 

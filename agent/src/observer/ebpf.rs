@@ -56,6 +56,9 @@ pub enum Error {
     Incomplete(&'static str),
 }
 
+/// Each program's name, and whether it could be attached.
+type Hooks = Vec<(&'static str, Result<(), Error>)>;
+
 pub struct Ebpf {
     /// Dropping this detaches the programs.
     loaded: aya::Ebpf,
@@ -68,6 +71,25 @@ pub struct Ebpf {
 impl Ebpf {
     /// `buffer` is the ring's size in bytes. `on_v1` is whether the memory controller is on v1.
     pub fn load(buffer: u32, on_v1: bool) -> Result<Self, Error> {
+        let (mut loaded, hooks) = Self::attach_all(buffer, on_v1)?;
+        hooks.into_iter().try_for_each(|(_, attached)| attached)?;
+        let mut map =
+            |name| -> Result<Map, Error> { loaded.take_map(name).ok_or(Error::Incomplete(name)) };
+        Ok(Self {
+            ring: map("EVENTS")?.try_into()?,
+            watched: map("WATCHED")?.try_into()?,
+            lost: map("LOST")?.try_into()?,
+            log: EbpfLogger::init(&mut loaded)?,
+            loaded,
+        })
+    }
+
+    /// Attaches each program for a moment, and says how that went.
+    pub fn probe(on_v1: bool) -> Result<Hooks, Error> {
+        Self::attach_all(4096, on_v1).map(|(_, hooks)| hooks)
+    }
+
+    fn attach_all(buffer: u32, on_v1: bool) -> Result<(aya::Ebpf, Hooks), Error> {
         let namespace = fs::metadata("/proc/self/ns/pid").map_err(Error::Namespace)?;
         let parameters = common::Parameters {
             pid_namespace_device: namespace.dev(),
@@ -86,22 +108,21 @@ impl Ebpf {
             .map_max_entries("EVENTS", buffer)
             .load(OBJECT)?;
         let types = Btf::from_sys_fs()?;
-        for (name, target) in PROGRAMS {
-            if target != btf::KILL_FUNCTION || parameters.sees_kills == 1 {
-                let program = loaded.program_mut(name).ok_or(Error::Incomplete(name))?;
-                attach(program, target, &types)
-                    .map_err(|source| Error::Attach { target, source: source.into() })?;
-            }
-        }
-        let mut map =
-            |name| -> Result<Map, Error> { loaded.take_map(name).ok_or(Error::Incomplete(name)) };
-        Ok(Self {
-            ring: map("EVENTS")?.try_into()?,
-            watched: map("WATCHED")?.try_into()?,
-            lost: map("LOST")?.try_into()?,
-            log: EbpfLogger::init(&mut loaded)?,
-            loaded,
-        })
+        let needed = PROGRAMS
+            .into_iter()
+            .filter(|(_, target)| *target != btf::KILL_FUNCTION || parameters.sees_kills == 1);
+        let hooks = needed.map(|(name, target)| {
+            let program = loaded.program_mut(name).ok_or(Error::Incomplete(name));
+            (
+                name,
+                program.and_then(|program| {
+                    attach(program, target, &types)
+                        .map_err(|source| Error::Attach { target, source: source.into() })
+                }),
+            )
+        });
+        let hooks = hooks.collect();
+        Ok((loaded, hooks))
     }
 
     /// The kernel skips a program while a preempted run of it is under way on the same CPU.

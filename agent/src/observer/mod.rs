@@ -9,7 +9,7 @@ use std::{io, os::fd::BorrowedFd, path::Path, time::Duration};
 
 use cgwarden_common::CgroupId;
 
-pub use self::{ebpf::Ebpf, inotify::Inotify};
+pub use self::{btf::KERNEL_BTF, ebpf::Ebpf, inotify::Inotify};
 use crate::identity::{Process, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]

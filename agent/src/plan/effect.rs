@@ -1,6 +1,7 @@
 //! What a value amounts to under its ancestors.
 
-use crate::setting::{Curve, File, Key, Limit, Node, Value};
+use super::{Decision, Survey};
+use crate::setting::{Curve, File, Key, Limit, Node, State, Status, Value};
 
 /// Whether an ancestor can keep a value of this file from having its effect.
 pub fn depends_on_ancestors(file: File, node: &Node) -> bool {
@@ -33,6 +34,14 @@ pub fn effective(value: &Value, ancestors: &[(String, Value)]) -> Value {
         }
         _ => own,
     })
+}
+
+/// The state that a decision's value has once it is written.
+pub fn prospect(Decision { target, .. }: &Decision, survey: &Survey, node: &Node) -> Status {
+    let surveyed = target.value.as_ref().zip(survey.ancestors.get(&target.key));
+    let capped =
+        surveyed.and_then(|(value, ancestors)| shortfall(&target.key, value, ancestors, node));
+    capped.map_or(State::Enforced.into(), |why| State::Ineffective.because(why))
 }
 
 /// Why a value that is written does not have its full effect.

@@ -131,7 +131,7 @@ impl Case<'_> {
             match self.idle_before_and_after() {
                 (_, true) => return hold(State::Ineffective.because("the cgroup is idle")),
                 // Leaving idle resets the weight.
-                (true, false) if self.may_write() => {
+                (true, false) if self.ban().is_none() => {
                     return decision(Some(own), Cause::Reapply, Action::Write);
                 }
                 _ => {}
@@ -150,6 +150,7 @@ impl Case<'_> {
         };
         let action = self
             .adoption(own)
+            .or_else(|| self.pod_resize(own))
             .or_else(|| self.leave_to_runtime(value, level, found))
             .or_else(|| self.pause(value, found, cause))
             .unwrap_or_else(|| self.write_if_safe(value, cause));
@@ -160,9 +161,31 @@ impl Case<'_> {
         self.target.manager == Some(Manager::Runtime)
     }
 
-    fn may_write(&self) -> bool {
-        let world = self.pass.world;
-        !world.audit && (!world.reports_runtime || !self.by_runtime() || self.target.releases)
+    /// Why nothing may be written, if that is so.
+    fn ban(&self) -> Option<Status> {
+        let (world, Target { releases, relaxed, .. }) = (self.pass.world, self.target);
+        if world.restores() && *releases {
+            return None;
+        }
+        if world.audit || world.reports_runtime && self.by_runtime() && !releases {
+            return Some(State::Audit.because("the runtime's values are only reported"));
+        }
+        // Even in a pause, what we wrote must not fail the runtime's update.
+        (self.unit.is_paused && !relaxed)
+            .then(|| State::Paused.because("an operator has paused it"))
+    }
+
+    /// Kubelet resizes a pod with no hook, so a new value in one of its files is taken for that.
+    fn pod_resize(&self, found: &Value) -> Option<Action> {
+        let Target { key, manager, value, .. } = self.target;
+        let is_known =
+            |known: Option<&Value>| known.is_some_and(|known| self.pass.is_met(key, known, found));
+        let (settled, is_lift) =
+            (self.unit.settled.get(key)?, matches!(manager, None | Some(Manager::Operator(_))));
+        let known = [value.as_ref(), Some(settled), self.unit.baselines.get(key)];
+        let is_kubelets = key.file.is_in_requests() && !matches!(key.file, File::Cpus | File::Mems);
+        (self.runtime.is_none() && is_lift && is_kubelets && !known.into_iter().any(is_known))
+            .then(|| Action::Adopt(vec![(key.clone(), found.clone())]))
     }
 
     fn idle_before_and_after(&self) -> (bool, bool) {
@@ -188,8 +211,11 @@ impl Case<'_> {
             || was_deaf && !self.unit.is_in(WindowKind::Start) && (self.by_runtime() || links.cri);
         let unmoved =
             |known: Option<&Value>| known.is_some_and(|known| self.pass.is_met(key, known, found));
-        let known =
-            [self.target.value.as_ref(), self.unit.settled.get(key), self.track.found.as_ref()];
+        let known = [
+            self.target.value.as_ref(),
+            self.unit.settled.get(key),
+            self.track.found.as_ref().or(self.unit.standing.get(key)),
+        ];
         if !blind || known.into_iter().any(unmoved) || known[1..] == [None, None] {
             return None;
         }
@@ -255,8 +281,8 @@ impl Case<'_> {
     }
 
     fn write_if_safe(&self, value: &Value, cause: Cause) -> Action {
-        if !self.may_write() {
-            return Action::Hold(State::Audit.because("the runtime's values are only reported"));
+        if let Some(status) = self.ban() {
+            return Action::Hold(status);
         }
         let key = &self.target.key;
         let fits = match key.file {

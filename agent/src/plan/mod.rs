@@ -16,7 +16,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use self::{
-    effect::{depends_on_ancestors, effective},
+    effect::{depends_on_ancestors, effective, prospect},
     guard::is_bounded_by_parent,
     judge::{Action, Decision, judge},
     order::{Step, order},

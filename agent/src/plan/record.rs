@@ -1,15 +1,15 @@
 //! Enters the result of a verification in the ledger, and says what is worth reporting.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
-    Action, Decision, Pass, Survey, effect,
+    Action, Decision, Pass, Survey, Target, effect,
     judge::{ANSWER_TIME, Cause, FIGHT_SPAN, FREE_REPAIRS, is_over_budget},
 };
 use crate::{
     ledger::{Question, Retry, Sighting, Time, Unit, WindowKind},
     policy::Manager,
-    setting::{Curve, File, Key, State, Status, Value, systemd},
+    setting::{Controller, Curve, File, Key, State, Status, Value, systemd},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -33,6 +33,7 @@ pub enum Note {
         to: Value,
         manager: Option<Manager>,
         adopted: bool,
+        cause: Option<Arc<str>>,
     },
     Reapplied,
     /// Its state is now this one.
@@ -79,12 +80,18 @@ impl Decision {
     /// stored before the write, or a crash would lose the way back.
     pub fn keep_baseline(&self, unit: &mut Unit) -> bool {
         let key = &self.target.key;
+        let is_first = key.file.controller() == Controller::Hugetlb
+            && self.action == Action::Write
+            && !self.target.releases
+            && !unit.untouched.contains_key(key);
+        unit.untouched
+            .extend(self.found.clone().filter(|_| is_first).map(|found| (key.clone(), found)));
         let by_policy =
             self.target.manager.as_ref().is_some_and(|manager| *manager != Manager::Runtime);
         let Some(found) =
             self.found.as_ref().filter(|_| by_policy && !unit.baselines.contains_key(key))
         else {
-            return false;
+            return is_first;
         };
         // A late cgroup that has the value already most likely has it from an earlier agent.
         let is_ours =
@@ -132,7 +139,9 @@ impl Entry<'_> {
             track.wake = Some(now + ANSWER_TIME);
             return self.notes.push(Note::Ask);
         }
-        let is_drift = self.decision.cause == Cause::Drift && track.found != self.decision.found;
+        let is_drift = self.decision.cause == Cause::Drift
+            && track.found.as_ref().or(self.unit.standing.get(&key))
+                != self.decision.found.as_ref();
         let was_contested = track.contested;
         track.contested |=
             is_drift && is_over_budget(track, now) && !matches!(action, Action::Hold(_));
@@ -168,6 +177,7 @@ impl Entry<'_> {
             }
             Action::Adopt(_) | Action::Ask | Action::Wait(_) => return,
         };
+        self.note_standing(&status);
         if is_drift {
             self.note_drift(&status, &action, sighting.clone());
         }
@@ -213,6 +223,7 @@ impl Entry<'_> {
             return State::Deferred.because("it is off while the runtime updates the container");
         }
         let before = self.unit.settled.insert(key.clone(), value.clone());
+        let why = self.unit.tracks.get_mut(key).and_then(|track| track.cause.take());
         let by_runtime = target.manager == Some(Manager::Runtime);
         // Within a window the runtime tells systemd its own values, over whatever we told it.
         let is_new = before.as_ref() != Some(value) || self.unit.window.is_some();
@@ -253,6 +264,7 @@ impl Entry<'_> {
                     to: value.clone(),
                     manager: target.manager.clone(),
                     adopted,
+                    cause: why,
                 });
             }
         }
@@ -270,6 +282,9 @@ impl Entry<'_> {
     fn finish_release(&mut self) {
         let key = &self.decision.target.key;
         self.unit.baselines.remove(key);
+        if self.pass.world.restores() || !self.unit.wanted.contains_key(key) {
+            self.unit.untouched.remove(key);
+        }
         self.notes.push(Note::Unsaved);
         match self.unit.wanted.get(key).and_then(|want| want.claim.as_ref()) {
             Some(claim) => self.unit.settled.insert(key.clone(), claim.value.clone()),
@@ -304,6 +319,31 @@ impl Entry<'_> {
         track.wake = Some(at);
     }
 
+    fn note_standing(&mut self, status: &Status) {
+        let (Target { key, value, releases, .. }, found) =
+            (&self.decision.target, &self.decision.found);
+        let standing = match status.state {
+            State::Paused | State::Audit => found.clone(),
+            // A restore leaves a huge page limit short of what the runtime asked for.
+            State::Enforced
+                if *releases
+                    && self
+                        .unit
+                        .settled
+                        .get(key)
+                        .is_some_and(|settled| Some(settled) != value.as_ref()) =>
+            {
+                value.clone()
+            }
+            _ => None,
+        };
+        let before = match &standing {
+            Some(value) => self.unit.standing.insert(key.clone(), value.clone()),
+            None => self.unit.standing.remove(key),
+        };
+        self.notes.extend((before != standing).then_some(Note::Unsaved));
+    }
+
     fn note_drift(&mut self, status: &Status, action: &Action, sighting: Option<Sighting>) {
         let (Some(wanted), Some(found)) =
             (self.decision.target.value.clone(), self.decision.found.clone())
@@ -316,6 +356,7 @@ impl Entry<'_> {
             (_, State::Refused) => DriftAction::Refused,
             _ => DriftAction::Reported,
         };
+        self.unit.drifts += 1;
         // Another NRI plugin can update a container without any event.
         self.notes.extend(self.decision.target.key.file.is_in_requests().then_some(Note::Ask));
         self.notes.push(Note::Drift {
@@ -368,6 +409,7 @@ impl Entry<'_> {
 
         let drift_said_it = status.state != State::Contested && self.notes.iter().any(|note| matches!(note, Note::Drift { action, .. } if *action != DriftAction::Repaired));
         let passing = window_open
+            || self.unit.is_paused
             || status.state == State::Pending
             || self.unit.status(&target.key).is_none();
         let Some(track) = self.unit.tracks.get_mut(&target.key).filter(|_| !passing) else {

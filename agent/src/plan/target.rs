@@ -31,8 +31,12 @@ pub fn targets(unit: &Unit, keys: Vec<Key>, pass: Pass<'_>) -> Vec<Target> {
     let updating = matches!(pass.open_window(unit), Some(WindowKind::Update | WindowKind::Blind));
     let target = |key: Key| {
         let claim = unit.wanted.get(&key).and_then(|want| want.claim.as_ref());
+        let untouched = unit.untouched.get(&key).filter(|_| pass.world.restores());
+        let claim = claim.filter(|_| untouched.is_none());
         let by_runtime = claim.is_none_or(|claim| claim.manager == Manager::Runtime);
-        let baseline = unit.baselines.get(&key).filter(|_| by_runtime && !pass.world.audit);
+        let baseline = untouched
+            .or(unit.baselines.get(&key))
+            .filter(|_| by_runtime && (!pass.world.audit || pass.world.restores()));
         let value = match (claim, baseline) {
             (Some(claim), Some(baseline)) => Some(claim.value.or(baseline)),
             (Some(claim), None) => Some(claim.value.clone()),

@@ -76,6 +76,18 @@ impl Catalog {
         (next, problems)
     }
 
+    /// This catalog with another's policies added, in place of those of the same name.
+    pub fn overlaid(&self, other: &Self) -> Self {
+        let kept = self.policies.iter().filter(|policy| !other.sources.contains_key(&policy.name));
+        let mut all = Self {
+            sources: self.sources.clone(),
+            policies: kept.chain(&other.policies).cloned().collect(),
+        };
+        all.sources.extend(other.sources.clone());
+        all.sort();
+        all
+    }
+
     fn sort(&mut self) {
         self.policies.sort_by(|a, b| (a.priority, &a.name).cmp(&(b.priority, &b.name)));
     }

@@ -45,16 +45,21 @@ impl Policy {
                 pod: checker.within("pod", |checker| compile_section(&spec.pod, true, checker)),
                 oom_score_adj: spec.container.oom_score_adj,
                 inject: spec.inject,
-                annotatable: checker.within("allowAnnotations", |checker| {
-                    let names = spec.allow_annotations.iter().enumerate();
-                    names
-                        .filter_map(|(index, name)| checker.take(index, File::unified(name)))
-                        .collect()
-                }),
+                annotatable: checker
+                    .within("allowAnnotations", |checker| files(&spec.allow_annotations, checker)),
+                immutable: checker.within("immutable", |checker| files(&spec.immutable, checker)),
             }
         });
         checker.finish(policy)
     }
+}
+
+fn files(names: &[String], checker: &mut Checker<'_>) -> Vec<File> {
+    names
+        .iter()
+        .enumerate()
+        .filter_map(|(index, name)| checker.take(index, File::unified(name)))
+        .collect()
 }
 
 /// The rule of Kubernetes, so that a file can move to a cluster as it is.
@@ -166,6 +171,27 @@ fn add(rules: &mut Rules, key: Key, rule: Rule, is_pod: bool) -> Result<(), Inva
     }
     let twice = Invalid(format!("{key} is set twice"));
     rules.files.insert(key, rule).map_or(Ok(()), |_| Err(twice))
+}
+
+/// The rules of `FILE=VALUE` as an operator types it, where CPU time may also be given as CPUs.
+pub fn typed_rules(name: &str, text: &str) -> Parsed {
+    let (file, text) = (File::unified(name)?, text.trim());
+    // The kernel takes no quota below 1000, and no machine has that many CPUs to give.
+    let is_kernels = text
+        .split(' ')
+        .next()
+        .is_some_and(|first| first.parse().is_ok_and(|number: u64| number >= MIN_QUOTA))
+        || text.starts_with("max ");
+    let parsed = match file {
+        File::CpuMax if !is_kernels => {
+            bandwidth(&Cpu { limit: Some(Text(text.into())), ..Cpu::default() }).1
+        }
+        File::CpuBurst if !is_kernels => Some(burst(text)),
+        _ => None,
+    };
+    parsed
+        .unwrap_or_else(|| rules_for(file, text, true))
+        .map_err(|why| Invalid(format!("{file}: {why}")))
 }
 
 /// The rules that a text makes for a file.

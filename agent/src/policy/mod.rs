@@ -17,13 +17,14 @@ pub use self::{
     annotations::Annotations,
     catalog::{Catalog, Loaded, Stored},
     cluster::{Amounts, Declared, NodeInfo, PodSpec},
+    compile::typed_rules,
     crd::{GROUP, PLURAL, VERSION, definition},
     rule::{Basis, Rule},
     selector::Subject,
     spec::{FailurePolicy, Inject, KIND, Mode},
 };
 use self::{selector::Selector, spec::OnShrink};
-use crate::setting::{File, Key, Node, State, Value};
+use crate::setting::{File, Invalid, Key, Node, State, Value};
 
 /// A valid policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +41,7 @@ pub struct Policy {
     pub inject: Inject,
     /// The files that pods may set through annotations.
     annotatable: Vec<File>,
+    pub immutable: Vec<File>,
 }
 
 /// What a policy wants of one cgroup.
@@ -100,7 +102,8 @@ impl Policy {
 }
 
 /// Who makes a claim.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Manager {
     /// Kubelet, and whatever else shaped the runtime's request.
     Runtime,
@@ -109,6 +112,24 @@ pub enum Manager {
     /// The pod's `set.cgwarden.io` annotations.
     Annotation,
     Policy(Arc<str>),
+    Operator(Arc<str>),
+}
+
+impl Manager {
+    /// Checks a name that an operator gives, which must not pass for another kind of manager.
+    pub fn operator_name(name: &str) -> Result<Arc<str>, Invalid> {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@:".contains(c));
+        let is_taken = [Self::Runtime, Self::Koordinator, Self::Annotation]
+            .iter()
+            .any(|other| other.to_string() == name);
+        if is_plain && !is_taken && (1..=128).contains(&name.len()) {
+            return Ok(name.into());
+        }
+        Err(Invalid::new(
+            name,
+            "a manager's name: up to 128 letters, digits and -_.@:, and not runtime, koordinator or annotation",
+        ))
+    }
 }
 
 impl fmt::Display for Manager {
@@ -118,6 +139,7 @@ impl fmt::Display for Manager {
             Self::Koordinator => f.write_str("koordinator"),
             Self::Annotation => f.write_str("annotation"),
             Self::Policy(name) => write!(f, "policy/{name}"),
+            Self::Operator(name) => f.write_str(name),
         }
     }
 }

@@ -52,6 +52,8 @@ pub struct Spec {
     pub inject: Inject,
     /// The files, such as `memory.high`, that selected pods may set with `set.cgwarden.io/FILE` annotations.
     pub allow_annotations: Vec<String>,
+    /// Files, such as `cpuset.cpus`, that keep their value for a container's life. No later policy or operator can change them.
+    pub immutable: Vec<String>,
 }
 
 /// Enforce writes the settings. Audit only reports what would change.

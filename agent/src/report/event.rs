@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -47,6 +48,17 @@ pub enum Detail {
         manager: Option<String>,
         /// `applied`, `adopted` or `restored`.
         action: &'static str,
+        cause: Option<Arc<str>>,
+    },
+    /// An operator's claim or pause began or ended.
+    Operator {
+        action: &'static str,
+        manager: Option<Arc<str>>,
+        file: Option<String>,
+        value: Option<String>,
+        /// In seconds.
+        ttl: Option<u64>,
+        reason: Option<String>,
     },
     Oom {
         /// Can be above the length of `victims`, if kills are only known from a counter.
@@ -120,6 +132,7 @@ impl Detail {
     pub const TYPES: &[&str] = &[
         "drift",
         "change",
+        "operator",
         "oom",
         "contested",
         "audit",
@@ -155,8 +168,29 @@ impl Event {
                     writer.as_ref().map(|writer| (writer.comm.as_str(), writer.pid)).unzip();
                 log!(warn, file, wanted, found, action, reason, writer, writer_pid, "drift");
             }
-            Detail::Change { file, from, to, manager, action } => {
-                log!(info, file, from, to, manager, action, "setting changed")
+            Detail::Change { file, from, to, manager, action, cause } => {
+                log!(
+                    info,
+                    file,
+                    from,
+                    to,
+                    manager,
+                    action,
+                    cause = cause.as_deref(),
+                    "setting changed"
+                )
+            }
+            Detail::Operator { action, manager, file, value, ttl, reason } => {
+                log!(
+                    info,
+                    action,
+                    manager = manager.as_deref(),
+                    file,
+                    value,
+                    ttl,
+                    reason,
+                    "operator"
+                )
             }
             Detail::Oom { count, victims, limit, fatal, .. } => {
                 log!(warn, count, ?victims, limit = limit.name(), fatal, "OOM kill")

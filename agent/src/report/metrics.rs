@@ -36,6 +36,8 @@ pub struct Census {
     pub policies: usize,
     pub policy_errors: usize,
     pub watches: usize,
+    pub paused: usize,
+    pub claims: usize,
     pub unenforced: BTreeMap<State, usize>,
     pub oom: OomSeries,
 }
@@ -224,6 +226,8 @@ impl Census {
             ("cgwarden_pods", "Pods that are tracked.", self.pods),
             ("cgwarden_containers", "Containers that are tracked.", self.containers),
             ("cgwarden_policies", "Policies in force.", self.policies),
+            ("cgwarden_pauses", "Pauses in force, of the node, a pod or a container.", self.paused),
+            ("cgwarden_operator_claims", "Claims made with set or apply.", self.claims),
             ("cgwarden_policy_errors", "Problems in the policies.", self.policy_errors),
             (
                 "cgwarden_watched_cgroups",

@@ -69,6 +69,13 @@ impl Limit {
         })
     }
 
+    /// How far this is above `other`, if it is.
+    pub fn minus(self, other: Self) -> Option<Self> {
+        (self > other).then(|| {
+            self.amount().zip(other.amount()).map_or(Self::Max, |(high, low)| Self::At(high - low))
+        })
+    }
+
     pub fn plus(self, other: Self) -> Self {
         match (self, other) {
             (Self::At(a), Self::At(b)) => Self::new(a.saturating_add(b)),

@@ -10,6 +10,7 @@ mod io;
 mod limit;
 mod node;
 mod quantity;
+mod readable;
 mod resources;
 mod status;
 pub mod systemd;

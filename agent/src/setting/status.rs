@@ -11,6 +11,8 @@ pub enum State {
     Pending,
     /// Only reported, never written.
     Audit,
+    /// Left as it is until an operator resumes.
+    Paused,
     /// Written, but something else keeps it from working.
     Ineffective,
     /// This kernel or cgroup has no such file.
@@ -30,6 +32,7 @@ impl State {
     pub const UNENFORCED: &[Self] = &[
         Self::Pending,
         Self::Audit,
+        Self::Paused,
         Self::Ineffective,
         Self::Unsupported,
         Self::Unresolved,
@@ -43,6 +46,7 @@ impl State {
             Self::Enforced => "enforced",
             Self::Pending => "pending",
             Self::Audit => "audit",
+            Self::Paused => "paused",
             Self::Ineffective => "ineffective",
             Self::Unsupported => "unsupported",
             Self::Unresolved => "unresolved",

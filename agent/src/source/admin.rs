@@ -3,20 +3,27 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cgwarden_proto::admin::{
-    EventsRequest, EventsResponse, ExplainRequest, ExplainResponse, GetRequest, GetResponse,
-    admin_server,
+    self as proto, ChangesResponse, DiffRequest, EventsRequest, EventsResponse, ExplainRequest,
+    ExplainResponse, GetRequest, GetResponse, PauseRequest, PauseResponse, RestoreRequest,
+    RestoreResponse, ResumeRequest, ResumeResponse, UsageRequest, UsageResponse, admin_server,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
+use super::{files, registration::Registrar};
 use crate::{
-    enforce::{Engine, NotFound},
-    identity::Target,
+    enforce::{ClaimRequest, Denial, Engine, Release},
+    identity::{Name, Target},
+    policy::{Manager, typed_rules},
+    setting::{File, Invalid},
     store::Filter,
 };
 
-pub struct Admin(pub Engine);
+const MAX_TTL: Duration = Duration::from_hours(24 * 365);
+const MAX_TEXT_BYTES: usize = 1024;
+
+pub struct Admin(pub Engine, pub Registrar);
 
 #[tonic::async_trait]
 impl admin_server::Admin for Admin {
@@ -35,6 +42,68 @@ impl admin_server::Admin for Admin {
         aside(&self.0, move |engine| Ok(engine.explain(&target)?)).await.map(Response::new)
     }
 
+    async fn apply(
+        &self,
+        request: Request<proto::ClaimRequest>,
+    ) -> Result<Response<ChangesResponse>, Status> {
+        let request = claim_request(request.into_inner()).map_err(Denial::from)?;
+        let changes = aside(&self.0, move |engine| Ok(engine.claim(&request)?)).await?;
+        Ok(Response::new(ChangesResponse { changes }))
+    }
+
+    async fn diff(
+        &self,
+        request: Request<DiffRequest>,
+    ) -> Result<Response<ChangesResponse>, Status> {
+        let diff = |engine: &Engine| {
+            let given = request.into_inner().files.into_iter();
+            Ok(engine.diff(
+                given.map(|(name, bytes)| files::load(name.as_ref(), Ok(&bytes[..]))).collect(),
+            )?)
+        };
+        Ok(Response::new(ChangesResponse { changes: aside(&self.0, diff).await? }))
+    }
+
+    async fn pause(
+        &self,
+        request: Request<PauseRequest>,
+    ) -> Result<Response<PauseResponse>, Status> {
+        let PauseRequest { target, ttl_milliseconds, reason } = request.into_inner();
+        let (target, ttl, reason) = (
+            optional_target(&target)?,
+            ttl(ttl_milliseconds).map_err(Denial::from)?,
+            reason.map(short).transpose().map_err(Denial::from)?,
+        );
+        aside(&self.0, move |engine| Ok(engine.pause(target.as_ref(), ttl, reason)?)).await?;
+        Ok(Response::new(PauseResponse {}))
+    }
+
+    async fn resume(
+        &self,
+        request: Request<ResumeRequest>,
+    ) -> Result<Response<ResumeResponse>, Status> {
+        let (target, was_restored) =
+            (optional_target(&request.get_ref().target)?, self.0.restores());
+        let ended = aside(&self.0, move |engine| Ok(engine.resume(target.as_ref())?)).await?;
+        if was_restored && let Err(error) = self.1.register() {
+            self.0.warn(Name::default(), error.to_string());
+        }
+        Ok(Response::new(ResumeResponse { ended: ended as u64 }))
+    }
+
+    async fn restore(
+        &self,
+        _: Request<RestoreRequest>,
+    ) -> Result<Response<RestoreResponse>, Status> {
+        let response = aside(&self.0, |engine| Ok(engine.restore())).await?;
+        self.1.withdraw().map_err(|error| Status::internal(error.to_string()))?;
+        Ok(Response::new(response))
+    }
+
+    async fn measure(&self, _: Request<UsageRequest>) -> Result<Response<UsageResponse>, Status> {
+        aside(&self.0, |engine| Ok(engine.usage())).await.map(Response::new)
+    }
+
     async fn events(
         &self,
         request: Request<EventsRequest>,
@@ -44,8 +113,7 @@ impl admin_server::Admin for Admin {
         let since = since_milliseconds.map(|age| {
             SystemTime::now().checked_sub(Duration::from_millis(age)).unwrap_or(UNIX_EPOCH)
         });
-        let filter =
-            Filter { types, since, target: (!text.is_empty()).then(|| target(&text)).transpose()? };
+        let filter = Filter { types, since, target: optional_target(&text)? };
         let (sender, receiver) = mpsc::channel(64);
         let engine = self.0.clone();
         tokio::spawn(async move {
@@ -108,8 +176,49 @@ fn target(text: &str) -> Result<Target, Status> {
     Target::parse(text).map_err(|invalid| Status::invalid_argument(invalid.0))
 }
 
-impl From<NotFound> for Status {
-    fn from(error: NotFound) -> Self {
-        Self::not_found(error.to_string())
+fn optional_target(text: &str) -> Result<Option<Target>, Status> {
+    (!text.is_empty()).then(|| target(text)).transpose()
+}
+
+fn ttl(milliseconds: Option<u64>) -> Result<Option<Duration>, Invalid> {
+    match milliseconds.map(Duration::from_millis) {
+        Some(ttl) if ttl.is_zero() || ttl > MAX_TTL => {
+            Err(Invalid("a TTL is from 1ms to a year".into()))
+        }
+        ttl => Ok(ttl),
+    }
+}
+
+fn short(text: String) -> Result<String, Invalid> {
+    Some(text)
+        .filter(|text| text.len() <= MAX_TEXT_BYTES)
+        .ok_or_else(|| Invalid(format!("a value or reason may have {MAX_TEXT_BYTES} bytes")))
+}
+
+fn claim_request(request: proto::ClaimRequest) -> Result<ClaimRequest, Invalid> {
+    let rules = request.values.into_iter().map(|(name, text)| typed_rules(&name, &short(text)?));
+    let files = request.release.iter().map(|name| File::unified(name)).collect::<Result<_, _>>()?;
+    Ok(ClaimRequest {
+        target: Target::parse(&request.target)?,
+        manager: Manager::operator_name(&request.manager)?,
+        rules: rules.collect::<Result<Vec<_>, _>>()?.concat(),
+        release: if request.exact { Release::Omitted } else { Release::Files(files) },
+        force: request.force_conflicts,
+        ttl: ttl(request.ttl_milliseconds)?,
+        with_pod: request.with_pod,
+        reason: request.reason.map(short).transpose()?,
+        dry_run: request.dry_run,
+    })
+}
+
+impl From<Denial> for Status {
+    fn from(denial: Denial) -> Self {
+        let code = match denial {
+            Denial::NotFound(_) => Code::NotFound,
+            Denial::Invalid(_) => Code::InvalidArgument,
+            Denial::Conflict(_) => Code::Aborted,
+            Denial::Refused(_) => Code::FailedPrecondition,
+        };
+        Self::new(code, denial.to_string())
     }
 }

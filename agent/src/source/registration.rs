@@ -54,27 +54,60 @@ struct Theirs {
     runtime_hooks: Vec<String>,
 }
 
+/// Our entry in the proxy's folder.
+#[derive(Clone, Debug)]
+pub struct Registrar {
+    pub directory: PathBuf,
+    pub socket: PathBuf,
+    pub on_failure: OnFailure,
+}
+
+impl Registrar {
+    /// False if there is no proxy.
+    pub fn register(&self) -> Result<bool, Error> {
+        register(&self.directory, &self.socket, self.on_failure)
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.directory.join(FILE_NAME).exists()
+    }
+
+    /// The proxy notices within a minute.
+    pub fn withdraw(&self) -> Result<(), Error> {
+        let removed = if self.is_registered() {
+            fs::remove_file(self.directory.join(FILE_NAME))
+        } else {
+            Ok(())
+        };
+        removed.map_err(|error| Error::Io { path: self.directory.clone(), error })
+    }
+}
+
+/// Another server's file in the proxy's folder, and one of our hooks that it takes.
+pub fn rival(directory: &Path) -> Option<(PathBuf, String)> {
+    let others = fs::read_dir(directory)
+        .ok()?
+        .flatten()
+        .filter(|entry| entry.file_name() != FILE_NAME)
+        .map(|entry| entry.path());
+    others.filter(|other| other.to_string_lossy().ends_with("json")).find_map(|other| {
+        let theirs: Theirs = serde_json::from_slice(&fs::read(&other).ok()?).ok()?;
+        Some((other, theirs.runtime_hooks.into_iter().find(|hook| HOOKS.contains(&hook.as_str()))?))
+    })
+}
+
 /// False if `directory` does not exist, which means that there is no proxy.
-pub fn register(directory: &Path, socket: &Path, on_failure: OnFailure) -> Result<bool, Error> {
+fn register(directory: &Path, socket: &Path, on_failure: OnFailure) -> Result<bool, Error> {
     let failed = |error| Error::Io { path: directory.into(), error };
-    let entries = match fs::read_dir(directory) {
+    match fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        entries => entries.map_err(failed)?,
-    };
+        entries => drop(entries.map_err(failed)?),
+    }
     let path = directory.join(FILE_NAME);
-    let others = entries.flatten().map(|entry| entry.path()).filter(|other| *other != path);
-    for other in others.filter(|other| other.to_string_lossy().ends_with("json")) {
-        let theirs: Option<Theirs> =
-            fs::read(&other).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        if let Some(hook) = theirs
-            .into_iter()
-            .flat_map(|theirs| theirs.runtime_hooks)
-            .find(|hook| HOOKS.contains(&hook.as_str()))
-        {
-            // With both files there, each call would go to one server or the other at random.
-            let _ = fs::remove_file(&path);
-            return Err(Error::Taken(other, hook));
-        }
+    if let Some((other, hook)) = rival(directory) {
+        // With both files there, each call would go to one server or the other at random.
+        let _ = fs::remove_file(&path);
+        return Err(Error::Taken(other, hook));
     }
     let write = || {
         let ours = Ours {

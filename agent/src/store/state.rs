@@ -6,7 +6,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{Error, Writer, history};
 use crate::{
     identity::UnitId,
-    ledger::Ledger,
+    ledger::{Ledger, Pause, Time},
     policy::{Catalog, NodeInfo, Stored},
     report::Event,
 };
@@ -16,6 +16,7 @@ pub struct Restored {
     pub ledger: Ledger,
     pub catalog: Catalog,
     pub cluster: NodeInfo,
+    pub pause: Option<Pause>,
 }
 
 /// Changes that are committed together.
@@ -41,7 +42,8 @@ impl Batch {
         }
     }
 
-    pub fn add_catalog(&mut self, catalog: &Catalog, cluster: &NodeInfo) {
+    pub fn add_catalog(&mut self, catalog: &Catalog, cluster: &NodeInfo, pause: Option<Pause>) {
+        self.meta.push(("pause", json(&pause)));
         self.meta.push(("node", json(cluster)));
         self.meta.push(("policies", json(&catalog.stored().collect::<Vec<_>>())));
     }
@@ -89,6 +91,11 @@ impl Writer<'_> {
 pub(super) fn restore(connection: &Connection, boot: &str) -> Result<Restored, Error> {
     if meta::<String>(connection, "boot")?.as_deref() != Some(boot) {
         connection.execute_batch("DELETE FROM pods; DELETE FROM containers;")?;
+        // Its end was on the earlier boot's clock.
+        if matches!(meta(connection, "pause")?.flatten(), Some(Pause::Until(end)) if end != Time::MAX)
+        {
+            connection.execute_batch("DELETE FROM meta WHERE key = 'pause'")?;
+        }
     }
     // Written every time, so that a database that cannot be written shows now.
     connection.execute("REPLACE INTO meta VALUES ('boot', ?)", [json(&boot)])?;
@@ -99,6 +106,7 @@ pub(super) fn restore(connection: &Connection, boot: &str) -> Result<Restored, E
         ledger: Ledger::restore(pods, containers, meta(connection, "curve")?),
         catalog: Catalog::restore(policies.unwrap_or_default()),
         cluster: meta(connection, "node")?.unwrap_or_default(),
+        pause: meta(connection, "pause")?.flatten(),
     })
 }
 

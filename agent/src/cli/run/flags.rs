@@ -10,7 +10,7 @@ use clap::{ValueEnum, builder::BoolishValueParser};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    cli::client::AdminSocket,
+    cli::{client::AdminSocket, host::Host},
     identity::PodUid,
     setting::{Limit, Units},
     source::registration::OnFailure,
@@ -45,14 +45,8 @@ pub struct Run {
     pub(super) hook_socket: PathBuf,
     #[command(flatten)]
     pub(super) admin: AdminSocket,
-    /// Where the hook proxy looks for servers; used if it exists
-    #[arg(
-        long,
-        env = "CGWARDEN_HOOK_REGISTRATION_DIR",
-        value_name = "DIR",
-        default_value = "/etc/runtime/hookserver.d"
-    )]
-    pub(super) hook_registration_dir: PathBuf,
+    #[command(flatten)]
+    pub(super) host: Host,
     /// What the proxy does when a hook fails. With fail, no pod starts while a crashed agent is away
     #[arg(
         long,
@@ -62,30 +56,9 @@ pub struct Run {
         default_value = "ignore"
     )]
     pub(super) hook_failure_policy: OnFailure,
-    /// The runtime's NRI socket, or off [default: /run/nri/nri.sock on the host, when it appears]
-    #[arg(long, env = "CGWARDEN_NRI_SOCKET", value_name = "PATH")]
-    pub(super) nri_socket: Option<PathBuf>,
     /// Adjust nothing through NRI, and write every value directly. For use beside a plugin that sets the same fields
     #[arg(long, env = "CGWARDEN_NRI_DIRECT_ONLY", value_parser = BoolishValueParser::new())]
     pub(super) nri_direct_only: bool,
-    /// The runtime's CRI socket, or off [default: that of containerd, CRI-O, k3s or cri-dockerd, when it appears]
-    #[arg(long, env = "CGWARDEN_CRI_SOCKET", value_name = "PATH")]
-    pub(super) cri_socket: Option<PathBuf>,
-    /// The system bus, through which systemd is told of new values, or off [default: the host's, if it runs systemd]
-    #[arg(long, env = "CGWARDEN_DBUS_SOCKET", value_name = "PATH")]
-    pub(super) dbus_socket: Option<PathBuf>,
-    /// Whether the Kubernetes API is used
-    #[arg(
-        long,
-        env = "CGWARDEN_KUBERNETES",
-        value_enum,
-        value_name = "WHEN",
-        default_value = "auto"
-    )]
-    pub(super) kubernetes: Kubernetes,
-    /// This node's name in the cluster [default: the host name]
-    #[arg(long, env = "CGWARDEN_NODE_NAME", value_name = "NAME", value_parser = node_name)]
-    pub(super) node_name: Option<String>,
     /// The uid of the agent's own pod, which no policy selects [default: found from its cgroup]
     #[arg(long, env = "CGWARDEN_POD_UID", value_name = "UID", value_parser = PodUid::new)]
     pub(super) pod_uid: Option<PodUid>,
@@ -95,12 +68,6 @@ pub struct Run {
     /// With --koordinator, also bind a pod's memory to the NUMA nodes that the scheduler chose
     #[arg(long, env = "CGWARDEN_KOORDINATOR_NUMA_MEMORY", value_parser = BoolishValueParser::new())]
     pub(super) koordinator_numa_memory: bool,
-    /// The host's cgroup mount, or on v1 the folder of its mounts [default: found from the mounts]
-    #[arg(long, env = "CGWARDEN_CGROUP_ROOT", value_name = "DIR")]
-    pub(super) cgroup_root: Option<PathBuf>,
-    /// Where the host's files are, for the usual sockets and the device paths in policies
-    #[arg(long, env = "CGWARDEN_HOST_ROOT", value_name = "DIR", default_value = "/")]
-    pub(super) host_root: PathBuf,
     /// Serves /metrics, /healthz and /readyz
     #[arg(
         long,
@@ -157,6 +124,10 @@ pub(super) enum Mode {
     Enforce,
     /// Only report
     Audit,
+    /// Leave everything as it is, as after `cgwarden pause`
+    Pause,
+    /// Put back what was changed, as with `cgwarden restore`; ready once that is done
+    Restore,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -185,27 +156,9 @@ pub(super) enum LogFormat {
     Json,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum Kubernetes {
-    /// In a pod, or with KUBECONFIG
-    Auto,
-    /// Fail if it is not configured
-    On,
-    Off,
-}
-
 /// Also takes an IPv4 address in brackets, so that one manifest fits both families.
 fn address(text: &str) -> Result<SocketAddr, AddrParseError> {
     text.parse().or_else(|_| text.replace(['[', ']'], "").parse())
-}
-
-/// It goes into field selectors, where a comma would start another.
-pub(super) fn node_name(text: &str) -> Result<String, String> {
-    let name = text.trim().to_lowercase();
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
-    (is_plain && !name.is_empty())
-        .then_some(name)
-        .ok_or_else(|| "a node's name has letters, digits, - and .".into())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -27,14 +27,14 @@ use crate::{
     cgroup::{self, Tree},
     enforce::{Config, Engine},
     identity::Name,
-    ledger::Conventions,
+    ledger::{Conventions, Pause, Time},
     observer::{Ebpf, Inotify, Observer},
     report,
     source::{
         admin::Admin,
         files::Watcher,
         hooks::Hooks,
-        registration::{self, OnFailure},
+        registration::{OnFailure, Registrar},
         socket,
     },
     store::Store,
@@ -52,7 +52,7 @@ impl Run {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let _lock = lock(&self.state_dir)?;
-        let tree = Tree::open(self.cgroup_root.as_deref())?;
+        let tree = Tree::open(self.host.cgroup_root.as_deref())?;
         let version = tree.version();
         let mut warnings = Vec::new();
         let peers = Peers::find(&self, &tree, &mut warnings).await?;
@@ -72,7 +72,19 @@ impl Run {
         if store_problem.is_some() {
             engine.metrics().store_error();
         }
-        let is_registered = self.register(self.hook_failure_policy, &mut warnings);
+        let registrar = Registrar {
+            directory: self.host.hook_registration_dir.clone(),
+            socket: self.hook_socket.clone(),
+            on_failure: self.hook_failure_policy,
+        };
+        let registered = if engine.restores() {
+            registrar.withdraw().map(|()| false)
+        } else {
+            registrar.register()
+        };
+        let is_registered = registered
+            .map_err(|error| warnings.push(format!("not registered with the hook proxy: {error}")))
+            == Ok(true);
         warnings
             .into_iter()
             .chain(store_problem)
@@ -97,7 +109,7 @@ impl Run {
             .add_service(reflection().build_v1alpha()?)
             .serve_with_incoming(hook_calls);
         let admin_server = Server::builder().serve_with_incoming(
-            admin::admin_server::AdminServer::new(Admin(engine.clone())),
+            admin::admin_server::AdminServer::new(Admin(engine.clone(), registrar.clone())),
             admin_calls,
         );
         let result = tokio::select! {
@@ -109,8 +121,9 @@ impl Run {
                     _ = interrupt.recv() => Ok(()),
                 };
 
-        if is_registered && self.hook_failure_policy == OnFailure::Fail {
-            self.register(OnFailure::Ignore, &mut Vec::new());
+        if registrar.is_registered() && self.hook_failure_policy == OnFailure::Fail {
+            // There is nothing more to be done about a failure.
+            let _ = Registrar { on_failure: OnFailure::Ignore, ..registrar }.register();
         }
         for socket in [&self.hook_socket, &self.admin.admin_socket] {
             // The next agent replaces a socket that stays.
@@ -143,11 +156,16 @@ impl Run {
             resync: self.resync,
             gc_grace: self.gc_grace,
             linger: self.linger,
-            host_root: self.host_root.clone(),
+            host_root: self.host.host_root.clone(),
             own_pod: self.pod_uid.clone().or_else(cgroup::own_pod),
             nri_direct_only: self.nri_direct_only,
             has_kubernetes: peers.has_cluster(),
             systemd_socket: peers.dbus.clone(),
+            pause: match self.mode {
+                Mode::Pause => Some(Pause::Until(Time::MAX)),
+                Mode::Restore => Some(Pause::Restored),
+                Mode::Enforce | Mode::Audit => None,
+            },
             koordinator: match (self.koordinator, self.koordinator_numa_memory) {
                 (false, _) => Conventions::Ignored,
                 (true, false) => Conventions::Followed,
@@ -184,14 +202,6 @@ impl Run {
             warnings.push(format!("cannot read /dev/kmsg, so OOM kills are counted but their victims not named: {error}"));
         }
         Ok(Box::new(inotify))
-    }
-
-    fn register(&self, on_failure: OnFailure, warnings: &mut Vec<String>) -> bool {
-        registration::register(&self.hook_registration_dir, &self.hook_socket, on_failure)
-            .unwrap_or_else(|error| {
-                warnings.push(format!("not registered with the hook proxy: {error}"));
-                false
-            })
     }
 
     /// Loads the policies now, and again on each change.

@@ -1,25 +1,18 @@
 //! The programs that the agent connects to: the runtime, systemd and the API server.
 
-use std::{convert::Infallible, fs, path::PathBuf, time::Duration};
+use std::{convert::Infallible, path::PathBuf, time::Duration};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use tokio::{sync::Notify, time::timeout};
 
-use super::flags::{Kubernetes, Run, node_name};
+use super::flags::Run;
 use crate::{
     cgroup::Tree,
+    cli::host::Kubernetes,
     enforce::Engine,
     source::{cri::Cri, kubernetes, nri},
 };
 
-const NRI_SOCKETS: [&str; 1] = ["run/nri/nri.sock"];
-const CRI_SOCKETS: [&str; 4] = [
-    "run/k3s/containerd/containerd.sock",
-    "run/crio/crio.sock",
-    "run/cri-dockerd.sock",
-    "run/containerd/containerd.sock",
-];
-const DBUS_SOCKETS: [&str; 1] = ["run/dbus/system_bus_socket"];
 /// How long a start waits for one peer before it goes on to the next.
 const HEAD_START: Duration = Duration::from_secs(15);
 
@@ -38,28 +31,18 @@ impl Peers {
         tree: &Tree,
         warnings: &mut Vec<String>,
     ) -> anyhow::Result<Self> {
-        // A plain folder is not the cgroup tree of the runtime and the cluster that are at hand.
-        let is_node = !tree.is_plain_folder();
-        let sockets = |given: &Option<PathBuf>, usual: &[&str]| match given {
-            Some(path) if path.as_os_str() == "off" => Vec::new(),
-            Some(path) => vec![path.clone()],
-            None => {
-                usual.iter().filter(|_| is_node).map(|path| flags.host_root.join(path)).collect()
+        let (host, is_node) = (&flags.host, !tree.is_plain_folder());
+        let cluster = match host.kubernetes {
+            Kubernetes::On => Some(host.cluster().await?),
+            _ if host.has_cluster(is_node) => {
+                host.cluster().await.map_err(|error| warnings.push(format!("{error:#}"))).ok()
             }
-        };
-        let has_systemd =
-            flags.dbus_socket.is_some() || flags.host_root.join("run/systemd/system").is_dir();
-        let cluster = match flags.kubernetes {
-            Kubernetes::On => Some(cluster(flags).await?),
-            Kubernetes::Auto if is_node && kubernetes::is_offered() => {
-                cluster(flags).await.map_err(|error| warnings.push(format!("{error:#}"))).ok()
-            }
-            Kubernetes::Auto | Kubernetes::Off => None,
+            _ => None,
         };
         Ok(Self {
-            nri: sockets(&flags.nri_socket, &NRI_SOCKETS),
-            cri: sockets(&flags.cri_socket, &CRI_SOCKETS),
-            dbus: sockets(&flags.dbus_socket, &DBUS_SOCKETS).pop().filter(|_| has_systemd),
+            nri: host.nri_sockets(is_node),
+            cri: host.cri_sockets(is_node),
+            dbus: host.dbus_socket(is_node),
             cluster,
             with_topology: flags.koordinator,
         })
@@ -98,14 +81,4 @@ impl Peers {
             }
         })
     }
-}
-
-async fn cluster(flags: &Run) -> anyhow::Result<(kube::Config, String)> {
-    let config = kubernetes::configure().await.context("cannot use the Kubernetes API")?;
-    let name = match &flags.node_name {
-        Some(name) => name.clone(),
-        None => node_name(&fs::read_to_string("/proc/sys/kernel/hostname")?)
-            .map_err(|why| anyhow!("cannot use the host name, so give --node-name: {why}"))?,
-    };
-    Ok((config, name))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    ledger::{Conventions, Runtime, Wanted, World},
+    ledger::{Conventions, Operators, Runtime, Wanted, World},
     policy::{Annotations, Declared, PodSpec},
     setting::{Curve, Resources},
 };
@@ -61,7 +61,12 @@ impl Case {
             .iter()
             .map(|(name, runtime)| Member { name, runtime: &runtime.claims })
             .collect();
-        show(&self.world.pod_claims(&self.subject(None), &Runtime::default(), &members))
+        show(&self.world.pod_claims(
+            &self.subject(None),
+            &Runtime::default(),
+            &members,
+            &Operators::default(),
+        ))
     }
 }
 

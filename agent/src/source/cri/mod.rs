@@ -4,7 +4,11 @@
 mod info;
 
 use std::{
-    cell::RefCell, collections::HashMap, convert::Infallible, path::PathBuf, time::Duration,
+    cell::RefCell,
+    collections::HashMap,
+    convert::Infallible,
+    path::{Path, PathBuf},
+    time::Duration,
 };
 
 use cgwarden_proto::cri::{
@@ -65,10 +69,7 @@ impl Cri {
     fn client(&self) -> Option<Client> {
         let mut client = self.client.borrow_mut();
         if client.is_none() {
-            let path = socket::first_present(&self.paths)?;
-            let endpoint = Endpoint::try_from(format!("unix://{}", path.display())).ok()?;
-            let channel = endpoint.timeout(CALL_TIMEOUT).connect_lazy();
-            *client = Some(Client::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES));
+            *client = Some(connect(socket::first_present(&self.paths)?)?);
             self.engine.set_has_cri(true);
         }
         client.clone()
@@ -164,6 +165,26 @@ impl Cri {
     pub async fn stored(&self, id: &ContainerId) -> Option<Stored> {
         stored(&mut self.client()?, id).await.ok()
     }
+}
+
+/// How many containers the runtime at `path` has.
+pub async fn count_containers(path: &Path) -> Result<usize, Status> {
+    let mut client =
+        connect(path).ok_or_else(|| Status::invalid_argument("that is no socket's path"))?;
+    Ok(client
+        .list_containers(ListContainersRequest::default())
+        .await?
+        .into_inner()
+        .containers
+        .len())
+}
+
+fn connect(path: &Path) -> Option<Client> {
+    let channel = Endpoint::try_from(format!("unix://{}", path.display()))
+        .ok()?
+        .timeout(CALL_TIMEOUT)
+        .connect_lazy();
+    Some(Client::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
 }
 
 async fn stored(client: &mut Client, id: &ContainerId) -> Result<Stored, Status> {

@@ -2,6 +2,7 @@
 //!
 //! It has a thread of its own, so that TLS and JSON never hold up a hook.
 
+pub mod access;
 mod node;
 mod notices;
 mod pods;
@@ -35,7 +36,10 @@ pub fn is_offered() -> bool {
 
 /// Finds the API server and the credentials, without calling it.
 pub async fn configure() -> Result<Config, Error> {
-    Ok(Config::infer().await.map_err(Box::new)?)
+    let config = Config::infer().await.map_err(Box::new)?;
+    // This reads the certificates, so that what is wrong with them shows now.
+    Client::try_from(config.clone()).map_err(Box::new)?;
+    Ok(config)
 }
 
 /// The result ends once the policies, the node and its pods have each been listed.

@@ -1,0 +1,71 @@
+//! `cgwarden doctor`
+
+mod kernel;
+mod peers;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use serde::Serialize;
+
+use super::{
+    client::AdminSocket,
+    host::Host,
+    output::{Output, plain, print_json, print_table},
+};
+use crate::cgroup::Tree;
+
+#[derive(Debug, clap::Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    host: Host,
+    #[command(flatten)]
+    socket: AdminSocket,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    check: String,
+    /// `ok`, `warn` if a feature is lost, or `fail` if the agent cannot do its job.
+    state: &'static str,
+    detail: String,
+    advice: Option<&'static str>,
+}
+
+impl Finding {
+    fn ok(check: &str, detail: impl Into<String>) -> Self {
+        Self { check: check.into(), state: "ok", detail: detail.into(), advice: None }
+    }
+
+    fn warn(check: &str, detail: impl Into<String>, advice: &'static str) -> Self {
+        Self { state: "warn", advice: Some(advice), ..Self::ok(check, detail) }
+    }
+
+    fn fail(check: &str, detail: impl Into<String>, advice: &'static str) -> Self {
+        Self { state: "fail", ..Self::warn(check, detail, advice) }
+    }
+}
+
+impl Doctor {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let tree = Tree::open(self.host.cgroup_root.as_deref());
+        let is_node = !tree.as_ref().is_ok_and(Tree::is_plain_folder);
+        let mut findings = kernel::examine(tree, &self.host);
+        findings.extend(peers::examine(&self.host, &self.socket, is_node).await);
+        if self.output.is_json() { print_json(&findings) } else { print(&findings) }?;
+        let fails = findings.iter().any(|finding| finding.state == "fail");
+        Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}
+
+fn print(findings: &[Finding]) -> io::Result<()> {
+    let row =
+        |finding: &Finding| [finding.check.clone(), finding.state.into(), finding.detail.clone()];
+    print_table(["CHECK", "STATE", "DETAIL"], findings.iter().map(row))?;
+    let mut advised = findings.iter().filter_map(|finding| Some((&finding.check, finding.advice?)));
+    advised.try_for_each(|(check, advice)| writeln!(io::stdout(), "\n{}: {advice}", plain(check)))
+}

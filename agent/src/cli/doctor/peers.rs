@@ -1,0 +1,142 @@
+//! The runtime, the API server, the agent itself, and others who write cgroups.
+
+use std::{collections::BTreeMap, os::unix::net::UnixStream, time::Duration};
+
+use cgwarden_proto::admin::EventsRequest;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::Finding;
+use crate::{
+    cli::{client::AdminSocket, host::Host},
+    source::{cri, kubernetes, registration, socket},
+};
+
+const PATIENCE: Duration = Duration::from_secs(20);
+/// Node agents that write pods' cgroups, by the first 15 bytes of their names.
+const RIVALS: [&str; 6] =
+    ["koordlet", "katalyst-agent", "crane-agent", "nri-resource-po", "cri-resmgr", "cgrulesengd"];
+const RIVAL_ADVICE: &str = "Turn off its cgroup features, or keep policies off the files that it sets. If it is an NRI plugin that sets the same fields, use --nri-direct-only.";
+
+pub async fn examine(host: &Host, admin: &AdminSocket, is_node: bool) -> Vec<Finding> {
+    let writers = timeout(PATIENCE, recent_writers(admin)).await.ok().flatten();
+    let agent = match writers {
+        Some(_) => Finding::ok("agent", "running"),
+        None => Finding::warn(
+            "agent",
+            format!("none answers at {}", admin.admin_socket.display()),
+            "Install the chart or start `cgwarden run`, and ask as root.",
+        ),
+    };
+    let bus = host.dbus_socket(is_node).map(|path| match UnixStream::connect(&path) {
+        Ok(_) => Finding::ok("dbus", path.display().to_string()),
+        Err(error) => Finding::warn(
+            "dbus",
+            format!("{}: {error}", path.display()),
+            "Start dbus. Until then systemd can put old values back for a moment.",
+        ),
+    });
+    let first = [nri(host, is_node), runtime(host, is_node).await].into_iter().chain(bus);
+    first
+        .chain([api(host, is_node).await, agent, rivals(host, &writers.unwrap_or_default())])
+        .collect()
+}
+
+/// It only connects. A second plugin of ours would be asked to adjust containers.
+fn nri(host: &Host, is_node: bool) -> Finding {
+    const ENABLE: &str = "Set disable = false under [plugins.\"io.containerd.nri.v1.nri\"] in containerd's config.toml, or enable_nri = true for CRI-O, and restart it.";
+    let paths = host.nri_sockets(is_node);
+    match socket::first_present(&paths).map(|path| (path.display(), UnixStream::connect(path))) {
+        Some((path, Ok(_))) => Finding::ok("nri", path.to_string()),
+        Some((path, Err(error))) => Finding::fail("nri", format!("{path}: {error}"), ENABLE),
+        None if host.hook_registration_dir.is_dir() => {
+            Finding::warn("nri", "no socket, so only the hook proxy tells of containers", ENABLE)
+        }
+        None => Finding::fail("nri", "no socket, and no hook proxy", ENABLE),
+    }
+}
+
+async fn runtime(host: &Host, is_node: bool) -> Finding {
+    const NAME_IT: &str = "Start the runtime, or name its socket with --cri-socket. Without it, missed containers and resizes are not caught up.";
+    let paths = host.cri_sockets(is_node);
+    let Some(path) = socket::first_present(&paths) else {
+        return Finding::warn("cri", "no socket", NAME_IT);
+    };
+    match cri::count_containers(path).await {
+        Ok(count) => Finding::ok("cri", format!("{}, with {count} containers", path.display())),
+        Err(status) => {
+            Finding::warn("cri", format!("{}: {}", path.display(), status.message()), NAME_IT)
+        }
+    }
+}
+
+async fn api(host: &Host, is_node: bool) -> Finding {
+    if !host.has_cluster(is_node) {
+        return Finding::warn(
+            "kubernetes",
+            "not used, so policies come from files only",
+            "Run in the agent's pod, or set KUBECONFIG.",
+        );
+    }
+    let ask = async {
+        anyhow::Ok(timeout(PATIENCE, kubernetes::access::lacking(host.cluster().await?.0)).await??)
+    };
+    match ask.await {
+        Ok(lacking) if lacking.is_empty() => {
+            Finding::ok("kubernetes", "the CRD and every right are there")
+        }
+        Ok(lacking) => Finding::fail(
+            "kubernetes",
+            format!("it lacks {}", lacking.join(", ")),
+            "Apply the chart's CRD and ClusterRole.",
+        ),
+        Err(error) => Finding::fail(
+            "kubernetes",
+            error.to_string(),
+            "Check the credentials, and the network from here to the API server.",
+        ),
+    }
+}
+
+/// How much drift each process name caused in the last hour. `None` if no agent answers.
+async fn recent_writers(admin: &AdminSocket) -> Option<BTreeMap<String, usize>> {
+    let request = EventsRequest {
+        types: vec!["drift".into()],
+        since_milliseconds: Some(3_600_000),
+        ..Default::default()
+    };
+    let mut events = admin.connect().await.ok()?.events(request).await.ok()?.into_inner();
+    let mut writers = BTreeMap::new();
+    while let Some(event) = events.message().await.ok()? {
+        let event: Value = serde_json::from_str(&event.json).ok()?;
+        *writers
+            .entry(event["writer"]["comm"].as_str().unwrap_or("an unknown process").into())
+            .or_default() += 1;
+    }
+    Some(writers)
+}
+
+fn rivals(host: &Host, writers: &BTreeMap<String, usize>) -> Finding {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    let running = processes
+        .filter_map(|process| process.stat().ok())
+        .filter(|stat| RIVALS.contains(&stat.comm.as_str()));
+    let mut signs: Vec<_> = running.map(|stat| format!("{} is running", stat.comm)).collect();
+    signs.extend(
+        registration::rival(&host.hook_registration_dir)
+            .map(|(file, hook)| format!("{} takes the hook {hook}", file.display())),
+    );
+    let mut writers: Vec<_> = writers.iter().collect();
+    writers.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    signs.extend(
+        writers
+            .iter()
+            .take(3)
+            .map(|(name, count)| format!("{name} caused {count} of the last hour's drifts")),
+    );
+    if signs.is_empty() {
+        Finding::ok("rivals", "none found")
+    } else {
+        Finding::warn("rivals", signs.join("; "), RIVAL_ADVICE)
+    }
+}

@@ -1,0 +1,45 @@
+//! Whether the API server lets the agent do its work.
+
+use kube::{Api, Client, Config, api::PostParams, core::DynamicObject};
+use serde_json::json;
+
+use super::watch::resource;
+use crate::policy::{GROUP, PLURAL, VERSION};
+
+/// Each verb, group, resource and subresource that the agent uses.
+const RIGHTS: [[&str; 4]; 8] = [
+    ["list", GROUP, PLURAL, ""],
+    ["watch", GROUP, PLURAL, ""],
+    ["patch", GROUP, PLURAL, "status"],
+    ["list", "", "nodes", ""],
+    ["watch", "", "nodes", ""],
+    ["list", "", "pods", ""],
+    ["watch", "", "pods", ""],
+    ["create", "", "events", ""],
+];
+
+/// What is missing: rights, and the policies' definition.
+pub async fn lacking(config: Config) -> Result<Vec<String>, kube::Error> {
+    let client = Client::try_from(config)?;
+    let kind = resource(
+        "authorization.k8s.io",
+        "v1",
+        "SelfSubjectAccessReview",
+        "selfsubjectaccessreviews",
+    );
+    let api: Api<DynamicObject> = Api::all_with(client.clone(), &kind);
+    let mut lacking = Vec::new();
+    for [verb, group, resource, subresource] in RIGHTS {
+        let asked =
+            json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
+        let review =
+            DynamicObject::new("", &kind).data(json!({"spec": {"resourceAttributes": asked}}));
+        if api.create(&PostParams::default(), &review).await?.data["status"]["allowed"] != true {
+            lacking.push(format!("the right to {verb} {resource} {subresource}").trim_end().into());
+        }
+    }
+    if client.list_api_group_resources(&format!("{GROUP}/{VERSION}")).await.is_err() {
+        lacking.push("the CgroupPolicy CRD".into());
+    }
+    Ok(lacking)
+}
