@@ -92,11 +92,12 @@ spec:
           args:
             - run
             - --mode=audit
-            - --kubernetes=on
-            - --host-root=/host
-            - --cgroup-root=/cgroup
             - --metrics-addr=[$(POD_IP)]:9467
           env:
+            # As variables, so that `cgwarden doctor` in this pod has them too.
+            - {name: CGWARDEN_KUBERNETES, value: "on"}
+            - {name: CGWARDEN_HOST_ROOT, value: /host}
+            - {name: CGWARDEN_CGROUP_ROOT, value: /cgroup}
             - {name: CGWARDEN_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: CGWARDEN_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

@@ -6,7 +6,8 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# enforce, or audit: report everything, and change nothing.
+# enforce; audit: report everything, and change nothing; pause: let hand edits stand;
+# restore: put back what was changed, as the step before an uninstall.
 mode: enforce
 
 nri:

@@ -34,6 +34,7 @@ pub fn run(arguments: &[String]) {
     unistd::dup2_stdout(&terminal).unwrap();
     unistd::dup2_stderr(&terminal).unwrap();
 
+    mount("devpts", "/dev/pts", "");
     install_programs();
     mount_cgroups(&arguments[0]);
     prepare_disks();

@@ -66,7 +66,7 @@ impl Kernel {
 }
 
 /// A file from a Debian suite, fetched once.
-fn download(
+pub fn download(
     name: &str,
     suite: &str,
     fetch: impl FnOnce(&Suite) -> Result<PathBuf>,

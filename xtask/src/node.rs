@@ -79,7 +79,7 @@ impl Node {
         let root = host::emptied("node/payload")?;
         let folder = root.join("payload");
         command("cp --recursive").arg(dist::build()?).arg(&folder).run()?;
-        command("cp --recursive deploy").arg(&folder).run()?;
+        command("cp --recursive deploy docs").arg(&folder).run()?;
         fs::copy(guest::programs()?.join("cgwarden-tests"), folder.join("node"))?;
         fs::write(
             folder.join("arguments"),

@@ -1,5 +1,7 @@
 //! Everything that has to pass.
 
+use std::{fs, process::Command};
+
 use anyhow::{Result, ensure};
 
 use crate::{
@@ -29,6 +31,8 @@ pub fn run(all: bool) -> Result<()> {
     host::step("Unit and property tests");
     command("cargo test --quiet --locked --workspace").run()?;
 
+    host::step("The alert rules");
+    alerts()?;
     host::step("The generated files");
     dist::generate(true)?;
 
@@ -48,5 +52,23 @@ pub fn run(all: bool) -> Result<()> {
     failures.extend(all.then(|| Node::Current.run(&["demo"]).err()).flatten());
     let failures: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
+fn alerts() -> Result<()> {
+    let promtool = guest::download("promtool", "trixie", |suite| {
+        Ok(suite.unpack("promtool")?.join("usr/bin/promtool"))
+    })?;
+    Command::new(promtool).args(["test", "rules", "tests/fixtures/alerts.yaml"]).read()?;
+    let (rules, runbook) = (
+        fs::read_to_string("deploy/monitoring/alerts.yaml")?,
+        fs::read_to_string("docs/runbook.md")?,
+    );
+    for name in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
+        ensure!(
+            runbook.contains(&format!("## {name}\n")),
+            "docs/runbook.md has no entry for {name}"
+        );
+    }
     Ok(())
 }

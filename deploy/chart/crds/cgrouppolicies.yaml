@@ -168,6 +168,13 @@ spec:
                 - Ignore
                 - Fail
                 type: string
+              immutable:
+                description: >-
+                  Files, such as `cpuset.cpus`, that keep their value for a container's life. No
+                  later policy or operator can change them.
+                items:
+                  type: string
+                type: array
               inject:
                 description: Additions to new pods and containers.
                 properties:

@@ -1,5 +1,5 @@
-{{- if not (has .Values.mode (list "enforce" "audit")) }}
-{{- fail "mode must be enforce or audit" }}
+{{- if not (has .Values.mode (list "enforce" "audit" "pause" "restore")) }}
+{{- fail "mode must be enforce, audit, pause or restore" }}
 {{- end -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -49,9 +49,6 @@ spec:
           args:
             - run
             - --mode={{ .Values.mode }}
-            - --kubernetes=on
-            - --host-root=/host
-            - --cgroup-root=/cgroup
             - --metrics-addr=[$(POD_IP)]:{{ .Values.metrics.port }}
             {{- if .Values.nri.directOnly }}
             - --nri-direct-only
@@ -66,6 +63,10 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
+            # As variables, so that `cgwarden doctor` in this pod has them too.
+            - {name: CGWARDEN_KUBERNETES, value: "on"}
+            - {name: CGWARDEN_HOST_ROOT, value: /host}
+            - {name: CGWARDEN_CGROUP_ROOT, value: /cgroup}
             - {name: CGWARDEN_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - {name: CGWARDEN_POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}

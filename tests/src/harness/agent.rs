@@ -306,6 +306,23 @@ impl Agent {
         self.command(None).args(arguments.split(' ')).output().unwrap()
     }
 
+    /// What a command printed, which must succeed.
+    #[track_caller]
+    pub fn done(&self, arguments: &str) -> String {
+        let Output { status, stdout, stderr } = self.cli(arguments);
+        let printed = String::from_utf8(stdout).unwrap();
+        assert!(status.success(), "{printed}{}", String::from_utf8_lossy(&stderr));
+        printed
+    }
+
+    /// The error of a command, which must fail.
+    #[track_caller]
+    pub fn refused(&self, arguments: &str) -> String {
+        let output = self.cli(arguments);
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.join("log")).unwrap_or_default()
     }

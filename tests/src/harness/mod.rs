@@ -7,6 +7,7 @@ mod cri;
 pub mod nri;
 mod pod;
 mod runtime;
+mod terminal;
 pub mod ttrpc;
 
 use std::{
@@ -28,6 +29,7 @@ pub use self::{
     nri::NriSocket,
     pod::{Driver, Pod},
     runtime::{Runtime, merge},
+    terminal::Terminal,
 };
 
 pub const MI: i64 = 1 << 20;

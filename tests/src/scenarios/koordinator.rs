@@ -97,7 +97,7 @@ fn serve_node(agent: &Agent) {
     let config = json!({
         "current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "clusters": [{"name": "c", "cluster": {"insecure-skip-tls-verify": true, "server": format!("http://{}", listener.local_addr().unwrap())}}],
+        "clusters": [{"name": "c", "cluster": {"certificate-authority-data": "", "server": format!("http://{}", listener.local_addr().unwrap())}}],
     });
     fs::write(agent.folder.join("kubeconfig"), config.to_string()).unwrap();
     thread::spawn(move || {

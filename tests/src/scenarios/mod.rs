@@ -10,8 +10,10 @@ mod koordinator;
 mod layouts;
 mod nri;
 mod oom;
+mod ownership;
 mod policies;
 mod restarts;
+mod toolkit;
 mod traces;
 mod updates;
 
@@ -52,7 +54,7 @@ macro_rules! scenarios {
 use scenarios;
 
 /// Those that mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 14] = [
+const MODULES: [(&str, &[Scenario]); 16] = [
     ("traces", traces::SCENARIOS),
     ("updates", updates::SCENARIOS),
     ("nri", nri::SCENARIOS),
@@ -64,6 +66,8 @@ const MODULES: [(&str, &[Scenario]); 14] = [
     ("drift", drift::SCENARIOS),
     ("policies", policies::SCENARIOS),
     ("oom", oom::SCENARIOS),
+    ("operator", ownership::SCENARIOS),
+    ("operator", toolkit::SCENARIOS),
     ("collection", collection::SCENARIOS),
     ("restarts", restarts::SCENARIOS),
     ("commands", commands::SCENARIOS),

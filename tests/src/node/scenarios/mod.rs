@@ -2,6 +2,7 @@
 
 mod api;
 mod neighbours;
+mod operator;
 mod settings;
 
 use std::{panic, time::Instant};
@@ -14,13 +15,15 @@ macro_rules! listed {
     ($($scenario:path,)*) => { [$((stringify!($scenario), $scenario as fn()),)*] };
 }
 
-/// The first installs the chart, and the last changes its values.
+/// The first installs the chart, and the last two change its values and remove it.
 pub fn run(filter: Option<&String>) -> bool {
     let mut scenarios = Vec::from(listed![
         api::the_chart_installs_in_audit_mode_and_upgrades_to_enforce,
         api::the_crd_validates_explains_and_reports,
         api::labels_requests_and_annotations_count,
         api::an_oom_kill_shows_on_the_pod_and_in_prometheus,
+        operator::every_dashboard_query_has_data,
+        operator::with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart,
         settings::a_policy_reaches_running_and_new_pods_and_leaves_no_trace,
         settings::starts_and_resizes_are_not_drift,
         settings::systemd_is_told_of_live_changes,
@@ -29,6 +32,7 @@ pub fn run(filter: Option<&String>) -> bool {
         api::policies_hold_while_the_api_server_is_away,
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
         neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours,
+        operator::the_chart_restores_the_fleet_before_an_uninstall,
     ]);
     let first = scenarios[0].0;
     scenarios.retain(|(name, _)| filter.is_none_or(|filter| name.contains(filter)));

@@ -1,0 +1,58 @@
+# Each alert has an entry in docs/runbook.md. They expect a label "node", which the chart's PodMonitor adds.
+groups:
+  - name: cgwarden
+    rules:
+      - alert: CgwardenDown
+        expr: up{job=~".*cgwarden.*"} == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The agent on {{ $labels.node }} does not answer, so nothing is enforced there.
+      - alert: CgwardenDisconnected
+        expr: cgwarden_connected == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.node }} cannot reach {{ $labels.peer }}.
+      - alert: CgwardenOOMKill
+        expr: >-
+          sum by (namespace, pod, container) (increase(cgwarden_oom_kills_total[10m])) > 0
+          or max by (namespace, pod, container) (time() - cgwarden_last_oom_timestamp_seconds < 600)
+        labels: {severity: warning}
+        annotations:
+          summary: A process in {{ $labels.namespace }}/{{ $labels.pod }}/{{ $labels.container }} was OOM-killed.
+      - alert: CgwardenSettingContested
+        expr: cgwarden_settings_unenforced{reason="contested"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Another writer keeps changing a setting on {{ $labels.node }}.
+      - alert: CgwardenSettingNotMet
+        expr: cgwarden_settings_unenforced{reason=~"refused|deferred|unsupported"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A setting on {{ $labels.node }} is {{ $labels.reason }}.
+      - alert: CgwardenPolicyInvalid
+        expr: max(cgwarden_policy_errors) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A policy cannot be loaded.
+      - alert: CgwardenPaused
+        expr: cgwarden_pauses > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: Something on {{ $labels.node }} has been paused for four hours.
+      - alert: CgwardenStoreFailing
+        expr: cgwarden_store_errors_total > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.node }} has failed to use its database since it started.
+      - alert: CgwardenEventsLost
+        expr: increase(cgwarden_observer_lost_events_total[15m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.node }} keeps losing kernel events.

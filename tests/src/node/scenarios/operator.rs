@@ -1,0 +1,138 @@
+//! The operator's toolkit on a real node.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{MI, Terminal, http, until, wait_for},
+    node::{
+        Flavor,
+        cluster::{add_policy, agent_address, agent_pids, cgwarden, get, install, sh},
+        pod::Pod,
+    },
+};
+
+/// Runs a command through the manual's own shell function.
+fn on_node_of(pod: &str, command: &str) -> String {
+    let manual = fs::read_to_string("/payload/docs/operations.md").unwrap();
+    let function = manual.lines().find(|line| line.starts_with("cgw()")).unwrap();
+    sh(&format!("{function}\ncgw default/{pod} {command}"))
+}
+
+pub fn with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart() {
+    let hog = "dd if=/dev/zero of=/dev/null bs=100M count=1";
+    let pod = Pod::run("lifted", "lifted", "");
+    let printed = on_node_of(
+        "lifted",
+        "set default/lifted/app memory.max=160Mi --force-conflicts --with-pod --ttl 1h",
+    );
+    assert!(printed.contains("default/lifted/app  memory.max  64Mi  160Mi  enforced"), "{printed}");
+
+    sh(&format!("kill -KILL $(cat {})", pod.inner.path("cgroup.procs").display()));
+    until("a restart", || {
+        let status =
+            get("/api/v1/namespaces/default/pods/lifted")["status"]["containerStatuses"][0].clone();
+        status["restartCount"] == 1 && status["state"]["running"].is_object()
+    });
+    sh(&format!("kubectl exec lifted -- {hog}"));
+    assert_eq!(pod.events("oom"), [] as [Value; 0]);
+
+    let examined = on_node_of("lifted", "doctor");
+    let driver = if Flavor::get().has_systemd_driver { "systemd" } else { "cgroupfs" };
+    assert!(
+        examined.contains(&format!("{driver}, with pods in"))
+            && examined.contains("the CRD and every right are there"),
+        "{examined}"
+    );
+    let mut command = std::process::Command::new("/payload/cgwarden");
+    command.args(["top", "--sort", "memory"]);
+    let mut top = Terminal::run(command, 80, 24);
+    top.expect("the lifted limit", |lines| {
+        lines.iter().any(|line| line.starts_with("default/lifted/app") && line.contains("/160Mi"))
+    });
+    top.press("q");
+    assert!(top.process.wait().unwrap().success());
+
+    pod.resize("500m", "96Mi");
+    pod.scope.parent().expect("memory.max", 96 * MI);
+    assert_eq!(pod.events("drift"), [] as [Value; 0]);
+}
+
+pub fn every_dashboard_query_has_data() {
+    let labels = json!({"node": "node"});
+    let job = json!({"job_name": "cgwarden", "honor_labels": true, "scrape_interval": "2s", "static_configs": [{"targets": [agent_address()], "labels": labels}]});
+    let config =
+        json!({"scrape_configs": [job], "rule_files": ["/payload/deploy/monitoring/alerts.yaml"]});
+    fs::write("/run/dashboard.yml", config.to_string()).unwrap();
+    sh(
+        "systemd-run --unit dashboard prometheus --config.file /run/dashboard.yml --storage.tsdb.path /run/dashboard",
+    );
+    add_policy("busy", json!({"container": {"memory": {"oomGroup": false}}}));
+    let pod = Pod::run("busy", "busy", "dd if=/dev/zero of=/dev/null bs=200M count=1");
+    pod.assert_no_drift();
+
+    let dashboard: Value =
+        serde_json::from_slice(&fs::read("/payload/deploy/monitoring/dashboard.json").unwrap())
+            .unwrap();
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    let queries: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
+    assert!(queries.len() > 10);
+    for query in queries {
+        let query = query
+            .replace("$node", ".*")
+            .replace("$__rate_interval", "1m")
+            .replace("$__range", "1h");
+        let encoded =
+            query.bytes().fold("query=".to_owned(), |text, byte| format!("{text}%{byte:02x}"));
+        wait_for(&query, || {
+            let (_, answer) = http(
+                "127.0.0.1:9090",
+                "POST /api/v1/query",
+                "application/x-www-form-urlencoded",
+                &encoded,
+            )
+            .unwrap_or_default();
+            if serde_json::from_str::<Value>(&answer).unwrap_or_default()["data"]["result"][0]
+                .is_object()
+            {
+                Ok(())
+            } else {
+                Err(answer)
+            }
+        });
+    }
+    sh("systemctl stop dashboard");
+}
+
+pub fn the_chart_restores_the_fleet_before_an_uninstall() {
+    let files = [
+        "cpu.max",
+        "cpu.max.burst",
+        "memory.high",
+        "memory.max",
+        "memory.swap.max",
+        "hugetlb.2MB.max",
+    ];
+    add_policy(
+        "undone",
+        json!({"container": {"cpu": {"burst": "50%"}, "memory": {"high": "75%", "max": "128Mi", "swap": "8Mi"}}}),
+    );
+    let pod = Pod::run("undone", "undone", "");
+    pod.expect(&[("memory.max", &(128 * MI))]);
+    install("--set mode=restore");
+    assert!(cgwarden("restore").contains("default/undone/app"));
+    sh("helm uninstall cgwarden --namespace kube-system");
+    until("the agent to go", || agent_pids().is_empty());
+
+    let twin = Pod::run("twin", "undone", "");
+    assert_eq!(files.map(|file| pod.inner.read(file)), files.map(|file| twin.inner.read(file)));
+    if Flavor::get().has_systemd_driver {
+        pod.expect_property(&format!("MemoryMax={}", 64 * MI));
+        pod.expect_property("MemoryHigh=infinity");
+    }
+}
