@@ -210,7 +210,13 @@ impl Console {
         };
         let log = host::scratch("guest")?.join(format!("console-{name}.log"));
         qemu.args(["-serial", &format!("file:{}", log.display()), "-serial", "stdio"]);
-        ensure!(relay(qemu)?, "the guest failed; its kernel's log is {}", log.display());
+        let mut passed = relay(qemu)?;
+        // QEMU 7.2's emulation can go on running a breakpoint that the kernel has patched away.
+        if !passed && String::from_utf8_lossy(&fs::read(&log)?).contains("int3: 0000") {
+            host::step("The emulator crashed the guest's kernel, so the guest runs once more");
+            passed = relay(qemu)?;
+        }
+        ensure!(passed, "the guest failed; its kernel's log is {}", log.display());
         Ok(())
     }
 }

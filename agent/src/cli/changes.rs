@@ -4,7 +4,16 @@ use std::io::{self, Write};
 
 use cgwarden_proto::admin::Change;
 
-use super::output::{plain, print_table, readable};
+use super::output::{Output, plain, print_json, print_table, readable};
+
+/// `nothing` is for people, if there are none.
+pub fn report(changes: &[Change], output: &Output, nothing: &str) -> io::Result<()> {
+    match changes {
+        _ if output.is_json() => print_json(&changes),
+        [] => writeln!(io::stderr(), "{nothing}"),
+        _ => print(changes),
+    }
+}
 
 pub fn print(changes: &[Change]) -> io::Result<()> {
     let target = |Change { namespace, pod, container, .. }: &Change| {

@@ -8,7 +8,7 @@ use cgwarden_proto::admin::ClaimRequest;
 use super::{
     changes, check,
     client::{AdminSocket, milliseconds, refusal, target},
-    output::{Output, print_json},
+    output::Output,
 };
 use crate::{
     document::Problem,
@@ -171,13 +171,7 @@ impl Common {
             .map_err(refusal)?
             .into_inner()
             .changes;
-        if self.output.is_json() {
-            print_json(&changes)?;
-        } else if changes.is_empty() {
-            eprintln!("No value changes.");
-        } else {
-            changes::print(&changes)?;
-        }
+        changes::report(&changes, &self.output, "No value changes.")?;
         if self.dry_run {
             eprintln!("This was a dry run.");
         } else if changes.iter().any(|change| change.state == "refused") {

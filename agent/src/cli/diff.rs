@@ -14,7 +14,7 @@ use cgwarden_proto::admin::DiffRequest;
 use super::{
     changes,
     client::{AdminSocket, refusal},
-    output::{Output, print_json},
+    output::Output,
 };
 use crate::{document::MAX_FILE_BYTES, source::files};
 
@@ -50,13 +50,7 @@ impl Diff {
             .map_err(refusal)?
             .into_inner()
             .changes;
-        if self.output.is_json() {
-            print_json(&changes)?;
-        } else if changes.is_empty() {
-            eprintln!("Nothing on this node would change.");
-        } else {
-            changes::print(&changes)?;
-        }
+        changes::report(&changes, &self.output, "Nothing on this node would change.")?;
         Ok(if changes.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

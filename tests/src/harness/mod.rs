@@ -65,7 +65,7 @@ pub fn wait_for<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>)
                 "gave up waiting for {what}; last saw {last:?}"
             ),
         }
-        thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(5), patience() / 400));
+        thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(5), patience() / 250));
     }
 }
 
