@@ -210,11 +210,14 @@ impl Console {
         };
         let log = host::scratch("guest")?.join(format!("console-{name}.log"));
         qemu.args(["-serial", &format!("file:{}", log.display()), "-serial", "stdio"]);
-        let mut passed = relay(qemu)?;
-        // QEMU 7.2's emulation can go on running a breakpoint that the kernel has patched away.
-        if !passed && String::from_utf8_lossy(&fs::read(&log)?).contains("int3: 0000") {
-            host::step("The emulator crashed the guest's kernel, so the guest runs once more");
+        let mut passed = false;
+        for _ in 0..3 {
             passed = relay(qemu)?;
+            // QEMU 7.2's emulation can go on running a breakpoint that the kernel has patched away.
+            if passed || !String::from_utf8_lossy(&fs::read(&log)?).contains("int3: 0000") {
+                break;
+            }
+            host::step("The emulator crashed the guest's kernel, so that run does not count");
         }
         ensure!(passed, "the guest failed; its kernel's log is {}", log.display());
         Ok(())

@@ -62,10 +62,10 @@ impl Node {
         command("/sbin/debugfs -w -R").arg(write).arg(&disk).read()?;
 
         host::step(&format!("Booting the {} node", guest::name(&self)));
-        // Eight more CPUs stay offline until a scenario needs a cpuset that is wider than a byte.
+        // The guest starts a second CPU itself, and two more for a cpuset that is wider than a byte.
         let mut qemu = guest::qemu(&base.join("vmlinuz"), 10, 3072)?;
         let line =
-            "root=/dev/nvme0n1 rootwait rw maxcpus=2 console=ttyS0 quiet panic=-1 mitigations=off";
+            "root=/dev/nvme0n1 rootwait rw maxcpus=1 console=ttyS0 quiet panic=-1 mitigations=off";
         guest::attach_disk(qemu.args(["-append", line]), &disk, 0);
         let console = if arguments == ["shell"] {
             Console::Interactive

@@ -85,8 +85,11 @@ const SERVICES: [(&str, &str); 6] = [
 pub fn boot(flavor: Flavor) {
     FLAVOR.set(flavor).unwrap();
     sh(MACHINE);
-    // The kernel patches its scheduler as the first quota comes and the last goes, which can crash QEMU.
-    sh("systemd-run --property CPUQuota=50% sleep infinity");
+    // The kernel patches its scheduler as the first quota comes and the last goes, which can crash QEMU
+    // if another CPU runs meanwhile. So one quota stays from the start.
+    sh(
+        "systemd-run --property CPUQuota=50% sleep infinity; echo 1 > /sys/devices/system/cpu/cpu1/online",
+    );
     configure(flavor);
     let containerd = format!("{}/containerd --config containerd.toml", flavor.containerd);
     for (name, command) in SERVICES.into_iter().chain([("containerd", containerd.as_str())]) {

@@ -57,6 +57,10 @@ pub fn run() {
         "\n5. A process in the pod takes 200Mi and is OOM-killed. The pod stays Running, and now says so."
     );
     show("kubectl exec web -- dd if=/dev/zero of=/dev/null bs=200M count=1 2>&1 || true");
-    until("the Event", || get("/api/v1/namespaces/default/events").to_string().contains("OOMKill"));
+    until("the Event", || {
+        get("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=web")
+            .to_string()
+            .contains("OOMKill")
+    });
     show("kubectl describe pod web | grep -E '^Status|OOMKill'");
 }

@@ -1,6 +1,6 @@
 //! The operator's toolkit on a real node.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 
@@ -45,8 +45,9 @@ pub fn with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart() {
             && examined.contains("the CRD and every right are there"),
         "{examined}"
     );
-    let mut command = std::process::Command::new("/payload/cgwarden");
-    command.args(["top", "--sort", "memory"]);
+    // Without a session of its own it would take the size and the keys of the serial console.
+    let mut command = Command::new("setsid");
+    command.args(["/payload/cgwarden", "top", "--sort", "memory"]);
     let mut top = Terminal::run(command, 80, 24);
     top.expect("the lifted limit", |lines| {
         lines.iter().any(|line| line.starts_with("default/lifted/app") && line.contains("/160Mi"))
@@ -125,7 +126,10 @@ pub fn the_chart_restores_the_fleet_before_an_uninstall() {
     let pod = Pod::run("undone", "undone", "");
     pod.expect(&[("memory.max", &(128 * MI))]);
     install("--set mode=restore");
-    assert!(cgwarden("restore").contains("default/undone/app"));
+    assert!(
+        cgwarden("restore").starts_with("0 of 0 values"),
+        "a ready agent has nothing left to put back"
+    );
     sh("helm uninstall cgwarden --namespace kube-system");
     until("the agent to go", || agent_pids().is_empty());
 
