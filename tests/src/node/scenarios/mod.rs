@@ -33,7 +33,7 @@ pub fn run(filter: Option<&String>) -> bool {
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
         neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours,
         operator::the_chart_restores_the_fleet_before_an_uninstall,
-        the_demo_runs,
+        the_demo_runs_under_systemd,
     ]);
     let first = scenarios[0].0;
     scenarios.retain(|(name, _)| filter.is_none_or(|filter| name.contains(filter)));
@@ -63,7 +63,7 @@ pub fn run(filter: Option<&String>) -> bool {
     !libtest_mimic::run(&arguments, scenarios.into_iter().map(trial).collect()).has_failed()
 }
 
-fn the_demo_runs() {
+fn the_demo_runs_under_systemd() {
     sh("rm --recursive /var/lib/cgwarden");
     super::demo::run();
 }

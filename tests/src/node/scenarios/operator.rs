@@ -8,7 +8,9 @@ use crate::{
     harness::{MI, Terminal, http, until, wait_for},
     node::{
         Flavor,
-        cluster::{add_policy, agent_address, agent_pids, cgwarden, get, install, sh},
+        cluster::{
+            add_policy, agent_address, agent_pids, agent_pod, cgwarden, get, install, send, sh,
+        },
         pod::Pod,
     },
 };
@@ -131,7 +133,9 @@ pub fn the_chart_restores_the_fleet_before_an_uninstall() {
         "a ready agent has nothing left to put back"
     );
     sh("helm uninstall cgwarden --namespace kube-system");
-    until("the agent to go", || agent_pids().is_empty());
+    // This cluster runs no garbage collector, which would watch every kind of object.
+    send("DELETE /api/v1/namespaces/kube-system/pods", &json!({}));
+    until("the agent to go", || agent_pids().is_empty() && agent_pod().is_null());
 
     let twin = Pod::run("twin", "undone", "");
     assert_eq!(files.map(|file| pod.inner.read(file)), files.map(|file| twin.inner.read(file)));
