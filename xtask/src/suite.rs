@@ -50,6 +50,7 @@ pub fn run(all: bool) -> Result<()> {
     let nodes = if all { &[Node::Current, Node::Old, Node::Crun][..] } else { &[Node::Current] };
     failures.extend(nodes.iter().filter_map(|node| node.run(&["test"]).err()));
 
+    failures.extend(all.then(|| Node::Current.run(&["demo"]).err()).flatten());
     let failures: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())

@@ -9,13 +9,13 @@ use std::{panic, time::Instant};
 
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
-use super::cluster::{install, sh, show_logs};
+use super::cluster::{install, show_logs};
 
 macro_rules! listed {
     ($($scenario:path,)*) => { [$((stringify!($scenario), $scenario as fn()),)*] };
 }
 
-/// The first installs the chart, and the last three change its values, remove it and install it again.
+/// The first installs the chart, and the last two change its values and remove it.
 pub fn run(filter: Option<&String>) -> bool {
     let mut scenarios = Vec::from(listed![
         api::the_chart_installs_in_audit_mode_and_upgrades_to_enforce,
@@ -33,7 +33,6 @@ pub fn run(filter: Option<&String>) -> bool {
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
         neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours,
         operator::the_chart_restores_the_fleet_before_an_uninstall,
-        the_demo_runs_under_systemd,
     ]);
     let first = scenarios[0].0;
     scenarios.retain(|(name, _)| filter.is_none_or(|filter| name.contains(filter)));
@@ -61,9 +60,4 @@ pub fn run(filter: Option<&String>) -> bool {
         ..Arguments::default()
     };
     !libtest_mimic::run(&arguments, scenarios.into_iter().map(trial).collect()).has_failed()
-}
-
-fn the_demo_runs_under_systemd() {
-    sh("rm --recursive /var/lib/cgwarden");
-    super::demo::run();
 }
