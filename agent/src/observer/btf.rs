@@ -1,8 +1,11 @@
 //! Fits the kernel programs to the running kernel, by what its BTF says.
 
-use btf_rs::{Btf, Type};
+use std::{fs, io::Write, os::fd::AsRawFd};
+
+use btf_rs::{Backend, Btf, Type};
 use bytemuck::Zeroable;
 use cgwarden_common::Parameters;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 
 pub const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 /// Called for each victim. A compiler may have inlined it.
@@ -18,8 +21,7 @@ pub enum Error {
 
 /// The parameters that depend on the kernel. `on_v1` is whether the memory controller is.
 pub(super) fn parameters(on_v1: bool) -> Result<Parameters, Error> {
-    let btf =
-        Types(Btf::from_file(KERNEL_BTF).map_err(|error| Error::Unreadable(error.to_string()))?);
+    let btf = Types::open().map_err(|error| Error::Unreadable(error.to_string()))?;
     let memory_index = btf.constant("cgroup_subsys_id", "memory_cgrp_id")?;
     let css_set_memory = btf.offset("css_set", "subsys")? + memory_index * usize::BITS / 8;
     let victim_is_task = btf.victim_is_task()?;
@@ -58,6 +60,14 @@ pub(super) fn parameters(on_v1: bool) -> Result<Parameters, Error> {
 struct Types(Btf);
 
 impl Types {
+    /// Mapped, it is far cheaper to open than parsed whole. Before 6.16 only a copy can be mapped.
+    fn open() -> Result<Self, Box<dyn std::error::Error>> {
+        let mut copy = fs::File::from(memfd_create("btf", MFdFlags::MFD_CLOEXEC)?);
+        copy.write_all(&fs::read(KERNEL_BTF)?)?;
+        let path = format!("/proc/self/fd/{}", copy.as_raw_fd());
+        Ok(Self(Btf::from_file_with_backend(path, Backend::Mmap)?))
+    }
+
     fn named(&self, name: &str) -> impl Iterator<Item = Type> + use<> {
         self.0.resolve_types_by_name(name).unwrap_or_default().into_iter()
     }
