@@ -23,8 +23,10 @@ impl Terminal {
         let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         let pty::OpenptyResult { master, slave } = pty::openpty(&size, None).unwrap();
         let process = command.stdin(slave.try_clone().unwrap()).stdout(slave).spawn().unwrap();
-        let (keyboard, parser) =
-            (File::from(master), Arc::new(Mutex::new(vt100::Parser::new(rows, columns, 0))));
+        let (keyboard, parser) = (
+            File::from(master),
+            Arc::new(Mutex::new(vt100::Parser::new(rows.max(24), columns.max(80), 0))),
+        );
         let (mut display, shared) = (keyboard.try_clone().unwrap(), Arc::clone(&parser));
         thread::spawn(move || {
             let mut buffer = [0; 4096];

@@ -21,6 +21,13 @@ fn top_sorts_filters_and_explains_in_a_terminal() {
     large.order("take 32").unwrap();
     large.assert_drift_count(0);
 
+    let mut command = agent.command(None);
+    command.arg("top");
+    let mut sizeless = Terminal::run(command, 0, 0);
+    sizeless
+        .expect("one table", |lines| lines.iter().any(|line| line.starts_with("shop/busy/app")));
+    assert!(sizeless.process.wait().unwrap().success());
+
     for columns in [80, 140] {
         let mut command = agent.command(None);
         command.arg("top");

@@ -11,7 +11,10 @@ use std::{
 use cgwarden_proto::admin::{ExplainRequest, UsageRequest, admin_client::AdminClient};
 use ratatui::{
     DefaultTerminal,
-    crossterm::event::{self, Event},
+    crossterm::{
+        event::{self, Event},
+        terminal,
+    },
 };
 use tonic::transport::Channel;
 
@@ -46,7 +49,10 @@ impl Top {
         let mut client = self.socket.connect().await?;
         let first = client.measure(UsageRequest {}).await.map_err(refusal)?.into_inner();
         let mut screen = Screen::new(first, self.sort, self.filter);
-        if io::stdout().is_terminal() && !self.output.is_json() {
+        // A serial console has no size.
+        let has_size =
+            || terminal::window_size().is_ok_and(|size| size.rows > 0 && size.columns > 0);
+        if io::stdout().is_terminal() && !self.output.is_json() && has_size() {
             let result = watch(&mut ratatui::try_init()?, &mut client, &mut screen).await;
             ratatui::restore();
             return Ok(result?);
