@@ -48,6 +48,7 @@ impl Shared {
         }
         container.runtime.bypasses_proxy &= via != Via::Proxy;
         core.absorb(via, stage, fact);
+        // Before the reply, which must not carry a claim that the resize ends.
         core.follow_resize(&unit_id);
 
         let container = core.ledger.edit_container(id).ok_or(Refusal::NoPod)?;

@@ -5,7 +5,7 @@ use cgwarden_proto::admin::{Usage, UsageResponse};
 use super::{Engine, now};
 use crate::{
     identity::UnitId,
-    setting::{Bandwidth, File, Limit, Value},
+    setting::{File, Limit, Value, v1},
 };
 
 impl Engine {
@@ -22,10 +22,10 @@ impl Engine {
             let directory = levels.first()?;
             let value = |file: File| tree.read(directory, &file.into()).value().cloned();
             let amount = |file| value(file).as_ref().and_then(Value::limit);
-            let on_v1 = || {
-                Some(Bandwidth::new(amount(File::CfsQuota)?, amount(File::CfsPeriod)?.amount()?))
-            };
-            let bandwidth = value(File::CpuMax).as_ref().and_then(Value::bandwidth).or_else(on_v1);
+            let bandwidth = value(File::CpuMax)
+                .as_ref()
+                .and_then(Value::bandwidth)
+                .unwrap_or_else(|| v1::bandwidth(value));
             let memory = [File::MemoryMax, File::MemoryLimit].into_iter().find_map(|file| {
                 let used = tree
                     .usage(directory, file)?
@@ -37,7 +37,7 @@ impl Engine {
             Some(Usage {
                 container: Some(container),
                 cpu_microseconds,
-                cpu_limit_millis: bandwidth.and_then(|given| given.quota_per(1000).amount()),
+                cpu_limit_millis: bandwidth.quota_per(1000).amount(),
                 periods,
                 throttled_periods,
                 memory_bytes: memory.map(|(used, _)| used),

@@ -214,12 +214,13 @@ impl Core {
         id: &UnitId,
         brief: &Brief,
         decisions: Vec<Decision>,
-        outcomes: BTreeMap<Key, Outcome>,
+        mut outcomes: BTreeMap<Key, Outcome>,
         survey: &Survey,
     ) -> Option<(usize, bool)> {
         let now = now();
         if !outcomes.is_empty() {
             self.catch_up_on_writers(id, &outcomes, now);
+            self.excuse_overwritten(id, &decisions, &mut outcomes);
             for key in outcomes.keys() {
                 self.written_above(id, key.file);
             }
@@ -318,6 +319,26 @@ impl Core {
         {
             let later = work.written.iter().find(|(file, _)| *file == key.file);
             track.sighting = later.map(|(_, sighting)| Box::new(sighting.clone()));
+        }
+    }
+
+    /// Another writer between our write and our read is no refusal. The next verification takes it for drift.
+    fn excuse_overwritten(
+        &self,
+        id: &UnitId,
+        decisions: &[Decision],
+        outcomes: &mut BTreeMap<Key, Outcome>,
+    ) {
+        let later = self.queue.waiting(id).map_or(&[][..], |work| &work.written);
+        for Target { key, value, .. } in decisions.iter().map(|decision| &decision.target) {
+            let is_overwritten =
+                later.iter().any(|(file, seen)| *file == key.file && seen.writer.is_some());
+            if let (true, Some(Ok(read)), Some(value)) =
+                (is_overwritten, outcomes.get_mut(key), value)
+                && !key.file.is_met(value, read, self.world.node.page_size)
+            {
+                read.clone_from(value);
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! The checks before a write: it must not hurt the workload, and the parent must allow it.
 
 use super::{Survey, Usage};
-use crate::setting::{Bandwidth, File, Key, Limit, Node, Quantity, State, Status, Value};
+use crate::setting::{Bandwidth, File, Key, Limit, Node, Quantity, State, Status, Value, v1};
 
 /// Whether lowering a limit to `wanted` spares what is in use.
 ///
@@ -47,18 +47,11 @@ pub(super) fn fits_parent_set(key: &Key, wanted: &Value, survey: &Survey) -> Res
 }
 
 pub(super) fn fits_parent_quota(wanted: Bandwidth, survey: &Survey) -> Result<(), Status> {
-    let parent = v1_bandwidth(|file| survey.parent.get(&file.into())?.value());
+    let parent = v1::bandwidth(|file| survey.parent.get(&file.into())?.value());
     if wanted.rate() == Limit::Max || wanted.rate() <= parent.rate() {
         return Ok(());
     }
     Err(State::Refused.because(format!(
         "cgroup v1 takes no quota and period of {wanted} under a parent with {parent}"
     )))
-}
-
-pub(super) fn v1_bandwidth<'a>(value_of: impl Fn(File) -> Option<&'a Value>) -> Bandwidth {
-    let limit = |file| value_of(file).and_then(Value::limit);
-    let quota = value_of(File::CfsQuota)
-        .and_then(|value| value.limit().or_else(|| value.bandwidth()?.quota));
-    Bandwidth { quota, period: limit(File::CfsPeriod).and_then(Limit::amount) }
 }

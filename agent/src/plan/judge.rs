@@ -211,10 +211,12 @@ impl Case<'_> {
             || was_deaf && !self.unit.is_in(WindowKind::Start) && (self.by_runtime() || links.cri);
         let unmoved =
             |known: Option<&Value>| known.is_some_and(|known| self.pass.is_met(key, known, found));
+        // An update can pass through one value and come back, so the last one seen outranks the settled one.
+        let last = self.track.found.as_ref();
         let known = [
             self.target.value.as_ref(),
-            self.unit.settled.get(key),
-            self.track.found.as_ref().or(self.unit.standing.get(key)),
+            last.or(self.unit.settled.get(key)),
+            last.or(self.unit.standing.get(key)),
         ];
         if !blind || known.into_iter().any(unmoved) || known[1..] == [None, None] {
             return None;
@@ -288,9 +290,7 @@ impl Case<'_> {
         let fits = match key.file {
             file if !guard::is_bounded_by_parent(file, &self.pass.world.node) => Ok(()),
             File::Cpus | File::Mems => guard::fits_parent_set(key, value, self.survey),
-            _ => {
-                guard::fits_parent_quota(guard::v1_bandwidth(|file| self.coming(file)), self.survey)
-            }
+            _ => guard::fits_parent_quota(v1::bandwidth(|file| self.coming(file)), self.survey),
         };
         let spares = match self.decided(File::MemoryLimit).map(|limit| &limit.action) {
             // The sum cannot go below a memory limit that stays up.

@@ -4,8 +4,8 @@
 //! `validate_change` in kernel/cgroup/cpuset.c and `mem_cgroup_resize_max` in mm/memcontrol.c:
 //! <https://github.com/torvalds/linux/tree/v6.1>.
 
-use super::{Action, Decision, Pass, Survey, guard::v1_bandwidth};
-use crate::setting::{Bandwidth, File, Key, Limit, Value};
+use super::{Action, Decision, Pass, Survey};
+use crate::setting::{Bandwidth, File, Key, Limit, Value, v1};
 
 /// One write.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,8 +150,8 @@ impl<'a> Plan<'a> {
     /// Quota and period are two files, and their ratio may never exceed the parent's.
     fn add_v1_bandwidth(&mut self) {
         let (quota_key, period_key) = (Key::from(File::CfsQuota), Key::from(File::CfsPeriod));
-        let given = v1_bandwidth(|file| self.written(file));
-        let found = |level| v1_bandwidth(|file| self.survey.found_at(level, file));
+        let given = v1::bandwidth(|file| self.written(file));
+        let found = |level| v1::bandwidth(|file| self.survey.found_at(level, file));
         let (own, child) = (found(0), found(1));
         let wanted = given.or(own);
         let quota = wanted.quota.map(Value::Limit);

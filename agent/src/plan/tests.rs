@@ -148,6 +148,18 @@ fn a_refused_write_backs_off_says_so_once_and_recovers() {
 }
 
 #[test]
+fn a_blind_update_that_passes_through_a_value_ends_at_the_last() {
+    let mut model = Model::new(Node::example_v2(), &memory(64));
+    model.unit.open(WindowKind::Blind, model.now);
+    model.overwrite(File::MemoryMax, 128 << 20);
+    model.runtime.absorb(&memory(128));
+    model.unit.wanted = model.world.claims(&World::example_subject(), &model.runtime);
+    // This comes before the adopted value has been verified.
+    model.overwrite(File::MemoryMax, 64 << 20);
+    assert_eq!(model.writes, []);
+}
+
+#[test]
 fn a_fight_slows_to_one_repair_a_second_and_is_never_given_up() {
     let mut model = Model::new(Node::example_v2(), &memory(64));
     let start = model.now;

@@ -89,10 +89,8 @@ pub fn changes(
             _ => None,
         }
     });
-    let on_v1 = || {
-        let period = get(File::CfsPeriod)?.limit()?.amount()?;
-        Some(Bandwidth::new(get(File::CfsQuota)?.limit()?, period))
-    };
+    let on_v1 =
+        || Some(super::v1::bandwidth(get)).filter(|given| given.quota.and(given.period).is_some());
     let bandwidth = get(File::CpuMax).and_then(Value::bandwidth).or_else(on_v1);
     plain.chain(bandwidth.into_iter().flat_map(|given| bandwidth_changes(given, held))).collect()
 }

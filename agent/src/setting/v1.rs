@@ -1,5 +1,7 @@
 //! From the v2 names that claims use to the files of this node, and back.
 
+use std::borrow::Borrow;
+
 use super::{Bandwidth, File, Key, Limit, Node, Settings, State, Status, Value, cpu::SHARES};
 
 const THROTTLES: [File; 4] = [File::ReadBps, File::WriteBps, File::ReadIops, File::WriteIops];
@@ -113,6 +115,18 @@ pub fn lift(key: &Key, found: impl Fn(File) -> Option<Value>) -> Vec<(Key, Value
         file => vec![(file, own)],
     };
     lifted.into_iter().filter_map(|(file, value)| Some((key.in_file(file), value?))).collect()
+}
+
+/// The quota and period that v1 keeps in two files.
+pub fn bandwidth<V: Borrow<Value>>(value_of: impl Fn(File) -> Option<V>) -> Bandwidth {
+    let limit = |file| {
+        let value = value_of(file)?;
+        value.borrow().limit().or_else(|| value.borrow().bandwidth()?.quota)
+    };
+    Bandwidth {
+        quota: limit(File::CfsQuota),
+        period: limit(File::CfsPeriod).and_then(Limit::amount),
+    }
 }
 
 #[cfg(test)]

@@ -188,6 +188,9 @@ impl Container<'_> {
     /// Checks that all drift so far is `earlier` events, by causing one more and waiting for it.
     #[track_caller]
     pub fn assert_drift_count(&self, earlier: usize) {
+        super::until("the last change to be verified", || {
+            self.agent.explain(&self.id).settings.iter().all(|setting| setting.state != "pending")
+        });
         let inner = self.inner();
         let quota = inner.read(files().quota);
         inner.overwrite(files().quota, 7000);
