@@ -84,6 +84,8 @@ const SERVICES: [(&str, &str); 6] = [
 
 pub fn boot(flavor: Flavor) {
     FLAVOR.set(flavor).unwrap();
+    // The bus has timed out when it started amid a reload and the control plane, so it goes first.
+    until("the system bus", || try_sh("systemctl start dbus").is_ok());
     sh(MACHINE);
     // The kernel patches its scheduler as the first quota comes and the last goes, which can crash QEMU
     // if another CPU runs meanwhile. So one quota stays from the start.
@@ -100,7 +102,7 @@ pub fn boot(flavor: Flavor) {
         );
         fs::write(format!("/etc/systemd/system/{name}.service"), unit).unwrap();
     }
-    sh("systemctl daemon-reload; systemctl start dbus etcd apiserver containerd api-proxy");
+    sh("systemctl daemon-reload; systemctl start etcd apiserver containerd api-proxy");
     let ctr = format!("{}/ctr --namespace k8s.io", flavor.containerd);
     until("containerd", || try_sh(&format!("{ctr} version")).is_ok());
     sh(&format!("for image in /payload/*.tar; do {ctr} images import $image; done"));

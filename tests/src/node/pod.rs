@@ -69,9 +69,14 @@ impl Pod {
 
     /// The lines that its script printed.
     pub fn output(&self) -> Vec<String> {
+        self.output_of(0)
+    }
+
+    /// The same after so many restarts.
+    pub fn output_of(&self, restarts: u32) -> Vec<String> {
         wait_for("the script to end", || {
             let log = fs::read_to_string(format!(
-                "/var/log/pods/default_{}_{}/app/0.log",
+                "/var/log/pods/default_{}_{}/app/{restarts}.log",
                 self.name, self.uid
             ))
             .unwrap();

@@ -32,7 +32,7 @@ pub fn run(filter: Option<&String>) -> bool {
         api::policies_hold_while_the_api_server_is_away,
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
         neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours,
-        operator::the_chart_restores_the_fleet_before_an_uninstall,
+        operator::the_chart_pauses_and_restores_the_fleet_before_an_uninstall,
     ]);
     let first = scenarios[0].0;
     scenarios.retain(|(name, _)| filter.is_none_or(|filter| name.contains(filter)));

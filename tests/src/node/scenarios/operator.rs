@@ -24,7 +24,12 @@ fn on_node_of(pod: &str, command: &str) -> String {
 
 pub fn with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart() {
     let hog = "dd if=/dev/zero of=/dev/null bs=100M count=1";
-    let pod = Pod::run("lifted", "lifted", "");
+    // It only takes the memory where its limit allows that, which is after the restart.
+    let pod = Pod::run(
+        "lifted",
+        "lifted",
+        &format!("[ $(cat memory.max) = {} ] || {{ {hog}; cat memory.peak; }}", 64 * MI),
+    );
     let printed = on_node_of(
         "lifted",
         "set default/lifted/app memory.max=160Mi --force-conflicts --with-pod --ttl 1h",
@@ -37,7 +42,7 @@ pub fn with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart() {
             get("/api/v1/namespaces/default/pods/lifted")["status"]["containerStatuses"][0].clone();
         status["restartCount"] == 1 && status["state"]["running"].is_object()
     });
-    sh(&format!("kubectl exec lifted -- {hog}"));
+    assert!(pod.output_of(1)[0].parse::<i64>().unwrap() > 100 * MI);
     assert_eq!(pod.events("oom"), [] as [Value; 0]);
 
     let examined = on_node_of("lifted", "doctor");
@@ -112,7 +117,7 @@ pub fn every_dashboard_query_has_data() {
     sh("systemctl stop dashboard");
 }
 
-pub fn the_chart_restores_the_fleet_before_an_uninstall() {
+pub fn the_chart_pauses_and_restores_the_fleet_before_an_uninstall() {
     let files = [
         "cpu.max",
         "cpu.max.burst",
@@ -127,6 +132,11 @@ pub fn the_chart_restores_the_fleet_before_an_uninstall() {
     );
     let pod = Pod::run("undone", "undone", "");
     pod.expect(&[("memory.max", &(128 * MI))]);
+    install("--set mode=pause");
+    pod.inner.write("memory.high", 40 * MI);
+    pod.expect_state("memory.high", "paused");
+    assert_eq!(pod.inner.read("memory.high"), (40 * MI).to_string());
+
     install("--set mode=restore");
     assert!(
         cgwarden("restore").starts_with("0 of 0 values"),
