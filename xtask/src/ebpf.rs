@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
-use crate::host::{self, Run, command};
+use crate::{
+    conda,
+    host::{self, Run, command},
+};
 
 const OBJECT: &str = "agent/bpf/observer.o";
 /// The hash of the sources together with the object that was made from them.
@@ -148,14 +151,8 @@ impl Toolchain {
 fn library(release: &str) -> Result<PathBuf> {
     const WITHIN: &str = "lib/rustlib/src/rust/library";
     let own = Path::new(&command("rustc --print sysroot").read()?).join(WITHIN);
-    let prefix = host::cache("")?.join(format!("rust-src-{release}"));
-    let fetched = prefix.join(WITHIN);
-    if !own.exists() && !fetched.exists() && !command("rustup component add rust-src").succeeds() {
-        host::step("Fetching the Rust sources");
-        command(&format!("micromamba create --yes --quiet --no-deps --channel conda-forge rust-src={release} --prefix"))
-            .arg(prefix)
-            .run()
-            .context("the Rust sources are missing, and neither rustup nor micromamba could fetch them")?;
+    if own.exists() || command("rustup component add rust-src").succeeds() {
+        return Ok(own);
     }
-    Ok(if own.exists() { own } else { fetched })
+    Ok(conda::packages(&[&format!("rust-src={release}")])?.join(WITHIN))
 }

@@ -5,6 +5,7 @@ use std::{
     io::{BufRead, BufReader, BufWriter, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -88,13 +89,17 @@ pub fn busybox() -> Result<PathBuf> {
 
 /// Builds the agent and the scenarios as static programs, and returns their folder.
 pub fn programs() -> Result<PathBuf> {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(folder) = BUILT.get() {
+        return Ok(folder.clone());
+    }
     host::step("Building the release binary");
     let folder = host::scratch("guest")?;
     command(&format!("cargo build --quiet --locked --release --target {TARGET} --package cgwarden --package cgwarden-tests"))
         .env("CARGO_TARGET_DIR", &folder)
         .env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-Ctarget-feature=+crt-static")
         .run()?;
-    Ok(folder.join(TARGET).join("release"))
+    Ok(BUILT.get_or_init(|| folder.join(TARGET).join("release")).clone())
 }
 
 pub fn initramfs() -> Result<PathBuf> {
