@@ -56,7 +56,8 @@ pub fn run() {
     println!(
         "\n5. A process in the pod takes 200Mi and is OOM-killed. The pod stays Running, and now says so."
     );
-    show("kubectl exec web -- dd if=/dev/zero of=/dev/null bs=200M count=1 2>&1 || true");
+    // Not zeros: with any swap allowed, Linux 6.12 reclaims huge pages of zeros without using it.
+    show("kubectl exec web -- dd if=/dev/urandom of=/dev/null bs=200M count=1 2>&1 || true");
     until("the Event", || {
         get("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=web")
             .to_string()
