@@ -129,22 +129,19 @@ impl<'a> Plan<'a> {
             (Phase::Main, &node.cpus)
         };
         let (Some(wanted), Some(found)) = (value.ids(), found.ids()) else { return };
-        if !node.is_v1(key.file) {
-            // Up to 6.12 at least, a cgroup with processes cannot go back to the empty set that inherits.
-            self.add(phase, key, level, value).fallback =
-                wanted.is_empty().then(|| online.to_string());
-            return;
-        }
+        let is_v1 = node.is_v1(key.file);
         let parent = self.survey.parent.get(key).and_then(|reading| reading.value()?.ids());
-        let wanted = if wanted.is_empty() { parent.unwrap_or(online) } else { wanted };
+        let wanted = if is_v1 && wanted.is_empty() { parent.unwrap_or(online) } else { wanted };
         let phase = if level == 0 && self.survey.levels.len() > 1 {
-            // A child must stay inside its parent at every step.
+            // A child must stay inside its parent at every step: on v1, and in Linux 5.10 on v2 as well.
             self.add(Phase::Open, key, level, &Value::Ids(wanted.union(found)));
             if phase == Phase::Slow { Phase::AfterSlow } else { Phase::Close }
         } else {
             phase
         };
-        self.add(phase, key, level, &Value::Ids(wanted.clone()));
+        // Up to 6.12 at least, a cgroup with processes cannot go back to the empty set that inherits.
+        self.add(phase, key, level, &Value::Ids(wanted.clone())).fallback =
+            wanted.is_empty().then(|| online.to_string());
     }
 
     /// Quota and period are two files, and their ratio may never exceed the parent's.
