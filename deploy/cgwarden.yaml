@@ -33,6 +33,18 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [apps.kusionstack.io]
+    resources: [podtransitionrules]
+    verbs: [get]
+  - apiGroups: [cgwarden.io]
+    resources: [rolloutbudgets]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [kubedirector.hpe.com]
+    resources: [kubedirectorapps]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
 ---
 # Source: cgwarden/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1

@@ -7,6 +7,7 @@ mod cgroup;
 mod cli;
 mod document;
 mod enforce;
+mod gate;
 mod identity;
 mod ledger;
 mod observer;

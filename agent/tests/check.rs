@@ -23,7 +23,9 @@ fn the_example_policies_are_valid() {
 
 #[test]
 fn the_policies_in_the_manual_are_valid() {
-    for page in ["README.md", "docs/policies.md"] {
+    for page in
+        ["README.md", "docs/policies.md", "docs/rollouts.md", "docs/floors.md", "docs/fairness.md"]
+    {
         let text = fs::read_to_string(workspace(page)).unwrap();
         let blocks = text
             .split("```")

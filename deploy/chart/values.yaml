@@ -20,6 +20,10 @@ koordinator:
   # Also bind memory to the NUMA nodes that the scheduler chose.
   numaMemory: false
 
+readinessGate:
+  # Lets the agent write pods' status. Without that, a pod that lists cgwarden.io/enforced never turns Ready.
+  enabled: true
+
 proxy:
   # Register with koord-runtime-proxy.
   enabled: false

@@ -33,6 +33,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A setting on {{ $labels.node }} is {{ $labels.reason }}.
+      - alert: CgwardenRolloutStalled
+        expr: cgwarden_rollout_pods{stage=~"verify|postcheck|failed"} > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A gated change on {{ $labels.node }} is stuck at {{ $labels.stage }}.
       - alert: CgwardenPolicyInvalid
         expr: max(cgwarden_policy_errors) > 0
         for: 10m

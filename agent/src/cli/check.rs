@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::output::{Output, plain, print_json};
 use crate::{
     document::Problem,
-    policy::{Catalog, Loaded},
+    policy::{Catalog, Loaded, Object},
     source::files,
 };
 
@@ -30,6 +30,9 @@ struct Report<'a> {
     valid: bool,
     documents: Vec<Document<'a>>,
     errors: Vec<Finding<'a>>,
+    /// What is odd about the valid ones.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<Finding<'a>>,
 }
 
 #[derive(Serialize)]
@@ -38,6 +41,9 @@ struct Document<'a> {
     line: u64,
     kind: &'a str,
     name: &'a str,
+    /// An app's, with its defaults filled in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    spec: Option<&'a serde_json::Value>,
 }
 
 #[derive(Serialize)]
@@ -51,15 +57,23 @@ impl Check {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let (catalog, problems) =
             Catalog::default().reloaded(self.paths.iter().flat_map(|path| load(path)).collect());
-        let documents = catalog.stored().map(|stored| Document {
-            file: &stored.origin,
-            line: stored.document.line,
-            kind: stored.document.text(&["kind"]).unwrap_or_default(),
-            name: stored.document.text(&["metadata", "name"]).unwrap_or_default(),
+        let documents = catalog.entries().map(|(id, entry)| Document {
+            file: &entry.stored.origin,
+            line: entry.stored.document.line,
+            kind: id.kind.name(),
+            name: &id.name,
+            spec: if let Object::App(app) = &entry.object { Some(&app.spec) } else { None },
+        });
+        let notes = catalog.entries().flat_map(|(_, entry)| {
+            entry.notes.iter().map(|problem| Finding { file: &entry.stored.origin, problem })
         });
         let errors = problems.iter().map(|(file, problem)| Finding { file, problem }).collect();
-        let mut report =
-            Report { valid: problems.is_empty(), documents: documents.collect(), errors };
+        let mut report = Report {
+            valid: problems.is_empty(),
+            documents: documents.collect(),
+            errors,
+            notes: notes.collect(),
+        };
         report.documents.sort_by_key(|document| (document.file, document.line));
         if self.output.is_json() { print_json(&report) } else { print(&report) }?;
         Ok(if report.valid { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -82,7 +96,11 @@ fn print(report: &Report<'_>) -> io::Result<()> {
         .iter()
         .map(|Document { file, kind, name, .. }| format!("{file}: {kind} {name} is valid"));
     let invalid = report.errors.iter().map(|finding| finding.problem.in_file(finding.file));
-    let mut lines: Vec<_> = valid.chain(invalid).collect();
+    let notes = report
+        .notes
+        .iter()
+        .map(|finding| format!("Note: {}", finding.problem.in_file(finding.file)));
+    let mut lines: Vec<_> = valid.chain(notes).chain(invalid).collect();
     if lines.is_empty() {
         lines.push("No documents were found.".into());
     }

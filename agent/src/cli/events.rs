@@ -117,6 +117,13 @@ fn describe(event: &Value) -> String {
         "collected" => format!("ended (trigger: {})", text("trigger")),
         "leftover" => format!("removed the empty cgroup {}", text("cgroup")),
         "policy" => format!("{} {}", text("policy"), text("action")),
+        "rollout" => {
+            let what = event["policy"].as_str().map_or("the readiness check".into(), |policy| {
+                format!("the change of policy/{policy}")
+            });
+            let on = event["rule"].as_str().map(|rule| format!(" on {rule}")).unwrap_or_default();
+            format!("{what} is {}{on}{because}", text("action"))
+        }
         _ => text("message").into(),
     };
     let name: Vec<_> = ["namespace", "pod", "container"]

@@ -14,6 +14,7 @@ mod host;
 mod output;
 mod pause;
 mod restore;
+mod rollout;
 mod run;
 mod top;
 
@@ -52,6 +53,9 @@ enum Command {
     Apply(claim::Apply),
     /// Show what policy files would change on this node; exits with 1 if anything would
     Diff(diff::Diff),
+    /// Follow the changes that transition rules gate
+    #[command(subcommand)]
+    Rollout(rollout::Rollout),
     /// Let hand edits stand
     Pause(pause::Pause),
     /// End a pause or a restore
@@ -60,7 +64,7 @@ enum Command {
     Restore(restore::Restore),
     /// Show what this node supports, and how to mend what it lacks; needs no agent
     Doctor(Box<doctor::Doctor>),
-    /// Validate policy files; needs no agent and no root
+    /// Validate policies, transition rules, apps and flow schemas; needs no agent and no root
     Check(check::Check),
     /// Print the definition of the custom resource, for kubectl apply
     Crd(crd::Crd),
@@ -82,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Unset(command) => block_on(command.run()),
         Command::Apply(command) => block_on(command.run()),
         Command::Diff(command) => block_on(command.run()),
+        Command::Rollout(command) => block_on(command.run()),
         Command::Pause(command) => block_on(command.run()),
         Command::Resume(command) => block_on(command.run()),
         Command::Restore(command) => block_on(command.run()),

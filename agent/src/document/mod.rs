@@ -1,14 +1,16 @@
 //! YAML and JSON files as trees that know their lines, and typed values from those. No I/O.
 
 mod de;
+mod schema;
 mod text;
 mod tree;
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 
 pub use self::{
+    schema::{Field, Schema},
     text::{MAX_FILE_BYTES, parse},
     tree::Tree,
 };
@@ -54,11 +56,13 @@ pub struct Checker<'a> {
     tree: &'a Tree,
     path: Vec<String>,
     problems: Vec<Problem>,
+    /// What is odd, but does not keep the document from loading.
+    pub notes: Vec<Problem>,
 }
 
 impl<'a> Checker<'a> {
     pub fn new(tree: &'a Tree) -> Self {
-        Self { tree, path: Vec::new(), problems: Vec::new() }
+        Self { tree, path: Vec::new(), problems: Vec::new(), notes: Vec::new() }
     }
 
     /// Runs `check` on a field, or on the item of a list with that index.
@@ -79,15 +83,27 @@ impl<'a> Checker<'a> {
     }
 
     pub fn refuse(&mut self, step: impl fmt::Display, message: impl fmt::Display) {
-        self.within(step, |checker| {
-            let (line, field) = checker.tree.locate(&checker.path);
-            checker
-                .problems
-                .push(Problem { field: Some(field), ..Problem::new(message) }.at_line(line));
-        });
+        let problem = self.placed(step, message);
+        self.problems.push(problem);
     }
 
-    pub fn finish<T>(self, value: T) -> Result<T, Vec<Problem>> {
-        if self.problems.is_empty() { Ok(value) } else { Err(self.problems) }
+    pub fn note(&mut self, step: impl fmt::Display, message: impl fmt::Display) {
+        let note = self.placed(step, message);
+        self.notes.push(note);
+    }
+
+    fn placed(&mut self, step: impl fmt::Display, message: impl fmt::Display) -> Problem {
+        let (line, field) = self.within(step, |checker| checker.tree.locate(&checker.path));
+        Problem { field: Some(field), ..Problem::new(message) }.at_line(line)
+    }
+
+    /// The whole document as a `T`, or nothing once the reason is noted.
+    pub fn read<T: DeserializeOwned>(&mut self) -> Option<T> {
+        self.tree.read().map_err(|problem| self.problems.push(problem)).ok()
+    }
+
+    /// `value` may only be missing if something was refused.
+    pub fn finish<T>(self, value: Option<T>) -> Result<T, Vec<Problem>> {
+        value.filter(|_| self.problems.is_empty()).ok_or(self.problems)
     }
 }

@@ -181,13 +181,19 @@ impl Core {
                 runtime: &runtime,
                 decided: &decided,
                 declared: &declared,
+                role: &self.world.role(&pod.subject(name)),
                 is_pod: name.is_none(),
                 node: &self.world.node,
             };
             let value = rule.value(key, basis).and_then(|(value, _)| {
                 let value = value.or(runtime.get(key).unwrap_or(&value)).or(&key.default_value());
-                Frozen::check(pod.local(container).frozen, key, &value, runtime.get(key))
-                    .map(|()| value)
+                Frozen::check(
+                    self.ledger.local(pod, container).frozen,
+                    key,
+                    &value,
+                    runtime.get(key),
+                )
+                .map(|()| value)
             });
             let value = value.map_err(|status| Denial::Refused(format!("{key} is {status}")))?;
             decided.insert(key.clone(), value.clone());

@@ -18,7 +18,9 @@ impl Core {
         for id in pod.containers.clone() {
             self.end_container(&id, trigger, now);
         }
+        self.call_gatekeeper(&UnitId::Pod(uid.clone()));
         self.ledger.end_pod(uid);
+        self.release_apps();
         self.release(&UnitId::Pod(uid.clone()), name, trigger);
     }
 

@@ -12,13 +12,14 @@ use tokio::sync::oneshot;
 use super::{
     Config, Inquiry, PodObjects,
     oom::{KillReport, PendingKill},
+    rollouts::Rollouts,
 };
 use crate::{
     identity::{Name, UnitId},
     ledger::{Ledger, Pause, Sighting, Time, World},
     observer::Observer,
     plan::Pass,
-    queue::{Queue, Timers},
+    queue::{Flows, Queue, Timers},
     report::{Detail, Event, OomSeries, Trigger},
     setting::File,
 };
@@ -51,6 +52,8 @@ pub struct Core {
     /// Whether the observer had events since that count was read.
     pub observed: bool,
     pub policy_problems: Vec<String>,
+    /// What has been said of documents that are in force.
+    pub policy_notes: Vec<String>,
     /// When each policy was loaded or changed.
     pub policy_times: HashMap<Arc<str>, Time>,
     /// The disagreements between policies that have been reported.
@@ -62,6 +65,7 @@ pub struct Core {
 
     pub objects: PodObjects,
     pub inquiry: Inquiry,
+    pub rollouts: Rollouts,
     /// Why the NRI plugin is not connected, on a node that has NRI.
     pub nri_problem: Option<String>,
     pub has_systemd: bool,
@@ -142,6 +146,8 @@ pub enum Alarm {
     },
     /// Tries again what systemd could not be told.
     Systemd,
+    /// Ends waits that are too long, and lets rejected work ask again.
+    Queue,
 }
 
 impl Core {
@@ -153,6 +159,7 @@ impl Core {
         config: &Config,
     ) -> Self {
         Self {
+            queue: Queue::new(Flows::new(&world.catalog).0),
             ledger,
             world,
             observer,
@@ -161,7 +168,7 @@ impl Core {
             linger: config.linger,
             places: HashMap::new(),
             owners: HashMap::new(),
-            queue: Queue::default(),
+
             chores: VecDeque::new(),
             timers: Timers::default(),
             leftovers: HashMap::new(),
@@ -170,12 +177,14 @@ impl Core {
             lost: 0,
             observed: false,
             policy_problems: Vec::new(),
+            policy_notes: Vec::new(),
             policy_times: HashMap::new(),
             rivalries: HashSet::new(),
             asked_pause: None,
             unverified: HashSet::new(),
             objects: PodObjects::new(),
             inquiry: Inquiry::default(),
+            rollouts: Rollouts::new(config.rollout_settle),
             nri_problem: None,
             has_systemd: config.systemd_socket.is_some(),
             untold: BTreeSet::new(),
@@ -229,6 +238,7 @@ impl Core {
             self.queue.mark(id).all = true;
             self.announce_rivals(id);
         }
+        self.call_gatekeeper(id);
         changed
     }
 

@@ -10,6 +10,8 @@ mod collect;
 mod core;
 mod describe;
 mod facts;
+mod fairness;
+mod floors;
 mod inquiry;
 mod lifecycle;
 mod lifts;
@@ -21,6 +23,7 @@ mod policies;
 mod preview;
 mod probes;
 mod replies;
+mod rollouts;
 mod scribe;
 mod survey;
 mod systemd;
@@ -47,6 +50,7 @@ pub use self::{
     facts::{Answer, Refusal},
     inquiry::Inquiry,
     policies::cluster_origin,
+    rollouts::{Agenda, Readiness},
     target::Denial,
 };
 use self::{
@@ -82,6 +86,10 @@ pub struct Config {
     pub pause: Option<Pause>,
     /// The system bus.
     pub systemd_socket: Option<PathBuf>,
+    /// How long a gated change is watched before its PostCheck.
+    pub rollout_settle: Duration,
+    /// The namespace of KubeDirector's system catalog.
+    pub system_catalog: Arc<str>,
 }
 
 /// The handle that sources talk to.
@@ -99,6 +107,7 @@ struct Shared {
     scribe_bell: Condvar,
     systemd_bell: Condvar,
     inquiry_bell: Notify,
+    gate_bell: Notify,
     /// Held while the policies are reloaded.
     sources: Mutex<Sources>,
     /// The events that a pod's owner should hear of.
@@ -128,6 +137,9 @@ impl Engine {
             links: Links { kubernetes: config.has_kubernetes, ..Links::default() },
             koordinator: config.koordinator,
             pause: config.pause.or(pause),
+            system_catalog: Arc::clone(&config.system_catalog),
+            awaits_apps: config.has_kubernetes,
+            skips_gates: config.audit,
         };
         Ok(Self(Arc::new(Shared {
             signals: Signals::new(&observer.descriptors())?,
@@ -142,6 +154,7 @@ impl Engine {
             scribe_bell: Condvar::new(),
             systemd_bell: Condvar::new(),
             inquiry_bell: Notify::new(),
+            gate_bell: Notify::new(),
             sources,
             notices: broadcast::Sender::new(256),
             history: watch::Sender::new(()),
@@ -229,6 +242,7 @@ impl DerefMut for Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         let Self { core, shared } = self;
+        core.sort_queue();
         if core.has_job() && !std::mem::replace(&mut core.worker_called, true) {
             shared.signals.call_worker();
         }
@@ -238,6 +252,9 @@ impl Drop for Locked<'_> {
         }
         if core.needs_scribe() {
             shared.scribe_bell.notify_one();
+        }
+        if std::mem::take(&mut core.rollouts.have_news) {
+            shared.gate_bell.notify_one();
         }
         if !core.untold.is_empty() {
             shared.systemd_bell.notify_one();

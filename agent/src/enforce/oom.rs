@@ -117,6 +117,7 @@ impl Core {
         limit: LimitHit,
         limits: Settings,
     ) {
+        name.uid.iter().for_each(|uid| self.fail_transitions(uid));
         let directory = |id: Option<UnitId>| self.levels(&id?).first().cloned();
         let (container, pod) = (
             directory(name.id.clone().map(UnitId::Container)),

@@ -1,6 +1,9 @@
 //! Changes to the policies and to the node.
 
-use std::sync::{Arc, PoisonError};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, PoisonError},
+};
 
 use super::{
     Engine, Shared,
@@ -10,32 +13,36 @@ use super::{
 use crate::{
     identity::{Name, UnitId},
     ledger::Want,
-    policy::{Catalog, Loaded},
+    policy::{Catalog, Kind, Loaded},
+    queue::Flows,
     report::{Detail, Trigger},
-    setting::Key,
+    setting::{Key, Node},
 };
 
+pub(super) const APP_CHANGED: &str = "a KubeDirectorApp changed";
 const MACHINE_CHANGED: &str = "the node's CPUs, swap or disks changed";
-const CLUSTER_PREFIX: &str = "cgrouppolicy/";
 
-/// What stands in place of a file's path, for a policy from the cluster.
-pub fn cluster_origin(name: &str) -> String {
-    format!("{CLUSTER_PREFIX}{name}")
+/// What stands in place of a file's path, for an object from the cluster.
+pub fn cluster_origin(kind: Kind, name: &str) -> String {
+    format!("{}/{name}", kind.name().to_lowercase())
 }
 
 /// What each source last gave. If both have a name, the file counts.
 pub struct Sources {
     files: Vec<Loaded>,
-    cluster: Vec<Loaded>,
+    cluster: BTreeMap<Kind, Vec<Loaded>>,
 }
 
 impl Sources {
-    /// The cluster's last known policies hold until the API server is heard from.
+    /// The cluster's last known objects hold until the API server is heard from.
     pub fn restore(catalog: &Catalog, has_kubernetes: bool) -> Self {
-        let cluster = catalog
-            .stored()
-            .filter(|stored| has_kubernetes && stored.origin.starts_with(CLUSTER_PREFIX));
-        Self { files: Vec::new(), cluster: cluster.cloned().map(Loaded::from).collect() }
+        let mut cluster = BTreeMap::<_, Vec<_>>::new();
+        for (id, entry) in catalog.entries().filter(|_| has_kubernetes) {
+            if entry.stored.origin.starts_with(&cluster_origin(id.kind, "")) {
+                cluster.entry(id.kind).or_default().push(entry.stored.clone().into());
+            }
+        }
+        Self { files: Vec::new(), cluster }
     }
 }
 
@@ -44,19 +51,29 @@ impl Engine {
         self.reload(|sources| sources.files = files);
     }
 
-    pub fn load_cluster_policies(&self, objects: Vec<Loaded>) {
-        self.reload(|sources| sources.cluster = objects);
+    /// Takes all of the cluster's objects of one kind.
+    pub fn load_cluster_objects(&self, kind: Kind, objects: Vec<Loaded>) {
+        self.reload(|sources| drop(sources.cluster.insert(kind, objects)));
+        let mut core = self.0.lock();
+        if kind == Kind::App && std::mem::take(&mut core.world.awaits_apps) {
+            core.resolve_all(APP_CHANGED);
+        }
     }
 
-    /// Makes these the policies in force, and applies them to what is running.
+    /// Makes these the documents in force, and applies them to what is running.
     fn reload(&self, edit: impl FnOnce(&mut Sources)) {
         let mut sources = self.0.sources.lock().unwrap_or_else(PoisonError::into_inner);
         edit(&mut sources);
         let old = self.0.lock().world.catalog.clone();
-        let (catalog, problems) = old.reloaded([&sources.files[..], &sources.cluster].concat());
+        let all = sources.files.iter().chain(sources.cluster.values().flatten());
+        let (catalog, problems) = old.reloaded(all.cloned().collect());
         let problems: Vec<_> =
             problems.iter().map(|(origin, problem)| problem.in_file(origin)).collect();
         let node = self.0.tree.node(catalog.devices(), &self.0.config.host_root);
+        let (flows, mut notes) = Flows::new(&catalog);
+        notes.extend(catalog.entries().flat_map(|(_, entry)| {
+            entry.notes.iter().map(|note| note.in_file(&entry.stored.origin))
+        }));
 
         let mut core = self.0.lock();
         let known = std::mem::replace(&mut core.policy_problems, problems.clone());
@@ -68,30 +85,12 @@ impl Engine {
                 ),
             );
         }
-        let changes = changes(&old, &catalog);
-        let must_resolve = !changes.is_empty() || *core.world.node != node;
-        core.catalog_is_unsaved |= !old.stored().eq(catalog.stored());
-        core.scribe_called |= core.catalog_is_unsaved;
-        (core.world.catalog, core.world.node) = (catalog, Arc::new(node));
-        let causes: Vec<_> = changes
-            .iter()
-            .take(3)
-            .map(|(policy, action)| format!("policy/{policy} was {action}"))
-            .collect();
-        for (policy, action) in changes {
-            core.rivalries.clear();
-            core.policy_times.remove(policy.as_str());
-            core.policy_times
-                .extend((action != "removed").then(|| (policy.as_str().into(), now())));
-            core.report(Name::default(), Detail::Policy { policy, action });
+        let known = std::mem::replace(&mut core.policy_notes, notes.clone());
+        for note in notes.into_iter().filter(|note| !known.contains(note)) {
+            core.warn(Name::default(), note);
         }
-        if must_resolve {
-            core.resolve_all(&if causes.is_empty() {
-                MACHINE_CHANGED.into()
-            } else {
-                causes.join(", ")
-            });
-        }
+        core.queue.configure(flows, now());
+        core.replace_catalog(catalog, node);
     }
 
     /// The policies that would refuse a container.
@@ -108,6 +107,45 @@ impl Engine {
 }
 
 impl Core {
+    fn replace_catalog(&mut self, mut catalog: Catalog, node: Node) {
+        self.hold_back_apps(&mut catalog);
+        self.ledger.keep_ungated(&self.world, &catalog);
+        let old = std::mem::replace(&mut self.world.catalog, catalog);
+        let new = &self.world.catalog;
+        let changes = changes(&old, new);
+        let apps = |catalog: &Catalog| -> Vec<_> {
+            catalog
+                .entries()
+                .filter(|(id, _)| id.kind == Kind::App)
+                .map(|(id, entry)| (id.clone(), entry.object.clone()))
+                .collect()
+        };
+        let mut causes: Vec<_> = changes
+            .iter()
+            .take(3)
+            .map(|(policy, action)| format!("policy/{policy} was {action}"))
+            .collect();
+        causes.extend((apps(&old) != apps(new)).then(|| APP_CHANGED.into()));
+        if *self.world.node != node {
+            self.world.node = Arc::new(node);
+            causes.extend(causes.is_empty().then(|| MACHINE_CHANGED.into()));
+        }
+        if !old.stored().eq(new.stored()) {
+            (self.catalog_is_unsaved, self.scribe_called, self.rollouts.have_news) =
+                (true, true, true);
+        }
+        for (policy, action) in changes {
+            self.rivalries.clear();
+            self.policy_times.remove(policy.as_str());
+            self.policy_times
+                .extend((action != "removed").then(|| (policy.as_str().into(), now())));
+            self.report(Name::default(), Detail::Policy { policy, action });
+        }
+        if !causes.is_empty() {
+            self.resolve_all(&causes.join(", "));
+        }
+    }
+
     /// Reports each disagreement once, however many containers it is about.
     pub fn announce_rivals(&mut self, id: &UnitId) {
         let wanted = self.ledger.unit(id).into_iter().flat_map(|unit| &unit.wanted);

@@ -27,7 +27,7 @@ impl Engine {
         };
         let catalog = world.catalog.overlaid(&given);
         let node = self.0.tree.node(catalog.devices(), &self.0.config.host_root).into();
-        let world = World { catalog, node, audit: false, pause: None, ..world };
+        let world = World { catalog, node, audit: false, pause: None, skips_gates: true, ..world };
         let named: Vec<Manager> = given.policies().iter().map(|policy| policy.manager()).collect();
         let is_named = |want: Option<&Want>| {
             want.is_some_and(|want| want.stack.iter().any(|(manager, _)| named.contains(manager)))

@@ -27,7 +27,10 @@ impl Probes for Engine {
             claims: core.ledger.pods().map(|pod| pod.operators.count()).sum(),
             unenforced,
             oom: core.oom_series.clone(),
+            levels: core.queue.tallies(),
+            rollouts: core.rollouts.census(),
         };
+        self.0.metrics.waits(core.queue.take_waits());
         drop(locked);
         self.0.metrics.render(&census)
     }

@@ -106,8 +106,10 @@ impl Shared {
         runtime: &mut Runtime,
     ) -> Option<Reply> {
         let pod = core.ledger.pod(uid)?;
-        let local = pod.local(running.and_then(|id| core.ledger.family(id)?.1));
-        let claims = core.world.container_claims(&pod.subject(Some(name)), runtime, local);
+        let container = running.and_then(|id| core.ledger.family(id)?.1);
+        let subject = container.map_or_else(|| pod.subject(Some(name)), |_| pod.running(container));
+        let claims =
+            core.world.container_claims(&subject, runtime, core.ledger.local(pod, container));
         let needs = plan::reply_needs(&claims, runtime, &core.world);
         let levels = running.map_or(&[][..], |id| core.levels(id));
         let mut survey = self.survey(

@@ -30,7 +30,9 @@ fn run(shared: &Shared) {
             core.commits = 0;
         }
         core.scribe_called = false;
+        let waits = core.queue.take_waits();
         drop(core);
+        shared.metrics.waits(waits);
 
         shared.write_down(true);
         shared.metrics.tidy();

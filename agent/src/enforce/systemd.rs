@@ -109,7 +109,7 @@ impl Shared {
 
         let mut core = self.lock();
         core.telling = None;
-        core.queue.done(id);
+        core.queue.done(id, now());
         if let Some(unit) = core.ledger.unit_mut(id).filter(|_| result.is_ok()) {
             unit.is_untold = false;
             core.ledger.mark_unsaved(id.clone());

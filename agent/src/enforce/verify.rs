@@ -56,7 +56,8 @@ impl Worker {
         }
         core.schedule(id, now());
         core.queue_for_systemd(id);
-        core.queue.done(id);
+        core.queue.done(id, now());
+        core.call_gatekeeper(id);
         core.scribe_called |= core.ledger.has_unsaved();
     }
 
@@ -80,7 +81,7 @@ impl Worker {
         if must_store && !steps.is_empty() {
             shared.write_down(false);
         }
-        let outcomes = self.write(&brief.levels, &steps, &decisions, &brief.node);
+        let outcomes = self.write(id, &brief.levels, &steps, &decisions, &brief.node);
         if outcomes.values().any(Result::is_err) && is_gone() {
             return None;
         }
@@ -93,6 +94,7 @@ impl Worker {
     /// Makes every write, whether or not the ones before it worked, and reads each setting back.
     fn write(
         &mut self,
+        id: &UnitId,
         levels: &[String],
         steps: &[Step],
         decisions: &[Decision],
@@ -101,7 +103,7 @@ impl Worker {
         let mut outcomes = BTreeMap::new();
         for Step { key, level, text, fallback, may_block } in steps {
             if *may_block {
-                self.step_aside();
+                self.step_aside(id);
             }
             let write = |text| self.shared.tree.write(&levels[*level], key.file, text);
             if let Err(refused) =

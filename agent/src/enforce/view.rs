@@ -219,7 +219,8 @@ impl Core {
                 status: Some(
                     problem
                         .map(|problem| State::Unresolved.because(problem))
-                        .or_else(|| unit.status(&key))?,
+                        .or_else(|| unit.status(&key))
+                        .map(|status| self.rollouts.detail(&pod.uid, want, status))?,
                 ),
                 key: Some(key),
             })
@@ -314,13 +315,21 @@ impl Core {
             .iter()
             .filter(|(name, _)| is_ours(name))
             .map(|(name, end)| paused(if name.is_empty() { "the pod" } else { name }, *end));
-        let frozen = pod
-            .local(container)
+        let frozen = self
+            .ledger
+            .local(pod, container)
             .frozen
             .iter()
             .map(|frozen| format!("{} is immutable", frozen.file));
         let rivals = unit.wanted.iter().filter_map(|(key, want)| rivalry(key, want));
-        of_node.into_iter().chain(own).chain(frozen).chain(rivals).collect()
+        of_node
+            .into_iter()
+            .chain(own)
+            .chain(frozen)
+            .chain(rivals)
+            .chain(self.rollouts.notes(&pod.uid))
+            .chain(self.floor_notes(pod, container))
+            .collect()
     }
 
     fn rows_without_file(&self, pod: &Pod, container: &Container) -> Vec<Row> {

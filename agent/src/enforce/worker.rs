@@ -85,6 +85,7 @@ impl Worker {
                     self.shared.signals.call_worker();
                 }
                 core.ring_alarms(now());
+                core.sort_queue();
                 core.next_job()
             };
             match job {
@@ -101,7 +102,8 @@ impl Worker {
     }
 
     /// Call before a write that can block. A new thread takes this one's place for good.
-    pub fn step_aside(&mut self) {
+    pub fn step_aside(&mut self, id: &UnitId) {
+        self.shared.lock().queue.stand_up(id, now());
         self.replaced = self.replaced || spawn(Arc::clone(&self.shared)).is_ok();
     }
 }
@@ -131,6 +133,7 @@ impl Core {
                     self.inquiry.relist = true;
                     self.inquiry.all |= all;
                 }
+                Alarm::Queue => self.timers.set(Alarm::Queue, self.queue.retry(now)),
                 Alarm::Systemd => {
                     self.ledger.unit_ids().iter().for_each(|id| self.queue_for_systemd(id))
                 }

@@ -1,13 +1,16 @@
 //! Pods, containers, their lifecycle and their claims. No I/O; the clock is passed in.
 
+mod approval;
 mod container;
 mod fact;
+mod files;
 mod frozen;
 mod oom;
 mod ownership;
 mod pod;
 mod resolve;
 mod runtime;
+mod transition;
 mod unit;
 mod wanted;
 mod world;
@@ -18,6 +21,7 @@ use std::{
 };
 
 pub use self::{
+    approval::Approvals,
     container::Container,
     fact::{ContainerFact, Fact, PodFact, PodObject, Stage, Via},
     frozen::Frozen,
@@ -25,6 +29,7 @@ pub use self::{
     ownership::{Hold, Operators, Owner, amount_of},
     pod::{Creation, Pod},
     runtime::Runtime,
+    transition::{Phase, Step, Transition},
     unit::{Question, Retry, Sighting, Track, Unit, WindowKind},
     wanted::{Local, Want, Wanted},
     world::{Conventions, Links, Pause, World},

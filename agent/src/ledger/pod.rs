@@ -1,10 +1,12 @@
 //! A pod. It is its uid, however many sandboxes it goes through.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Container, Local, Operators, PodFact, PodObject, Runtime, Time, Unit, WindowKind};
+use super::{
+    Container, Operators, PodFact, PodObject, Runtime, Time, Transition, Unit, WindowKind,
+};
 use crate::{
     identity::{ContainerId, Name, PodPath, PodUid},
     policy::{Annotations, PodSpec, Subject},
@@ -38,6 +40,12 @@ pub struct Pod {
     /// Until when, by container name. The empty name is the whole pod.
     #[serde(default)]
     pub pauses: BTreeMap<String, Time>,
+    /// By policy.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub transitions: BTreeMap<Arc<str>, Transition>,
+    /// Whether it has earned its readiness gate since the agent started.
+    #[serde(skip)]
+    pub is_checked: bool,
     pub unit: Unit,
     #[serde(skip)]
     pub containers: Vec<ContainerId>,
@@ -74,6 +82,8 @@ impl Pod {
             creations: Vec::new(),
             operators: Operators::default(),
             pauses: BTreeMap::new(),
+            transitions: BTreeMap::new(),
+            is_checked: false,
             unit,
             containers: Vec::new(),
         }
@@ -127,13 +137,16 @@ impl Pod {
             qos: self.path.as_ref().map(PodPath::qos),
             runtime_handler: self.runtime_handler.as_deref(),
             container,
+            approved: None,
         }
     }
 
-    pub fn local<'a>(&'a self, container: Option<&'a Container>) -> Local<'a> {
-        Local {
-            operators: &self.operators,
-            frozen: container.map_or(&[], |container| &container.frozen),
+    /// A running container, or else the pod's own cgroup, under the policies approved for it.
+    pub fn running<'a>(&'a self, container: Option<&'a Container>) -> Subject<'a> {
+        let unit = container.map_or(&self.unit, |container| &container.unit);
+        Subject {
+            approved: Some(&unit.approvals.versions),
+            ..self.subject(container.map(|container| &*container.name))
         }
     }
 

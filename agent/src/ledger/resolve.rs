@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Frozen, Ledger, Local, Operators, Pod, Runtime, Wanted, World};
+use super::{Container, Frozen, Ledger, Local, Operators, Pod, Runtime, Wanted, World};
 use crate::{
     identity::{ContainerId, UnitId},
-    policy::{Manager, koordinator::Member},
+    policy::{Manager, Subject, Version, koordinator::Member},
     setting::{File, Key, Value},
 };
 
@@ -14,6 +14,9 @@ impl Ledger {
     pub fn resolve(&mut self, id: &UnitId, world: &World, cause: &str) -> bool {
         if let UnitId::Container(id) = id {
             self.settle_doubts(id, world);
+        }
+        self.admit(id, world);
+        if let UnitId::Container(id) = id {
             self.freeze(id, world);
         }
         let Some((pod, container)) = self.family(id) else { return false };
@@ -25,30 +28,39 @@ impl Ledger {
 
     /// The claims on a cgroup by v2 name, as they would be in that world and with those operators.
     pub fn claims(&self, id: &UnitId, world: &World, operators: &Operators) -> Wanted {
-        match self.family(id) {
-            Some((pod, Some(container))) => {
-                let local = Local { operators, frozen: &container.frozen };
-                world.container_claims(
-                    &pod.subject(Some(&container.name)),
-                    &container.runtime,
-                    local,
-                )
-            }
-            Some((pod, None)) => world.pod_claims(
-                &pod.subject(None),
-                &self.cpusets_of(pod),
-                &self.members(pod),
-                operators,
-            ),
-            None => Wanted::new(),
+        let Some(unit) = self.unit(id) else { return Wanted::new() };
+        let mut wanted = self.claims_under(id, world, operators, &unit.approvals.versions);
+        self.mark_gated(id, world, operators, &mut wanted);
+        wanted
+    }
+
+    /// The same with these versions of the gated policies.
+    pub(super) fn claims_under(
+        &self,
+        id: &UnitId,
+        world: &World,
+        operators: &Operators,
+        approved: &[Version],
+    ) -> Wanted {
+        let Some((pod, container)) = self.family(id) else { return Wanted::new() };
+        let subject = Subject { approved: Some(approved), ..pod.running(container) };
+        let local = Local { operators, ..self.local(pod, container) };
+        match container {
+            Some(container) => world.container_claims(&subject, &container.runtime, local),
+            None => world.pod_claims(&subject, &self.cpusets_of(pod), &self.members(pod), local),
         }
+    }
+
+    pub fn local<'a>(&self, pod: &'a Pod, container: Option<&'a Container>) -> Local<'a> {
+        let frozen = container.map_or(&[][..], |container| &container.frozen);
+        Local { operators: &pod.operators, frozen, curve: self.curve() }
     }
 
     /// Fixes the files that a policy has newly made immutable.
     fn freeze(&mut self, id: &ContainerId, world: &World) -> Option<()> {
         let unit = UnitId::Container(id.clone());
         let (pod, container) = self.family(&unit).filter(|_| !world.restores())?;
-        let (subject, known) = (pod.subject(Some(&container?.name)), &container?.frozen);
+        let (subject, known) = (pod.running(container), &container?.frozen);
         let named = world
             .enforcing(&subject)
             .flat_map(|policy| policy.immutable.iter().map(|file| (*file, &policy.name)));
@@ -77,7 +89,8 @@ impl Ledger {
         for original in &originals {
             trial.settle(original);
         }
-        let claims = world.container_claims(&pod.subject(Some(name)), &trial, pod.local(container));
+        let claims =
+            world.container_claims(&pod.subject(Some(name)), &trial, self.local(pod, container));
         let mut settled = runtime.clone();
         for original in &originals {
             let claim = claims.get(&original.key).and_then(|want| want.claim.as_ref());

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Time, Want, Wanted};
+use super::{Approvals, Time, Want, Wanted};
 use crate::{
     identity::Writer,
     setting::{File, Key, Settings, State, Status, Value},
@@ -30,6 +30,8 @@ pub struct Unit {
     /// The other values that we saw and let stand. After a restart they are no resize, and no new drift.
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     pub standing: Settings,
+    #[serde(default, skip_serializing_if = "Approvals::is_empty")]
+    pub approvals: Approvals,
     #[serde(skip)]
     pub is_paused: bool,
     /// How often it has drifted since the agent started.

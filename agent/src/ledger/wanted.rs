@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Frozen, Operators, Runtime, World};
 use crate::{
-    policy::{Basis, Manager, Rule, Subject, koordinator::Member},
-    setting::{File, Key, Settings, State, Status, Value, v1},
+    policy::{self, Basis, Floor, Manager, Rule, Subject, koordinator::Member},
+    setting::{Curve, File, Key, Settings, State, Status, Value, v1},
 };
 
 pub type Wanted = BTreeMap<Key, Want>;
@@ -28,6 +28,7 @@ pub struct Want {
 pub struct Local<'a> {
     pub operators: &'a Operators,
     pub frozen: &'a [Frozen],
+    pub curve: Curve,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -115,7 +116,7 @@ impl World {
                 self.audit,
             ));
         }
-        self.decide(bids, subject, runtime, local.frozen)
+        self.decide(bids, subject, runtime, local)
     }
 
     /// The same for a pod's own cgroup, where `bounds` only bounds the policies.
@@ -124,10 +125,10 @@ impl World {
         subject: &Subject<'_>,
         bounds: &Runtime,
         members: &[Member<'_>],
-        operators: &Operators,
+        local: Local<'_>,
     ) -> Wanted {
-        let mut bids = self.own_bids(subject, operators);
-        for (manager, key, value) in operators.lifted() {
+        let mut bids = self.own_bids(subject, local.operators);
+        for (manager, key, value) in local.operators.lifted() {
             bids.entry(key.clone())
                 .or_default()
                 .insert(0, Bid::new(manager, Rule::Fixed(value), self.audit));
@@ -136,7 +137,7 @@ impl World {
             &mut bids,
             self.koordinator(subject).map(|pod| pod.pod_rules(members, &self.node)),
         );
-        self.decide(bids, subject, bounds, &[])
+        self.decide(bids, subject, bounds, local)
     }
 
     /// Those of operators and policies.
@@ -175,13 +176,22 @@ impl World {
         mut bids: Bids,
         subject: &Subject<'_>,
         runtime: &Runtime,
-        frozen: &[Frozen],
+        Local { frozen, curve, .. }: Local<'_>,
     ) -> Wanted {
         let is_pod = subject.container.is_none();
         if self.restores() {
             bids.clear();
         }
         let declared = subject.declared(subject.container.unwrap_or_default());
+        let role = self.role(subject);
+        let has_floor = subject.container.is_none_or(|name| name == policy::Member::CONTAINER)
+            && (role.is_ok() || self.awaits_apps && policy::Member::of(subject.labels).is_some());
+        let floor = has_floor.then(|| Floor {
+            role: role.as_ref().ok().copied(),
+            runtime: &runtime.claims,
+            curve,
+            page_size: self.node.page_size,
+        });
         let refused: BTreeMap<Key, _> = runtime
             .refusals
             .iter()
@@ -198,6 +208,7 @@ impl World {
                 runtime: &runtime.claims,
                 decided: &decided,
                 declared: &declared,
+                role: &role,
                 is_pod,
                 node: &self.node,
             };
@@ -206,14 +217,14 @@ impl World {
                 let value = if self.links.kubernetes && runtime.doubts(&key) && rule.compounds() {
                     Err(State::Unresolved.because("the runtime's value may be this very rule's result, and the Pod spec has not settled that yet"))
                 } else {
-                    rule.value(&key, basis)
+                    bounded(
+                        &rule,
+                        &key,
+                        basis,
+                        floor.filter(|_| manager != Manager::Koordinator),
+                        frozen,
+                    )
                 };
-                let value = value.and_then(|(value, note)| {
-                    // A burst that was cut to a new quota is still the same claim.
-                    let asked = if let Rule::Fixed(asked) = &rule { asked } else { &value };
-                    Frozen::check(frozen, &key, asked, runtime.claims.get(&key))
-                        .map(|()| (value.clone(), note))
-                });
                 let offer = match value {
                     Ok((value, _)) if is_audited => {
                         Err((Some(value), State::Audit.because("it is only audited")))
@@ -261,50 +272,25 @@ impl World {
         }
         wanted
     }
+}
 
-    /// The same claims, by this node's real files.
-    pub fn in_files(&self, claims: &Wanted) -> Wanted {
-        if self.node.v1.is_empty() {
-            return claims.clone();
-        }
-        let memory = claims.get(&File::MemoryMax.into()).and_then(|want| want.claim.as_ref());
-        let others: Settings =
-            memory.map(|claim| (File::MemoryMax.into(), claim.value.clone())).into_iter().collect();
-        let mut wanted = Wanted::new();
-        for (key, want) in claims {
-            let files = v1::files(key.file, &self.node);
-            if files.is_empty() {
-                wanted.insert(key.clone(), want.clone());
-            }
-            for (index, file) in files.into_iter().enumerate() {
-                let part = |value: &Value| {
-                    let parts = v1::lower(key, value, &others, &self.node).ok()?;
-                    parts.into_iter().find(|(part, _)| part.file == file).map(|(_, value)| value)
-                };
-                let claim = want.claim.as_ref().and_then(|claim| {
-                    let force = claim.force
-                        || file == File::Memsw && memory.is_some_and(|memory| memory.force);
-                    Some(Claim { value: part(&claim.value)?, force, ..claim.clone() })
-                });
-                let unmet = want.unmet.as_deref().map(|unmet| Unmet {
-                    value: unmet.value.as_ref().and_then(part),
-                    ..unmet.clone()
-                });
-                let unmet = unmet.filter(|unmet| index == 0 || unmet.value.is_some()).map(Box::new);
-                let stack = want
-                    .stack
-                    .iter()
-                    .map(|(manager, value)| (manager.clone(), value.as_ref().and_then(part)));
-                if claim.is_some() || unmet.is_some() {
-                    wanted.insert(
-                        key.in_file(file),
-                        Want { claim, unmet, stack: stack.collect(), rival: want.rival.clone() },
-                    );
-                }
-            }
-        }
-        wanted
+/// A rule's value and its note, held against the floor and against what is immutable.
+fn bounded(
+    rule: &Rule,
+    key: &Key,
+    basis: Basis<'_>,
+    floor: Option<Floor<'_>>,
+    frozen: &[Frozen],
+) -> Result<(Value, Option<String>), Status> {
+    let (value, note) = rule.value(key, basis)?;
+    let check = |asked| Frozen::check(frozen, key, asked, basis.runtime.get(key));
+    if let Some((raised, why)) = floor.map_or(Ok(None), |floor| floor.raise(key, &value))? {
+        check(&raised)?;
+        return Ok((raised, Some(why)));
     }
+    // A burst that was cut to a new quota is still the same claim.
+    check(if let Rule::Fixed(asked) = rule { asked } else { &value })?;
+    Ok((value, note))
 }
 
 #[cfg(test)]
@@ -313,7 +299,7 @@ impl World {
         self.container_claims(
             subject,
             runtime,
-            Local { operators: &Operators::default(), frozen: &[] },
+            Local { operators: &Operators::default(), frozen: &[], curve: Curve::Linear },
         )
     }
 }

@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize};
 use super::Time;
 use crate::{
     identity::PodUid,
-    policy::{Catalog, Inject, Manager, Mode, NodeInfo, Policy, Subject, koordinator::Koordinator},
-    setting::Node,
+    policy::{
+        App, Catalog, Id, Inject, Kind, Manager, Member, Mode, NodeInfo, Object, Policy, Role,
+        Subject, Version, koordinator::Koordinator,
+    },
+    setting::{Node, State, Status},
 };
 
 /// Everything outside a pod that decides what is wanted of it.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent flags")]
 pub struct World {
     pub node: Arc<Node>,
     pub catalog: Catalog,
@@ -27,6 +31,12 @@ pub struct World {
     pub reports_runtime: bool,
     /// The agent's own pod, which no policy selects.
     pub own_pod: Option<PodUid>,
+    /// The namespace of KubeDirector's system catalog.
+    pub system_catalog: Arc<str>,
+    /// Whether the cluster may have apps that have not been listed.
+    pub awaits_apps: bool,
+    /// Whether the latest policies count everywhere, to show what they would do.
+    pub skips_gates: bool,
 }
 
 /// A time in which nothing is written.
@@ -64,11 +74,56 @@ impl World {
         &'a self,
         subject: &'a Subject<'_>,
     ) -> impl DoubleEndedIterator<Item = &'a Arc<Policy>> {
-        let is_own = self.is_own(subject);
-        self.catalog
+        let approved = subject.approved.filter(|_| !self.skips_gates);
+        let latest = self
+            .catalog
             .policies()
             .iter()
-            .filter(move |policy| !is_own && policy.selects(subject, &self.cluster))
+            .filter(|policy| approved.is_none() || !policy.is_gated());
+        let mut all: Vec<_> = latest.filter(|policy| self.selects(policy, subject)).collect();
+        if let Some(approved @ [_, ..]) = approved {
+            all.extend(approved.iter().map(|version| &version.policy));
+            all.sort_by_key(|policy| (policy.priority, &policy.name));
+        }
+        all.into_iter()
+    }
+
+    pub(super) fn selects(&self, policy: &Policy, subject: &Subject<'_>) -> bool {
+        policy.selects(subject, &self.cluster) && !self.is_own(subject)
+    }
+
+    /// The latest versions of the gated policies for a pod or container.
+    pub(super) fn gated(&self, subject: &Subject<'_>) -> Vec<Version> {
+        let gated = self
+            .catalog
+            .policies()
+            .iter()
+            .filter(|policy| policy.is_gated() && self.selects(policy, subject));
+        gated.filter_map(|policy| self.catalog.version(&policy.name)).collect()
+    }
+
+    /// The app that a pod is a member of.
+    pub fn app(&self, subject: &Subject<'_>) -> Option<(&Id, &App)> {
+        let member = Member::of(subject.labels)?;
+        let mut namespaces = member.namespaces(subject.namespace, &self.system_catalog).into_iter();
+        match namespaces
+            .find_map(|namespace| self.catalog.find(Kind::App, namespace, member.app))?
+        {
+            (id, Object::App(app)) => Some((id, app)),
+            _ => None,
+        }
+    }
+
+    pub fn role(&self, subject: &Subject<'_>) -> Result<&Role, Status> {
+        let why = |why: String| State::Unresolved.because(why);
+        let member = Member::of(subject.labels)
+            .ok_or_else(|| why("the pod is no member of a KubeDirector cluster".into()))?;
+        let (id, app) = self.app(subject).ok_or_else(|| {
+            let namespaces =
+                member.namespaces(subject.namespace, &self.system_catalog).join(" or ");
+            why(format!("no KubeDirectorApp {} is known in {namespaces}", member.app))
+        })?;
+        app.roles.get(member.role).ok_or_else(|| why(format!("{id} has no role {}", member.role)))
     }
 
     /// The policies that may change a pod or container, the lowest first.
@@ -125,13 +180,15 @@ impl World {
 impl World {
     /// A node with policies `p0`, `p1` and so on, from the insides of their specs.
     pub fn example(node: Node, specs: &[&str]) -> Self {
-        let policies = specs
+        let names: Vec<_> = (0..specs.len()).map(|n| format!("p{n}")).collect();
+        let policies: Vec<_> = names
             .iter()
-            .enumerate()
-            .map(|(n, spec)| Policy::example(&format!("p{n}"), spec).unwrap());
+            .zip(specs)
+            .map(|(name, spec)| (Kind::Policy, name.as_str(), *spec))
+            .collect();
         Self {
             node: Arc::new(node),
-            catalog: Catalog::example(policies),
+            catalog: Catalog::example(&policies),
             cluster: Arc::default(),
             links: Links::default(),
             koordinator: Conventions::Ignored,
@@ -139,6 +196,9 @@ impl World {
             audit: false,
             reports_runtime: false,
             own_pod: None,
+            system_catalog: "kubedirector".into(),
+            awaits_apps: false,
+            skips_gates: false,
         }
     }
 
@@ -152,6 +212,7 @@ impl World {
             qos: None,
             runtime_handler: None,
             container: Some("app"),
+            approved: None,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Amounts in policies: a quantity, `max`, `80%` or `80% of request`.
+//! Amounts in policies: a quantity, `max`, `80%`, `80% of request` or `80% of role`.
 
 use crate::setting::{Invalid, Limit, Quantity, Units};
 
@@ -14,6 +14,8 @@ pub enum Amount {
 pub enum Base {
     Limit,
     Request,
+    /// The minimum of a KubeDirector role.
+    Role,
 }
 
 impl Amount {
@@ -38,10 +40,12 @@ impl Amount {
         let Some((number, base)) = text.split_once('%') else {
             return exact(text.trim()).map(Self::Exactly);
         };
-        let invalid = || Invalid::new(text, "a percentage such as 80% or 80% of request");
+        let invalid =
+            || Invalid::new(text, "a percentage such as 80%, 80% of request or 80% of role");
         let of = match base.split_whitespace().collect::<Vec<_>>()[..] {
             [] | ["of", "limit"] => Base::Limit,
             ["of", "request"] => Base::Request,
+            ["of", "role"] => Base::Role,
             _ => return Err(invalid()),
         };
         let number =

@@ -8,6 +8,7 @@ use super::{Rule, compile::rules_for, koordinator::Intent};
 use crate::setting::{File, Invalid, Key, State, quote};
 
 const PREFIX: &str = "set.cgwarden.io/";
+const SKIP: &str = "podtransitionrule.kusionstack.io/skip-rule-conditions";
 const MAX_COUNT: usize = 128;
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
@@ -19,6 +20,8 @@ pub struct Annotations {
     kept: BTreeMap<String, String>,
     wishes: Vec<Wish>,
     pub(super) koordinator: Intent,
+    /// The names of the transition rules that the pod passes unchecked.
+    pub skipped_rules: Vec<String>,
     problems: Vec<String>,
 }
 
@@ -30,10 +33,19 @@ struct Wish {
     rule: Rule,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Skip {
+    #[serde(default)]
+    skip_rules: Vec<String>,
+}
+
 impl Annotations {
     pub fn pick(all: &BTreeMap<String, String>) -> Self {
         let mut picked = Self::default();
-        let meant = all.iter().filter(|(name, _)| name.starts_with(PREFIX) || Intent::reads(name));
+        let meant = all
+            .iter()
+            .filter(|(name, _)| name.starts_with(PREFIX) || *name == SKIP || Intent::reads(name));
         for (name, text) in meant {
             if picked.kept.len() == MAX_COUNT || name.len() + text.len() > MAX_VALUE_BYTES {
                 picked.problems.push(format!(
@@ -46,6 +58,10 @@ impl Annotations {
             match name.strip_prefix(PREFIX).map(|target| wishes(target, text)) {
                 Some(Ok(wishes)) => picked.wishes.extend(wishes),
                 Some(Err(why)) => picked.problems.push(ignored(name, why)),
+                None if name == SKIP => match serde_json::from_str(text) {
+                    Ok(Skip { skip_rules }) => picked.skipped_rules = skip_rules,
+                    Err(why) => picked.problems.push(ignored(name, why)),
+                },
                 None => picked.koordinator.read(name, text),
             }
         }

@@ -1,25 +1,28 @@
-//! The policies in force: the last good version of each.
+//! The documents in force: the last good version of each.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::Policy;
+use super::{Id, Kind, Object, Policy};
 use crate::document::{Problem, Tree};
+
+/// Of all kinds and sources together.
+const MAX_DOCUMENTS: usize = 2000;
 
 /// What one file held when it was read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loaded {
     /// The file's path.
     pub origin: String,
-    pub documents: Vec<Result<Tree, Problem>>,
+    pub documents: Vec<Result<Arc<Tree>, Problem>>,
 }
 
 /// A good document, kept so that a broken edit is survived across a restart too.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
     pub origin: String,
-    pub document: Tree,
+    pub document: Arc<Tree>,
 }
 
 impl From<Stored> for Loaded {
@@ -28,12 +31,52 @@ impl From<Stored> for Loaded {
     }
 }
 
-/// The policies in force.
+/// A policy as it was at one time. It is stored as its document.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "Arc<Tree>", try_from = "Arc<Tree>")]
+pub struct Version {
+    pub policy: Arc<Policy>,
+    document: Arc<Tree>,
+}
+
+impl PartialEq for Version {
+    fn eq(&self, other: &Self) -> bool {
+        self.policy == other.policy
+    }
+}
+
+impl From<Version> for Arc<Tree> {
+    fn from(version: Version) -> Self {
+        version.document
+    }
+}
+
+impl TryFrom<Arc<Tree>> for Version {
+    type Error = &'static str;
+
+    fn try_from(document: Arc<Tree>) -> Result<Self, Self::Error> {
+        match Object::compile(&document) {
+            Ok((_, Object::Policy(policy), _)) => Ok(Self { policy, document }),
+            _ => Err("an approved policy is not valid"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Entry {
+    pub stored: Stored,
+    pub object: Object,
+    pub notes: Vec<Problem>,
+}
+
+/// The documents in force.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
-    sources: BTreeMap<Arc<str>, Stored>,
+    entries: BTreeMap<Id, Arc<Entry>>,
     /// The lowest claim first.
     policies: Vec<Arc<Policy>>,
+    /// The edits and deletions of apps that wait for their last member to end.
+    held_back: BTreeMap<Id, Option<Arc<Entry>>>,
 }
 
 impl Catalog {
@@ -45,63 +88,113 @@ impl Catalog {
     pub fn reloaded(&self, files: Vec<Loaded>) -> (Self, Vec<(String, Problem)>) {
         let mut next = Self::default();
         let mut problems = Vec::new();
-        let (mut broken_names, mut broken_origins) = (Vec::new(), Vec::new());
+        let (mut broken_ids, mut broken_origins) = (Vec::new(), Vec::new());
         for Loaded { origin, documents } in files {
             for document in documents {
-                let name = document.as_ref().ok().and_then(|tree| tree.text(&["metadata", "name"]));
-                let known = name.and_then(|name| self.sources.get_key_value(name));
-                let known = known.map(|(name, _)| Arc::clone(name));
+                let id = document.as_ref().ok().and_then(|tree| Id::of(tree));
                 let added = document
                     .map_err(|problem| vec![problem])
                     .and_then(|tree| next.add(&origin, tree));
                 let Err(found) = added else { continue };
                 problems.extend(found.into_iter().map(|problem| (origin.clone(), problem)));
-                match known {
-                    Some(name) => broken_names.push(name),
-                    // It may be any policy that this file held, with its name unreadable or mistyped.
+                match id.filter(|id| self.entries.contains_key(id)) {
+                    Some(id) => broken_ids.push(id),
+                    // It may be any document that this file held, with its name unreadable or mistyped.
                     None => broken_origins.push(origin.clone()),
                 }
             }
         }
-        for policy in &self.policies {
-            let stored = &self.sources[&policy.name];
-            let broken =
-                broken_names.contains(&policy.name) || broken_origins.contains(&stored.origin);
-            if broken && !next.sources.contains_key(&policy.name) {
-                next.sources.insert(Arc::clone(&policy.name), stored.clone());
-                next.policies.push(Arc::clone(policy));
+        for (id, entry) in &self.entries {
+            if broken_ids.contains(id) || broken_origins.contains(&entry.stored.origin) {
+                next.entries.entry(id.clone()).or_insert_with(|| Arc::clone(entry));
             }
         }
-        next.sort();
-        (next, problems)
+        (next.indexed(), problems)
     }
 
-    /// This catalog with another's policies added, in place of those of the same name.
+    /// This catalog with another's documents added, in place of those of the same name.
     pub fn overlaid(&self, other: &Self) -> Self {
-        let kept = self.policies.iter().filter(|policy| !other.sources.contains_key(&policy.name));
-        let mut all = Self {
-            sources: self.sources.clone(),
-            policies: kept.chain(&other.policies).cloned().collect(),
+        let mut all = self.clone();
+        all.entries.extend(other.entries.clone());
+        all.indexed()
+    }
+
+    fn indexed(mut self) -> Self {
+        let policy = |entry: &Arc<Entry>| match &entry.object {
+            Object::Policy(policy) => Some(Arc::clone(policy)),
+            _ => None,
         };
-        all.sources.extend(other.sources.clone());
-        all.sort();
-        all
+        self.policies = self.entries.values().filter_map(policy).collect();
+        self.policies.sort_by_key(|policy| policy.priority);
+        self
     }
 
-    fn sort(&mut self) {
-        self.policies.sort_by(|a, b| (a.priority, &a.name).cmp(&(b.priority, &b.name)));
-    }
-
-    fn add(&mut self, origin: &str, document: Tree) -> Result<(), Vec<Problem>> {
-        let policy = Policy::compile(&document)?;
-        if let Some(first) = self.sources.get(&policy.name) {
-            let message = format!("policy {} is already defined in {}", policy.name, first.origin);
-            return Err(vec![Problem::new(message).at_line(document.line)]);
+    fn add(&mut self, origin: &str, document: Arc<Tree>) -> Result<(), Vec<Problem>> {
+        let refuse = |message: String| Err(vec![Problem::new(message).at_line(document.line)]);
+        if self.entries.len() == MAX_DOCUMENTS {
+            return refuse(format!("at most {MAX_DOCUMENTS} documents are loaded"));
         }
-        self.sources
-            .insert(Arc::clone(&policy.name), Stored { origin: origin.to_owned(), document });
-        self.policies.push(Arc::new(policy));
+        let (id, object, notes) = Object::compile(&document)?;
+        if let Some(first) = self.entries.get(&id) {
+            return refuse(format!("{id} is already defined in {}", first.stored.origin));
+        }
+        let stored = Stored { origin: origin.to_owned(), document };
+        self.entries.insert(id, Arc::new(Entry { stored, object, notes }));
         Ok(())
+    }
+
+    /// Puts back `old`'s version of each app that is in use. Returns the edits that are new.
+    pub fn hold_back(&mut self, old: &Self, in_use: impl Iterator<Item = Id>) -> Vec<Id> {
+        let object = |entry: &Option<Arc<Entry>>| entry.as_ref().map(|entry| entry.object.clone());
+        let mut news = Vec::new();
+        for id in in_use {
+            let Some(kept) =
+                old.entries.get(&id).filter(|kept| self.get(&id) != Some(&kept.object))
+            else {
+                continue;
+            };
+            let edit = self.entries.insert(id.clone(), Arc::clone(kept));
+            news.extend(
+                (old.held_back.get(&id).map(object) != Some(object(&edit))).then(|| id.clone()),
+            );
+            self.held_back.insert(id, edit);
+        }
+        news
+    }
+
+    pub fn held_back(&self) -> impl Iterator<Item = &Id> {
+        self.held_back.keys()
+    }
+
+    /// Makes an edit that was held back.
+    pub fn release(&mut self, id: &Id) {
+        match self.held_back.remove(id) {
+            Some(Some(edit)) => drop(self.entries.insert(id.clone(), edit)),
+            Some(None) => drop(self.entries.remove(id)),
+            None => {}
+        }
+    }
+
+    pub fn get(&self, id: &Id) -> Option<&Object> {
+        self.entries.get(id).map(|entry| &entry.object)
+    }
+
+    /// The object in that namespace, or else a file's that names none.
+    pub fn find(&self, kind: Kind, namespace: &str, name: &str) -> Option<(&Id, &Object)> {
+        let found = [namespace, ""]
+            .into_iter()
+            .find_map(|namespace| self.entries.get_key_value(&Id::new(kind, namespace, name)));
+        found.map(|(id, entry)| (id, &entry.object))
+    }
+
+    pub fn version(&self, name: &str) -> Option<Version> {
+        let entry = self.entries.get(&Id::new(Kind::Policy, "", name))?;
+        let Object::Policy(policy) = &entry.object else { return None };
+        Some(Version { policy: Arc::clone(policy), document: Arc::clone(&entry.stored.document) })
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&Id, &Entry)> {
+        self.entries.iter().map(|(id, entry)| (id, &**entry))
     }
 
     /// The lowest claim first.
@@ -115,15 +208,22 @@ impl Catalog {
     }
 
     pub fn stored(&self) -> impl Iterator<Item = &Stored> {
-        self.sources.values()
+        self.entries.values().map(|entry| &entry.stored)
     }
 }
 
 #[cfg(test)]
 impl Catalog {
-    pub fn example(policies: impl Iterator<Item = Policy>) -> Self {
-        let mut catalog = Self { policies: policies.map(Arc::new).collect(), ..Self::default() };
-        catalog.sort();
+    /// From each document's kind, name and the inside of its `spec`.
+    pub fn example(documents: &[(Kind, &str, &str)]) -> Self {
+        let tree = |(kind, name, spec): &(Kind, &str, &str)| {
+            Ok(Arc::new(super::object::example(*kind, name, spec)))
+        };
+        let (catalog, problems) = Self::default().reloaded(vec![Loaded {
+            origin: "f".into(),
+            documents: documents.iter().map(tree).collect(),
+        }]);
+        assert_eq!(problems, []);
         catalog
     }
 }
@@ -142,7 +242,7 @@ mod tests {
     fn reload(catalog: &mut Catalog, files: &[(&str, String)]) -> (String, usize) {
         let load = |(origin, text): &(&str, String)| Loaded {
             origin: (*origin).into(),
-            documents: parse(text.as_bytes()),
+            documents: parse(text.as_bytes()).into_iter().map(|tree| tree.map(Arc::new)).collect(),
         };
         let (next, problems) = catalog.reloaded(files.iter().map(load).collect());
         *catalog = Catalog::restore(next.stored().cloned().collect());

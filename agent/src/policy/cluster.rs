@@ -54,6 +54,11 @@ pub struct PodSpec {
     pub limits: Amounts,
     /// Whether kubelet has put off a resize, so that the limits are not those in force.
     pub is_ahead: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
+    /// If it lists our readiness gate, whether that condition is true.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readiness_gate: Option<bool>,
 }
 
 impl PodSpec {

@@ -3,35 +3,28 @@
 use super::{
     Policy, Rule, Rules,
     amount::{Amount, microseconds},
-    spec::{API_VERSION, Cpu, Document, Inject, Io, KIND, Section, Text},
+    object::check_name,
+    spec::{Cpu, Document, Inject, Io, Section, Text},
 };
 use crate::{
-    document::{Checker, Problem, Tree},
+    document::Checker,
     setting::{Device, File, Invalid, Key, Limit, MIN_QUOTA, PERIODS, PageSize, Units, Value},
 };
 
 impl Policy {
-    pub fn compile(tree: &Tree) -> Result<Self, Vec<Problem>> {
-        let mut checker = Checker::new(tree);
-        let kind = tree.text(&["kind"]).unwrap_or_default();
-        if tree.get("kind").is_some() && kind != KIND {
-            checker.refuse("kind", Invalid::new(kind, KIND));
-        }
-        checker.finish(())?;
-
-        let Document { api_version, metadata, spec, .. } =
-            tree.read().map_err(|problem| vec![problem])?;
-        let mut checker = Checker::new(tree);
-        if api_version != API_VERSION {
-            checker.refuse("apiVersion", Invalid::new(&api_version, API_VERSION));
-        }
-        checker.within("metadata", |checker| checker.take("name", check_name(&metadata.name)));
+    pub(super) fn compile(checker: &mut Checker<'_>) -> Option<Self> {
+        let Document { metadata, spec, .. } = checker.read()?;
         let policy = checker.within("spec", |checker| {
             match &spec.selector {
                 Some(selector) => checker.within("selector", |checker| selector.check(checker)),
                 None => checker.refuse("selector", "is required; {} selects every pod"),
             }
             checker.within("inject", |checker| check_inject(&spec.inject, checker));
+            for (index, name) in spec.transition_rules.iter().enumerate() {
+                checker.within("transitionRules", |checker| {
+                    checker.take(index, check_name(name, 253))
+                });
+            }
             Self {
                 name: metadata.name.into(),
                 priority: spec.priority,
@@ -45,12 +38,13 @@ impl Policy {
                 pod: checker.within("pod", |checker| compile_section(&spec.pod, true, checker)),
                 oom_score_adj: spec.container.oom_score_adj,
                 inject: spec.inject,
+                gates: spec.transition_rules.into_iter().collect(),
                 annotatable: checker
                     .within("allowAnnotations", |checker| files(&spec.allow_annotations, checker)),
                 immutable: checker.within("immutable", |checker| files(&spec.immutable, checker)),
             }
         });
-        checker.finish(policy)
+        Some(policy)
     }
 }
 
@@ -60,18 +54,6 @@ fn files(names: &[String], checker: &mut Checker<'_>) -> Vec<File> {
         .enumerate()
         .filter_map(|(index, name)| checker.take(index, File::unified(name)))
         .collect()
-}
-
-/// The rule of Kubernetes, so that a file can move to a cluster as it is.
-fn check_name(name: &str) -> Result<(), Invalid> {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let valid = name.len() <= 253
-        && name.starts_with(plain)
-        && name.ends_with(plain)
-        && name.chars().all(|c| plain(c) || c == '-' || c == '.');
-    valid
-        .then_some(())
-        .ok_or_else(|| Invalid::new(name, "a name of lower-case letters, digits, - and ."))
 }
 
 /// A runtime would refuse to create a container with one of these.
@@ -282,7 +264,7 @@ mod tests {
 
     fn problems(text: &str) -> Vec<String> {
         let tree = parse(text.as_bytes()).remove(0).unwrap();
-        Policy::compile(&tree)
+        crate::policy::Object::compile(&tree)
             .unwrap_err()
             .iter()
             .map(|problem| problem.in_file("p.yaml"))

@@ -1,27 +1,43 @@
-//! `CgroupPolicy` documents, their selectors, and the claims that they make. No I/O.
+//! The documents that users write, and the claims that policies make. No I/O.
 
 mod amount;
 mod annotations;
+mod app;
 mod catalog;
 mod cluster;
 mod compile;
 mod crd;
+mod floor;
+pub mod flow;
 pub mod koordinator;
+mod labels;
+mod object;
 mod rule;
 mod selector;
 mod spec;
+pub mod transition;
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
 
 pub use self::{
     annotations::Annotations,
-    catalog::{Catalog, Loaded, Stored},
+    app::{App, Member, Role},
+    catalog::{Catalog, Loaded, Stored, Version},
     cluster::{Amounts, Declared, NodeInfo, PodSpec},
     compile::typed_rules,
     crd::{GROUP, PLURAL, VERSION, definition},
+    floor::Floor,
+    flow::{FlowSchema, PriorityLevel},
+    labels::LabelSelector,
+    object::{Id, Kind, Object},
     rule::{Basis, Rule},
     selector::Subject,
     spec::{FailurePolicy, Inject, KIND, Mode},
+    transition::TransitionRules,
 };
 use self::{selector::Selector, spec::OnShrink};
 use crate::setting::{File, Invalid, Key, Node, State, Value};
@@ -42,6 +58,8 @@ pub struct Policy {
     /// The files that pods may set through annotations.
     annotatable: Vec<File>,
     pub immutable: Vec<File>,
+    /// The names of its transition rules.
+    pub gates: BTreeSet<String>,
 }
 
 /// What a policy wants of one cgroup.
@@ -55,6 +73,16 @@ struct Rules {
 impl Policy {
     pub fn manager(&self) -> Manager {
         Manager::Policy(Arc::clone(&self.name))
+    }
+
+    pub fn is_gated(&self) -> bool {
+        !self.gates.is_empty()
+    }
+
+    /// Whether it differs at most in whom it selects, and how.
+    pub fn sets_the_same(&self, other: &Self) -> bool {
+        (&self.container, &self.pod, self.on_shrink)
+            == (&other.container, &other.pod, other.on_shrink)
     }
 
     /// Whether the guard is skipped.
@@ -148,10 +176,9 @@ impl fmt::Display for Manager {
 impl Policy {
     /// A policy from the inside of its `spec`, which selects everything unless it says otherwise.
     pub fn example(name: &str, spec: &str) -> Result<Self, Vec<crate::document::Problem>> {
-        let selector = if spec.contains("selector") { "" } else { "selector: {}, " };
-        let text = format!(
-            "{{apiVersion: cgwarden.io/v1alpha1, kind: CgroupPolicy, metadata: {{name: {name}}}, spec: {{{selector}{spec}}}}}"
-        );
-        Self::compile(&crate::document::parse(text.as_bytes()).remove(0).unwrap())
+        match Object::compile(&object::example(Kind::Policy, name, spec))?.1 {
+            Object::Policy(policy) => Ok(Arc::unwrap_or_clone(policy)),
+            other => panic!("{other:?}"),
+        }
     }
 }

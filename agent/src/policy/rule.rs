@@ -1,7 +1,7 @@
 //! From what a policy says about a setting to the value that it claims for one cgroup.
 
 use super::{
-    Declared,
+    Amounts, Declared, Role,
     amount::{Amount, Base},
 };
 use crate::setting::{
@@ -42,6 +42,8 @@ pub struct Basis<'a> {
     pub decided: &'a Settings,
     /// The container's entry in the Pod spec, or why there is none.
     pub declared: &'a Result<&'a Declared, Status>,
+    /// The pod's KubeDirector role, or why there is none.
+    pub role: &'a Result<&'a Role, Status>,
     pub is_pod: bool,
     pub node: &'a Node,
 }
@@ -127,10 +129,12 @@ impl Basis<'_> {
             Amount::Exactly(bytes) => bytes,
             Amount::Share { thousandths_of_percent, of } => {
                 let base = match (of, limited) {
-                    (Base::Request, File::MemoryMax) => {
-                        self.request("memory", |declared| declared.requests.memory)?
+                    (Base::Request | Base::Role, File::MemoryMax) => {
+                        self.least(of, "memory", |amounts| amounts.memory)?
                     }
-                    (Base::Request, File::PidsMax) => self.request("processes", |_| None)?,
+                    (Base::Request, File::PidsMax) | (Base::Role, _) => {
+                        self.least(of, "amount of it", |_| None)?
+                    }
                     // Kubernetes wants a request for huge pages to equal the limit.
                     _ => given(limit, limited)?,
                 };
@@ -149,8 +153,8 @@ impl Basis<'_> {
                     Base::Limit => {
                         given(Some(bandwidth(self.runtime).quota_per(period)), File::CpuMax)?
                     }
-                    Base::Request => {
-                        self.request("CPU", |declared| declared.requests.cpu)?.scale(period, 1000)
+                    Base::Request | Base::Role => {
+                        self.least(of, "CPU", |amounts| amounts.cpu)?.scale(period, 1000)
                     }
                 };
                 Ok(base.scale(thousandths_of_percent, 100_000))
@@ -158,13 +162,20 @@ impl Basis<'_> {
         }
     }
 
-    fn request(
+    /// The container's request, or its role's minimum.
+    fn least(
         self,
+        of: Base,
         what: &str,
-        amount: impl Fn(&Declared) -> Option<u64>,
+        amount: impl Fn(&Amounts) -> Option<u64>,
     ) -> Result<Limit, Status> {
-        let amount = amount(self.declared.clone()?).map(Limit::new);
-        amount.ok_or_else(|| State::Unresolved.because(format!("the container requests no {what}")))
+        let (amounts, who) = match of {
+            Base::Role => (&self.role.clone()?.minimums, "its role needs"),
+            _ => (&self.declared.clone()?.requests, "the container requests"),
+        };
+        amount(amounts)
+            .map(Limit::new)
+            .ok_or_else(|| State::Unresolved.because(format!("{who} no {what}")))
     }
 
     fn check_cap(self, key: &Key, value: &Value) -> Result<(), Status> {

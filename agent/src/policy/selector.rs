@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Annotations, Declared, PodSpec};
+use super::{Annotations, Declared, PodSpec, Version, app::Member, labels::Requirement};
 use crate::{
     document::Checker,
     identity::Qos,
@@ -26,6 +26,8 @@ pub struct Subject<'a> {
     pub runtime_handler: Option<&'a str>,
     /// `None` for the pod itself.
     pub container: Option<&'a str>,
+    /// For a running cgroup, the versions of gated policies that count in place of the latest.
+    pub approved: Option<&'a [Version]>,
 }
 
 impl<'a> Subject<'a> {
@@ -55,29 +57,21 @@ pub struct Selector {
     node_labels: BTreeMap<String, String>,
     /// The container has one of these names. The `pod` section does not depend on this.
     containers: Vec<String>,
+    /// The pod is a member of a KubeDirector cluster, with this app and role if those are given.
+    kube_director: Option<Membership>,
     /// A canary: only this share of the matching pods. A pod stays in as the share grows.
     #[schemars(range(max = 100))]
     percent: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Requirement {
-    /// The label's name.
-    key: String,
-    operator: Operator,
-    /// Needed for `In` and `NotIn`, and not allowed otherwise.
-    #[serde(default)]
-    values: Vec<String>,
-}
-
-/// How the label relates to the values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-enum Operator {
-    In,
-    NotIn,
-    Exists,
-    DoesNotExist,
+/// A member of a KubeDirector cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Membership {
+    /// The name of its `KubeDirectorApp`.
+    app: Option<String>,
+    /// The id of its role.
+    role: Option<String>,
 }
 
 impl Selector {
@@ -85,14 +79,7 @@ impl Selector {
         if self.percent.is_some_and(|percent| percent > 100) {
             checker.refuse("percent", "must be from 0 to 100");
         }
-        for (index, requirement) in self.match_expressions.iter().enumerate() {
-            let takes_values = matches!(requirement.operator, Operator::In | Operator::NotIn);
-            if takes_values == requirement.values.is_empty() {
-                let verb = if takes_values { "needs" } else { "takes no" };
-                let message = format!("{:?} {verb} values", requirement.operator);
-                checker.within("matchExpressions", |checker| checker.refuse(index, message));
-            }
-        }
+        Requirement::check_all(&self.match_expressions, checker);
     }
 
     pub(super) fn matches_node(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -110,20 +97,13 @@ impl Selector {
                 || subject.qos.is_some_and(|qos| self.qos_classes.contains(&qos)))
             && self.match_labels.iter().all(|(key, value)| subject.labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|requirement| requirement.is_met(subject.labels))
+            && self.kube_director.as_ref().is_none_or(|Membership { app, role }| {
+                Member::of(subject.labels).is_some_and(|member| {
+                    app.as_ref().is_none_or(|app| app == member.app)
+                        && role.as_ref().is_none_or(|role| role == member.role)
+                })
+            })
             && self.percent.is_none_or(|percent| bucket(policy, subject.uid) < u64::from(percent))
-    }
-}
-
-impl Requirement {
-    fn is_met(&self, labels: &BTreeMap<String, String>) -> bool {
-        let value = labels.get(&self.key);
-        let listed = value.is_some_and(|value| self.values.contains(value));
-        match self.operator {
-            Operator::In => listed,
-            Operator::NotIn => !listed,
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
-        }
     }
 }
 
@@ -144,6 +124,7 @@ mod tests {
     fn selects(selector: &str, uid: &str, container: Option<&str>) -> bool {
         let labels = [("app".into(), "web".into()), ("version".into(), "1.10".into())].into();
         let subject = Subject {
+            approved: None,
             annotations: &Annotations::default(),
             spec: None,
             uid,

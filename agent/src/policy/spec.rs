@@ -17,7 +17,8 @@ pub struct Text(pub String);
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Document {
-    pub api_version: String,
+    #[serde(rename = "apiVersion")]
+    _api_version: IgnoredAny,
     #[serde(rename = "kind")]
     _kind: IgnoredAny,
     pub metadata: Metadata,
@@ -54,6 +55,8 @@ pub struct Spec {
     pub allow_annotations: Vec<String>,
     /// Files, such as `cpuset.cpus`, that keep their value for a container's life. No later policy or operator can change them.
     pub immutable: Vec<String>,
+    /// Names of `PodTransitionRule` objects in each pod's namespace, which gate this policy's changes to running pods.
+    pub transition_rules: Vec<String>,
 }
 
 /// Enforce writes the settings. Audit only reports what would change.
@@ -132,7 +135,7 @@ pub struct Cpuset {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Memory {
-    /// Memory that is never reclaimed. Each amount is a quantity, `max`, `80%` or `80% of request`.
+    /// Memory that is never reclaimed. Each amount is a quantity, `max`, `80%`, `80% of request` or `80% of role`.
     #[schemars(extend("pattern" = AMOUNT))]
     pub min: Option<Text>,
     /// Memory that is reclaimed last.

@@ -1,80 +1,252 @@
 //! What to look at, and when. No I/O; the clock is passed in.
 
+mod dealer;
+mod flows;
+mod level;
+mod scheduler;
+#[cfg(test)]
+mod tests;
 mod timers;
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{HashMap, VecDeque},
     hash::Hash,
+    sync::Arc,
+    time::Duration,
 };
 
-pub use self::timers::Timers;
+use tokio::sync::oneshot;
 
-/// Work by key, first come first served. Work for a waiting key is merged into what waits, and no
-/// key is handed out twice at once.
+use self::scheduler::Scheduler;
+pub use self::{
+    flows::Flows,
+    scheduler::{Rejection, Seat, Tally},
+    timers::Timers,
+};
+use crate::{
+    ledger::Time,
+    policy::flow::{Class, Request},
+};
+
+/// How long rejected work stays dirty before it asks again.
+const RETRY: Duration = Duration::from_millis(50);
+
+/// Work by key, and commands, in a fair order. Work for a waiting key is merged into what waits,
+/// no key is handed out twice at once, and none is ever dropped.
 #[derive(Debug)]
 pub struct Queue<K, W> {
-    /// The keys of `waiting` that are not in `running`.
-    ready: VecDeque<K>,
-    waiting: HashMap<K, W>,
-    running: HashSet<K>,
+    waiting: HashMap<K, (W, Spot)>,
+    running: HashMap<K, Option<Seat>>,
+    /// The keys that were marked since the last [`Self::sort`].
+    arrivals: Vec<K>,
+    hooks: VecDeque<K>,
+    seated: VecDeque<(K, Seat)>,
+    rejected: Vec<K>,
+    scheduler: Scheduler<Ticket<K>>,
 }
 
-impl<K, W> Default for Queue<K, W> {
-    fn default() -> Self {
-        Self { ready: VecDeque::new(), waiting: HashMap::new(), running: HashSet::new() }
-    }
+/// Where a waiting key is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Spot {
+    #[default]
+    Nowhere,
+    Queued(Class),
+    Rejected(Class),
+    Ready,
+}
+
+#[derive(Debug)]
+enum Ticket<K> {
+    Key(K),
+    /// With its verb and namespace.
+    Command(&'static str, Option<String>, oneshot::Sender<Result<Seat, Rejection>>),
 }
 
 impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
-    /// Queues `key` if it is not waiting yet, and returns its work to add to.
-    pub fn mark(&mut self, key: &K) -> &mut W {
-        if !self.waiting.contains_key(key) && !self.running.contains(key) {
-            self.ready.push_back(key.clone());
+    pub fn new(flows: Flows) -> Self {
+        Self {
+            waiting: HashMap::new(),
+            running: HashMap::new(),
+            arrivals: Vec::new(),
+            hooks: VecDeque::new(),
+            seated: VecDeque::new(),
+            rejected: Vec::new(),
+            scheduler: Scheduler::new(flows),
         }
-        self.waiting.entry(key.clone()).or_default()
+    }
+
+    /// Returns the key's work to add to. It gets its place at the next [`Self::sort`].
+    pub fn mark(&mut self, key: &K) -> &mut W {
+        if self.arrivals.last() != Some(key) {
+            self.arrivals.push(key.clone());
+        }
+        &mut self.waiting.entry(key.clone()).or_default().0
     }
 
     pub fn waiting(&self, key: &K) -> Option<&W> {
-        self.waiting.get(key)
+        self.waiting.get(key).map(|(work, _)| work)
+    }
+
+    pub fn needs_sorting(&self) -> bool {
+        !self.arrivals.is_empty() || !self.scheduler.verdicts.is_empty()
+    }
+
+    /// Places what was marked, and moves up what has become more urgent. Returns when
+    /// [`Self::retry`] is due, if that is news.
+    pub fn sort<'a>(
+        &mut self,
+        describe: impl Fn(&K, &W) -> Request<'a>,
+        now: Time,
+    ) -> Option<Time> {
+        let mut due = self.settle(now);
+        for key in std::mem::take(&mut self.arrivals) {
+            let Some((work, spot)) =
+                self.waiting.get_mut(&key).filter(|_| !self.running.contains_key(&key))
+            else {
+                continue;
+            };
+            let request = describe(&key, work);
+            match *spot {
+                Spot::Ready => continue,
+                Spot::Queued(class) | Spot::Rejected(class) if class <= request.class => continue,
+                Spot::Queued(_) => drop(
+                    self.scheduler
+                        .remove(|ticket| matches!(ticket, Ticket::Key(other) if *other == key)),
+                ),
+                Spot::Rejected(_) | Spot::Nowhere => {}
+            }
+            if request.class == Class::Hook {
+                *spot = Spot::Ready;
+                self.hooks.push_back(key);
+            } else {
+                *spot = Spot::Queued(request.class);
+                let limit = self.scheduler.arrive(Ticket::Key(key), &request, now);
+                due = [due, limit, self.settle(now)].into_iter().flatten().min();
+            }
+        }
+        due
+    }
+
+    /// Acts on the scheduler's verdicts. Returns when to retry, if any key was rejected.
+    fn settle(&mut self, now: Time) -> Option<Time> {
+        let mut due = None;
+        while !self.scheduler.verdicts.is_empty() {
+            for verdict in std::mem::take(&mut self.scheduler.verdicts) {
+                match verdict {
+                    (Ticket::Key(key), verdict) => {
+                        let Some((_, spot)) = self.waiting.get_mut(&key) else { continue };
+                        let Spot::Queued(class) = *spot else { continue };
+                        if let Ok(seat) = verdict {
+                            *spot = Spot::Ready;
+                            self.seated.push_back((key, seat));
+                        } else {
+                            (*spot, due) = (Spot::Rejected(class), Some(now + RETRY));
+                            self.rejected.push(key);
+                        }
+                    }
+                    (Ticket::Command(.., sender), verdict) => {
+                        if let Err(Ok(unwanted)) = sender.send(verdict) {
+                            self.scheduler.finish(unwanted, now);
+                        }
+                    }
+                }
+            }
+        }
+        due
+    }
+
+    /// Ends the waits that are too long, and lets rejected work ask again. Returns when it is next due.
+    pub fn retry(&mut self, now: Time) -> Option<Time> {
+        for key in std::mem::take(&mut self.rejected) {
+            if let Some((_, spot @ Spot::Rejected(_))) = self.waiting.get_mut(&key) {
+                *spot = Spot::Nowhere;
+                self.arrivals.push(key);
+            }
+        }
+        self.scheduler.expire(now)
+    }
+
+    /// Asks for a seat for a command. Returns when [`Self::retry`] is due, if it has to wait.
+    pub fn command(
+        &mut self,
+        verb: &'static str,
+        namespace: Option<String>,
+        sender: oneshot::Sender<Result<Seat, Rejection>>,
+        now: Time,
+    ) -> Option<Time> {
+        let named = namespace.clone();
+        let request = Request {
+            class: Class::Admin,
+            verb,
+            namespace: named.as_deref(),
+            service_account: None,
+        };
+        self.scheduler.arrive(Ticket::Command(verb, namespace, sender), &request, now)
+    }
+
+    pub fn finish(&mut self, seat: Seat, now: Time) {
+        self.scheduler.finish(seat, now);
+    }
+
+    /// What is waiting starts over under the new schemas and levels.
+    pub fn configure(&mut self, flows: Flows, now: Time) {
+        if flows == *self.scheduler.flows() {
+            return;
+        }
+        for ticket in self.scheduler.configure(flows) {
+            match ticket {
+                Ticket::Key(key) => {
+                    self.waiting.entry(key.clone()).or_default().1 = Spot::Nowhere;
+                    self.arrivals.push(key);
+                }
+                Ticket::Command(verb, namespace, sender) => {
+                    _ = self.command(verb, namespace, sender, now)
+                }
+            }
+        }
     }
 
     /// Call [`Self::done`] afterwards.
     pub fn take(&mut self) -> Option<(K, W)> {
-        let (key, work) = self.waiting.remove_entry(&self.ready.pop_front()?)?;
-        self.running.insert(key.clone());
+        let hook = self.hooks.pop_front().map(|key| (key, None));
+        let (key, seat) =
+            hook.or_else(|| self.seated.pop_front().map(|(key, seat)| (key, Some(seat))))?;
+        let (work, _) = self.waiting.remove(&key)?;
+        self.running.insert(key.clone(), seat);
         Some((key, work))
     }
 
     /// Takes a key that has no work, so that none starts. Call [`Self::done`] afterwards if true.
     pub fn hold(&mut self, key: &K) -> bool {
-        !self.waiting.contains_key(key) && self.running.insert(key.clone())
+        let is_free = !self.waiting.contains_key(key) && !self.running.contains_key(key);
+        self.running.extend(is_free.then(|| (key.clone(), None)));
+        is_free
     }
 
-    pub fn done(&mut self, key: &K) {
-        if self.running.remove(key) && self.waiting.contains_key(key) {
-            self.ready.push_back(key.clone());
+    /// Frees the seat of work that is about to block.
+    pub fn stand_up(&mut self, key: &K, now: Time) {
+        if let Some(seat) = self.running.get_mut(key).and_then(Option::take) {
+            self.finish(seat, now);
+        }
+    }
+
+    pub fn done(&mut self, key: &K, now: Time) {
+        self.stand_up(key, now);
+        if self.running.remove(key).is_some() && self.waiting.contains_key(key) {
+            self.arrivals.push(key.clone());
         }
     }
 
     pub fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+        !self.hooks.is_empty() || !self.seated.is_empty()
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    pub fn tallies(&self) -> Vec<Tally> {
+        self.scheduler.tallies().collect()
+    }
 
-    #[test]
-    fn work_is_merged_and_a_running_key_waits_its_turn() {
-        let mut queue = Queue::<char, u32>::default();
-        for key in ['a', 'b', 'a'] {
-            *queue.mark(&key) += 1;
-        }
-        assert_eq!(queue.take(), Some(('a', 2)));
-        *queue.mark(&'a') += 1;
-        assert_eq!((queue.take(), queue.take()), (Some(('b', 1)), None));
-        queue.done(&'a');
-        assert_eq!(queue.take(), Some(('a', 1)));
+    /// How long work has waited since the last call, by level.
+    pub fn take_waits(&mut self) -> Vec<(Arc<str>, Duration)> {
+        std::mem::take(&mut self.scheduler.waits)
     }
 }

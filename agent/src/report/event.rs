@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer};
 use crate::{
     identity::{Name, Process, Writer},
     ledger::LimitHit,
+    setting::State,
 };
 
 #[derive(Clone, Debug, Serialize)]
@@ -87,6 +88,13 @@ pub enum Detail {
         policy: String,
         action: &'static str,
     },
+    /// A pod's gated change has moved on, or waits.
+    Rollout {
+        policy: Option<Arc<str>>,
+        action: &'static str,
+        rule: Option<String>,
+        reason: Option<String>,
+    },
     /// Bad input, or trouble with the agent itself.
     Warning {
         message: String,
@@ -141,6 +149,7 @@ impl Detail {
         "collected",
         "leftover",
         "policy",
+        "rollout",
         "warning",
     ];
 }
@@ -151,7 +160,10 @@ impl Event {
     }
 
     pub fn concerns_owner(&self) -> bool {
-        matches!(self.detail, Detail::Oom { .. } | Detail::Contested(_) | Detail::Unenforced(_))
+        match &self.detail {
+            Detail::Unenforced(setting) => setting.state != State::Gated.name(),
+            other => matches!(other, Detail::Oom { .. } | Detail::Contested(_)),
+        }
     }
 
     /// Writes one log line. Text from outside goes in fields, where it is escaped.
@@ -210,6 +222,9 @@ impl Event {
                 log!(info, cgroup, "removed an empty cgroup that the runtime left behind")
             }
             Detail::Policy { policy, action } => log!(info, policy, action, "policy"),
+            Detail::Rollout { policy, action, rule, reason } => {
+                log!(info, policy = policy.as_deref(), action, rule, reason, "rollout")
+            }
             Detail::Warning { message } => log!(warn, detail = message, "warning"),
         }
     }

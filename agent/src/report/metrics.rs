@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -13,7 +13,12 @@ use metrics::{
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
 use super::{Detail, Event, Trigger};
-use crate::{identity::Name, ledger::LimitHit, setting::State};
+use crate::{
+    identity::Name,
+    ledger::{LimitHit, Phase},
+    queue::{Rejection, Tally},
+    setting::State,
+};
 
 const BUCKETS: [f64; 13] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -40,6 +45,9 @@ pub struct Census {
     pub claims: usize,
     pub unenforced: BTreeMap<State, usize>,
     pub oom: OomSeries,
+    pub levels: Vec<Tally>,
+    /// Pods by their stage in a gated change.
+    pub rollouts: BTreeMap<&'static str, usize>,
 }
 
 /// OOM kills by namespace, pod and container name, so that a count outlasts a restart of its container.
@@ -106,6 +114,10 @@ impl Metrics {
             );
             describe_gauge!("cgwarden_connected", "Whether the last exchange with a peer worked.");
             describe_counter!("cgwarden_pod_events_total", "Events for the Kubernetes API.");
+            describe_histogram!(
+                "cgwarden_level_wait_duration_seconds",
+                "Time for which work that found its level full waited."
+            );
             describe_gauge!("cgwarden_observer_info", "The observer in use.");
             describe_counter!(
                 "cgwarden_observer_lost_events_total",
@@ -159,6 +171,14 @@ impl Metrics {
 
     pub fn pod_events(&self, result: &'static str, count: u64) {
         self.with(|| counter!("cgwarden_pod_events_total", "result" => result).increment(count));
+    }
+
+    pub fn waits(&self, waits: Vec<(Arc<str>, Duration)>) {
+        for (level, waited) in waits {
+            self.with(|| {
+                histogram!("cgwarden_level_wait_duration_seconds", "level" => level).record(waited)
+            });
+        }
     }
 
     pub fn reapplied(&self) {
@@ -243,6 +263,13 @@ impl Census {
             let count = self.unenforced.get(state).copied().unwrap_or_default();
             gauge!("cgwarden_settings_unenforced", "reason" => state.name()).set(count as f64);
         }
+        describe_gauge!("cgwarden_rollout_pods", "Pods at each stage of a gated change.");
+        for stage in Phase::NAMES {
+            gauge!("cgwarden_rollout_pods", "stage" => stage)
+                .set(self.rollouts.get(stage).copied().unwrap_or_default() as f64);
+        }
+        self.record_levels();
+
         describe_counter!("cgwarden_oom_kills_total", "Processes that the OOM killer killed.");
         describe_gauge!("cgwarden_last_oom_timestamp_seconds", "When the OOM killer last killed.");
         for (names, (total, last)) in &self.oom.0 {
@@ -255,6 +282,26 @@ impl Census {
                 let labels = [&labels[..], &[("limit", limit.name().to_owned())]].concat();
                 gauge!("cgwarden_last_oom_timestamp_seconds", &labels)
                     .set(time.duration_since(UNIX_EPOCH).unwrap_or_default());
+            }
+        }
+    }
+
+    #[expect(clippy::cast_precision_loss, reason = "the counts are far below 2^53")]
+    fn record_levels(&self) {
+        describe_gauge!("cgwarden_level_seats", "How much work a priority level runs at once.");
+        describe_gauge!("cgwarden_level_running", "Work that has a seat.");
+        describe_gauge!("cgwarden_level_waiting", "Work that is queued for a seat.");
+        describe_counter!("cgwarden_level_dispatched_total", "Work that was given a seat.");
+        describe_counter!("cgwarden_level_rejected_total", "Work that was turned away.");
+        for Tally { name, seats, running, waiting, dispatched, rejected } in &self.levels {
+            for (what, count) in [("seats", seats), ("running", running), ("waiting", waiting)] {
+                gauge!(format!("cgwarden_level_{what}"), "level" => name.clone())
+                    .set(*count as f64);
+            }
+            counter!("cgwarden_level_dispatched_total", "level" => name.clone())
+                .absolute(*dispatched);
+            for (reason, count) in Rejection::ALL.iter().zip(rejected) {
+                counter!("cgwarden_level_rejected_total", "level" => name.clone(), "reason" => reason.name()).absolute(*count);
             }
         }
     }

@@ -27,6 +27,10 @@ impl IdSet {
         &self.mask
     }
 
+    pub fn count(&self) -> u64 {
+        self.mask().iter().map(|byte| u64::from(byte.count_ones())).sum()
+    }
+
     pub fn is_subset(&self, other: &Self) -> bool {
         self.ids().all(|id| other.contains(id))
     }

@@ -13,6 +13,8 @@ pub enum State {
     Audit,
     /// Left as it is until an operator resumes.
     Paused,
+    /// A change that waits for its transition rules.
+    Gated,
     /// Written, but something else keeps it from working.
     Ineffective,
     /// This kernel or cgroup has no such file.
@@ -33,6 +35,7 @@ impl State {
         Self::Pending,
         Self::Audit,
         Self::Paused,
+        Self::Gated,
         Self::Ineffective,
         Self::Unsupported,
         Self::Unresolved,
@@ -47,6 +50,7 @@ impl State {
             Self::Pending => "pending",
             Self::Audit => "audit",
             Self::Paused => "paused",
+            Self::Gated => "gated",
             Self::Ineffective => "ineffective",
             Self::Unsupported => "unsupported",
             Self::Unresolved => "unresolved",

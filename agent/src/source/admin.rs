@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use cgwarden_proto::admin::{
     self as proto, ChangesResponse, DiffRequest, EventsRequest, EventsResponse, ExplainRequest,
     ExplainResponse, GetRequest, GetResponse, PauseRequest, PauseResponse, RestoreRequest,
-    RestoreResponse, ResumeRequest, ResumeResponse, UsageRequest, UsageResponse, admin_server,
+    RestoreResponse, ResumeRequest, ResumeResponse, RolloutsRequest, RolloutsResponse,
+    UsageRequest, UsageResponse, admin_server,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -16,6 +17,7 @@ use crate::{
     enforce::{ClaimRequest, Denial, Engine, Release},
     identity::{Name, Target},
     policy::{Manager, typed_rules},
+    queue::Rejection,
     setting::{File, Invalid},
     store::Filter,
 };
@@ -30,7 +32,7 @@ impl admin_server::Admin for Admin {
     type EventsStream = ReceiverStream<Result<EventsResponse, Status>>;
 
     async fn get(&self, _: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
-        let containers = aside(&self.0, |engine| Ok(engine.containers())).await?;
+        let containers = aside(&self.0, "list", None, |engine| Ok(engine.containers())).await?;
         Ok(Response::new(GetResponse { containers }))
     }
 
@@ -39,7 +41,9 @@ impl admin_server::Admin for Admin {
         request: Request<ExplainRequest>,
     ) -> Result<Response<ExplainResponse>, Status> {
         let target = target(&request.get_ref().target)?;
-        aside(&self.0, move |engine| Ok(engine.explain(&target)?)).await.map(Response::new)
+        aside(&self.0, "get", namespace(Some(&target)), move |engine| Ok(engine.explain(&target)?))
+            .await
+            .map(Response::new)
     }
 
     async fn apply(
@@ -47,7 +51,10 @@ impl admin_server::Admin for Admin {
         request: Request<proto::ClaimRequest>,
     ) -> Result<Response<ChangesResponse>, Status> {
         let request = claim_request(request.into_inner()).map_err(Denial::from)?;
-        let changes = aside(&self.0, move |engine| Ok(engine.claim(&request)?)).await?;
+        let changes = aside(&self.0, "patch", namespace(Some(&request.target)), move |engine| {
+            Ok(engine.claim(&request)?)
+        })
+        .await?;
         Ok(Response::new(ChangesResponse { changes }))
     }
 
@@ -61,7 +68,7 @@ impl admin_server::Admin for Admin {
                 given.map(|(name, bytes)| files::load(name.as_ref(), Ok(&bytes[..]))).collect(),
             )?)
         };
-        Ok(Response::new(ChangesResponse { changes: aside(&self.0, diff).await? }))
+        Ok(Response::new(ChangesResponse { changes: aside(&self.0, "list", None, diff).await? }))
     }
 
     async fn pause(
@@ -74,7 +81,10 @@ impl admin_server::Admin for Admin {
             ttl(ttl_milliseconds).map_err(Denial::from)?,
             reason.map(short).transpose().map_err(Denial::from)?,
         );
-        aside(&self.0, move |engine| Ok(engine.pause(target.as_ref(), ttl, reason)?)).await?;
+        aside(&self.0, "update", namespace(target.as_ref()), move |engine| {
+            Ok(engine.pause(target.as_ref(), ttl, reason)?)
+        })
+        .await?;
         Ok(Response::new(PauseResponse {}))
     }
 
@@ -84,7 +94,10 @@ impl admin_server::Admin for Admin {
     ) -> Result<Response<ResumeResponse>, Status> {
         let (target, was_restored) =
             (optional_target(&request.get_ref().target)?, self.0.restores());
-        let ended = aside(&self.0, move |engine| Ok(engine.resume(target.as_ref())?)).await?;
+        let ended = aside(&self.0, "update", namespace(target.as_ref()), move |engine| {
+            Ok(engine.resume(target.as_ref())?)
+        })
+        .await?;
         if was_restored && let Err(error) = self.1.register() {
             self.0.warn(Name::default(), error.to_string());
         }
@@ -95,13 +108,21 @@ impl admin_server::Admin for Admin {
         &self,
         _: Request<RestoreRequest>,
     ) -> Result<Response<RestoreResponse>, Status> {
-        let response = aside(&self.0, |engine| Ok(engine.restore())).await?;
+        let response =
+            aside(&self.0, "deletecollection", None, |engine| Ok(engine.restore())).await?;
         self.1.withdraw().map_err(|error| Status::internal(error.to_string()))?;
         Ok(Response::new(response))
     }
 
     async fn measure(&self, _: Request<UsageRequest>) -> Result<Response<UsageResponse>, Status> {
-        aside(&self.0, |engine| Ok(engine.usage())).await.map(Response::new)
+        aside(&self.0, "list", None, |engine| Ok(engine.usage())).await.map(Response::new)
+    }
+
+    async fn rollouts(
+        &self,
+        _: Request<RolloutsRequest>,
+    ) -> Result<Response<RolloutsResponse>, Status> {
+        aside(&self.0, "list", None, |engine| Ok(engine.rollouts())).await.map(Response::new)
     }
 
     async fn events(
@@ -141,13 +162,13 @@ async fn stream_events(
     let mut changes = engine.history_changes();
     let mut cursor = 0;
     loop {
-        let filter = filter.clone();
+        let (namespace, filter) = (namespace(filter.target.as_ref()), filter.clone());
         let read = move |engine: &Engine| {
             let page = engine.store().events(&filter, &mut cursor);
             page.map(|page| (page, cursor))
                 .map_err(|error| Status::internal(format!("cannot read the history: {error}")))
         };
-        let (page, next) = aside(engine, read).await?;
+        let (page, next) = aside(engine, "watch", namespace, read).await?;
         cursor = next;
         if page.is_empty() && (!follow || changes.changed().await.is_err()) {
             return Ok(());
@@ -161,15 +182,25 @@ async fn stream_events(
     }
 }
 
-/// Runs off the thread that answers hooks.
+/// Runs in its turn. It goes on if the client leaves, so that its seat is given back.
 async fn aside<T: Send + 'static>(
     engine: &Engine,
+    verb: &'static str,
+    namespace: Option<String>,
     work: impl FnOnce(&Engine) -> Result<T, Status> + Send + 'static,
 ) -> Result<T, Status> {
-    let engine = engine.clone();
-    tokio::task::spawn_blocking(move || work(&engine))
-        .await
-        .map_err(|error| Status::internal(error.to_string()))?
+    let result = tokio::spawn(engine.clone().in_turn(verb, namespace, work)).await;
+    let busy = |why: Rejection| {
+        Status::resource_exhausted(format!("the agent is busy ({}); try again", why.name()))
+    };
+    result.map_err(|error| Status::internal(error.to_string()))?.map_err(busy)?
+}
+
+fn namespace(target: Option<&Target>) -> Option<String> {
+    match target? {
+        Target::Named { namespace, .. } => Some(namespace.clone()),
+        Target::IdPrefix(_) => None,
+    }
 }
 
 fn target(text: &str) -> Result<Target, Status> {

@@ -5,6 +5,7 @@ use std::{
     io::{self, Read},
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
+    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -46,7 +47,7 @@ pub fn load(origin: &Path, opened: io::Result<impl Read>) -> Loaded {
     let documents = match opened
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
     {
-        Ok(_) => document::parse(&bytes),
+        Ok(_) => document::parse(&bytes).into_iter().map(|tree| tree.map(Arc::new)).collect(),
         Err(error) => vec![Err(Problem::new(format!("cannot read it: {error}")))],
     };
     Loaded { origin: origin.display().to_string(), documents }

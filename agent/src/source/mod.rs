@@ -4,6 +4,7 @@ pub mod admin;
 mod call;
 pub mod cri;
 pub mod files;
+pub mod gates;
 pub mod hooks;
 pub mod kubernetes;
 pub mod nri;

@@ -137,8 +137,8 @@ spec:
                         x-kubernetes-int-or-string: true
                       min:
                         description: >-
-                          Memory that is never reclaimed. Each amount is a quantity, `max`, `80%` or `80%
-                          of request`.
+                          Memory that is never reclaimed. Each amount is a quantity, `max`, `80%`, `80%
+                          of request` or `80% of role`.
                         pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
                         x-kubernetes-int-or-string: true
                       oomGroup:
@@ -306,8 +306,8 @@ spec:
                         x-kubernetes-int-or-string: true
                       min:
                         description: >-
-                          Memory that is never reclaimed. Each amount is a quantity, `max`, `80%` or `80%
-                          of request`.
+                          Memory that is never reclaimed. Each amount is a quantity, `max`, `80%`, `80%
+                          of request` or `80% of role`.
                         pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
                         x-kubernetes-int-or-string: true
                       oomGroup:
@@ -344,6 +344,18 @@ spec:
                     items:
                       type: string
                     type: array
+                  kubeDirector:
+                    description: >-
+                      The pod is a member of a KubeDirector cluster, with this app and role if those
+                      are given.
+                    properties:
+                      app:
+                        description: The name of its `KubeDirectorApp`.
+                        type: string
+                      role:
+                        description: The id of its role.
+                        type: string
+                    type: object
                   matchExpressions:
                     description: The pod's labels meet all of these requirements.
                     items:
@@ -405,6 +417,13 @@ spec:
                       type: string
                     type: array
                 type: object
+              transitionRules:
+                description: >-
+                  Names of `PodTransitionRule` objects in each pod's namespace, which gate this
+                  policy's changes to running pods.
+                items:
+                  type: string
+                type: array
             required:
             - selector
             type: object

@@ -21,6 +21,20 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  - apiGroups: [apps.kusionstack.io]
+    resources: [podtransitionrules]
+    verbs: [get]
+  - apiGroups: [cgwarden.io]
+    resources: [rolloutbudgets]
+    verbs: [get, list, create, update, delete]
+  - apiGroups: [kubedirector.hpe.com]
+    resources: [kubedirectorapps]
+    verbs: [list, watch]
+  {{- if .Values.readinessGate.enabled }}
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
   {{- if .Values.koordinator.enabled }}
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]

@@ -201,7 +201,7 @@ impl Agent {
         self.runtime.block_on(client.post_stop_pod_sandbox_hook(request)).unwrap().into_inner()
     }
 
-    fn admin(&self) -> AdminClient<Channel> {
+    pub fn admin(&self) -> AdminClient<Channel> {
         AdminClient::new(self.running.borrow().as_ref().unwrap().admin.clone())
     }
 
@@ -341,6 +341,38 @@ impl Agent {
 
     pub fn write_policy(&self, name: &str, spec: &str) {
         fs::write(self.policy_path(name), Self::policy_text(name, spec)).unwrap();
+    }
+
+    /// Writes a document of another kind, given with its version as `group/version/Kind`.
+    pub fn write_object(&self, kind: &str, metadata: &Value, spec: &Value) {
+        let (version, kind) = kind.rsplit_once('/').unwrap();
+        let object = serde_json::json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec});
+        fs::write(
+            self.policy_path(&format!("{kind}-{}", metadata["name"].as_str().unwrap())),
+            object.to_string(),
+        )
+        .unwrap();
+    }
+
+    /// What `rollout status` lists.
+    pub fn rollouts(&self) -> Vec<admin::Rollout> {
+        self.runtime
+            .block_on(self.admin().rollouts(admin::RolloutsRequest {}))
+            .unwrap()
+            .into_inner()
+            .pods
+    }
+
+    /// Waits until a pod is at a stage, for a reason that contains `text`.
+    #[track_caller]
+    pub fn expect_rollout(&self, pod: &str, stage: &str, text: &str) {
+        wait_for(&format!("{pod} to be at {stage} with {text}"), || {
+            let all = self.rollouts();
+            let is_it = |found: &admin::Rollout| {
+                found.pod == pod && found.stage == stage && found.reason().contains(text)
+            };
+            if all.iter().any(is_it) { Ok(()) } else { Err(all) }
+        });
     }
 
     /// Writes a policy, or removes it, and waits until the agent has taken that in.

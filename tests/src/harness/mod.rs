@@ -9,6 +9,7 @@ mod pod;
 mod runtime;
 mod terminal;
 pub mod ttrpc;
+mod webhook;
 
 use std::{
     fmt::Debug,
@@ -30,6 +31,7 @@ pub use self::{
     pod::{Driver, Pod},
     runtime::{Runtime, merge},
     terminal::Terminal,
+    webhook::Webhook,
 };
 
 pub const MI: i64 = 1 << 20;

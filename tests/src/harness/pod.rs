@@ -35,10 +35,11 @@ impl Agent {
 
     /// Makes a pod's cgroup under a kubelet cgroup root of this scenario's own, and calls no hook.
     pub fn unannounced_pod(&self, name: &str, driver: Driver) -> Pod<'_> {
-        let (root, uid) = (
-            format!("node{}", self.number),
-            format!("{:08x}-811c-4da9-aa3c-d1f42ef404c9", unique()),
-        );
+        self.pod_with_uid(name, format!("{:08x}-811c-4da9-aa3c-d1f42ef404c9", unique()), driver)
+    }
+
+    pub fn pod_with_uid(&self, name: &str, uid: String, driver: Driver) -> Pod<'_> {
+        let root = format!("node{}", self.number);
         let path = match driver {
             Driver::Cgroupfs => format!("/{root}/kubepods/burstable/pod{uid}"),
             Driver::Systemd => {

@@ -52,6 +52,26 @@ pub fn send(request: &str, body: &Value) {
     }
 }
 
+/// Defines another project's resource with no schema, and waits until it is served.
+pub fn define(api_version: &str, kind: &str, plural: &str, scope: &str) {
+    let (group, version) = api_version.split_once('/').unwrap();
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let definition = json!({
+        "metadata": {"name": format!("{plural}.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": group,
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        },
+    });
+    let is_served = || get(&format!("/apis/{api_version}/{plural}"))["items"].is_array();
+    if !is_served() {
+        send("POST /apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
+        until("the definition", is_served);
+    }
+}
+
 pub fn policy(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "cgwarden.io/v1alpha1", "kind": "CgroupPolicy", "metadata": {"name": name}, "spec": spec})
 }

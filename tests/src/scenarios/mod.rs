@@ -5,6 +5,9 @@ mod commands;
 mod cri;
 mod drift;
 mod effects;
+mod fairness;
+pub mod floors;
+mod gates;
 mod hooks;
 mod koordinator;
 mod layouts;
@@ -54,9 +57,10 @@ macro_rules! scenarios {
 use scenarios;
 
 /// Those that mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 16] = [
+const MODULES: [(&str, &[Scenario]); 19] = [
     ("traces", traces::SCENARIOS),
     ("updates", updates::SCENARIOS),
+    ("gates", gates::SCENARIOS),
     ("nri", nri::SCENARIOS),
     ("cri", cri::SCENARIOS),
     ("koordinator", koordinator::SCENARIOS),
@@ -65,6 +69,8 @@ const MODULES: [(&str, &[Scenario]); 16] = [
     ("effects", effects::SCENARIOS),
     ("drift", drift::SCENARIOS),
     ("policies", policies::SCENARIOS),
+    ("floors", floors::SCENARIOS),
+    ("fairness", fairness::SCENARIOS),
     ("oom", oom::SCENARIOS),
     ("operator", ownership::SCENARIOS),
     ("operator", toolkit::SCENARIOS),

@@ -68,6 +68,19 @@ pub struct Run {
     /// With --koordinator, also bind a pod's memory to the NUMA nodes that the scheduler chose
     #[arg(long, env = "CGWARDEN_KOORDINATOR_NUMA_MEMORY", value_parser = BoolishValueParser::new())]
     pub(super) koordinator_numa_memory: bool,
+    /// The namespace of KubeDirector's system catalog of apps
+    #[arg(
+        long,
+        env = "CGWARDEN_KUBEDIRECTOR_NAMESPACE",
+        value_name = "NAME",
+        default_value = "kubedirector"
+    )]
+    pub(super) kubedirector_namespace: String,
+
+    /// How long a pod is watched after a gated change, before its PostCheck
+    #[arg(long, env = "CGWARDEN_ROLLOUT_SETTLE", value_name = "DURATION", default_value = "10s", value_parser = duration)]
+    pub(super) rollout_settle: Duration,
+
     /// Serves /metrics, /healthz and /readyz
     #[arg(
         long,

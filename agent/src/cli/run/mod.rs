@@ -93,8 +93,7 @@ impl Run {
             &engine,
             is_registered && self.hook_failure_policy == OnFailure::Ignore,
         )?;
-        let peers = peers.follow(&engine)?;
-        engine.start()?;
+        let peers = peers.start(&engine)?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cgroup = version, observer = backend, metrics = %scrapes.local_addr()?, "started");
 
         let reflection = || {
@@ -161,6 +160,8 @@ impl Run {
             nri_direct_only: self.nri_direct_only,
             has_kubernetes: peers.has_cluster(),
             systemd_socket: peers.dbus.clone(),
+            rollout_settle: self.rollout_settle,
+            system_catalog: self.kubedirector_namespace.as_str().into(),
             pause: match self.mode {
                 Mode::Pause => Some(Pause::Until(Time::MAX)),
                 Mode::Restore => Some(Pause::Restored),

@@ -10,7 +10,7 @@ use crate::{
     cgroup::Tree,
     cli::host::Kubernetes,
     enforce::Engine,
-    source::{cri::Cri, kubernetes, nri},
+    source::{cri::Cri, gates, kubernetes, nri},
 };
 
 /// How long a start waits for one peer before it goes on to the next.
@@ -52,15 +52,17 @@ impl Peers {
         self.cluster.is_some()
     }
 
-    /// Call this before the engine starts, and then await the result.
-    pub fn follow(self, engine: &Engine) -> anyhow::Result<impl Future<Output = Infallible>> {
+    /// Starts the engine and the threads that talk to the peers. Await the result.
+    pub fn start(self, engine: &Engine) -> anyhow::Result<impl Future<Output = Infallible>> {
         let is_new = !engine.knows_cluster();
         let follow =
             |(config, node)| kubernetes::follow(engine.clone(), config, node, self.with_topology);
-        let listed =
-            self.cluster.map(follow).transpose().context("cannot use the Kubernetes API")?;
+        let (cluster, listed) =
+            self.cluster.map(follow).transpose().context("cannot use the Kubernetes API")?.unzip();
         let cri = Cri::new(engine.clone(), self.cri);
         nri::expect(engine, &self.nri);
+        engine.start()?;
+        gates::spawn(engine.clone(), cluster)?;
         Ok(async move {
             // A container that is taken up before its policies would lose their values for a moment.
             if let Some(listed) = listed.filter(|_| is_new) {

@@ -193,7 +193,7 @@ proptest! {
         let (mut model, mut real) = (Model::default(), Real::default());
         for (turn, step) in [Step::Resize(1)].iter().chain(&steps).enumerate() {
             prop_assert_eq!(real.take(step), model.take(turn, step));
-            let local = Local { operators: &real.operators, frozen: &[] };
+            let local = Local { operators: &real.operators, frozen: &[], curve: crate::setting::Curve::Linear };
             let wanted = world.container_claims(&World::example_subject(), &real.runtime, local);
             for (index, key) in FILES.map(Key::from).iter().enumerate() {
                 let value = wanted.get(key).and_then(|want| want.claim.as_ref()?.value.limit()?.amount());

@@ -65,7 +65,11 @@ impl Case {
             &self.subject(None),
             &Runtime::default(),
             &members,
-            &Operators::default(),
+            crate::ledger::Local {
+                operators: &Operators::default(),
+                frozen: &[],
+                curve: crate::setting::Curve::Linear,
+            },
         ))
     }
 }

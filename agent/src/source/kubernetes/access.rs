@@ -6,8 +6,8 @@ use serde_json::json;
 use super::watch::resource;
 use crate::policy::{GROUP, PLURAL, VERSION};
 
-/// Each verb, group, resource and subresource that the agent uses.
-const RIGHTS: [[&str; 4]; 8] = [
+/// Verb, group, resource and subresource: at least one for each rule that the chart's role always has.
+const RIGHTS: &[[&str; 4]] = &[
     ["list", GROUP, PLURAL, ""],
     ["watch", GROUP, PLURAL, ""],
     ["patch", GROUP, PLURAL, "status"],
@@ -16,6 +16,10 @@ const RIGHTS: [[&str; 4]; 8] = [
     ["list", "", "pods", ""],
     ["watch", "", "pods", ""],
     ["create", "", "events", ""],
+    ["list", GROUP, "rolloutbudgets", ""],
+    ["update", GROUP, "rolloutbudgets", ""],
+    ["get", "apps.kusionstack.io", "podtransitionrules", ""],
+    ["watch", "kubedirector.hpe.com", "kubedirectorapps", ""],
 ];
 
 /// What is missing: rights, and the policies' definition.

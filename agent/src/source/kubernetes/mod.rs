@@ -3,6 +3,8 @@
 //! It has a thread of its own, so that TLS and JSON never hold up a hook.
 
 pub mod access;
+mod apps;
+pub mod gates;
 mod node;
 mod notices;
 mod pods;
@@ -14,7 +16,7 @@ use std::{io, thread};
 use kube::{Client, Config, config::InferConfigError};
 use tokio::sync::oneshot;
 
-use self::watch::Link;
+use self::{gates::Cluster, watch::Link};
 use crate::enforce::Engine;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,13 +44,13 @@ pub async fn configure() -> Result<Config, Error> {
     Ok(config)
 }
 
-/// The result ends once the policies, the node and its pods have each been listed.
+/// The future ends once the policies, the node and its pods have each been listed.
 pub fn follow(
     engine: Engine,
     config: Config,
     node: String,
     with_topology: bool,
-) -> Result<impl Future<Output = ()>, Error> {
+) -> Result<(Cluster, impl Future<Output = ()>), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let connected = {
         let _inside = runtime.enter();
@@ -62,6 +64,7 @@ pub fn follow(
             return Err(Box::new(error).into());
         }
     };
+    let cluster = Cluster { client: client.clone(), node: node.clone() };
     let (listed, awaited) = oneshot::channel();
     let link = Link::new(engine, client, node, listed);
     let run = move || {
@@ -75,11 +78,12 @@ pub fn follow(
                 policies::follow(&link),
                 pods::follow(&link),
                 node::follow(&link),
+                apps::follow(&link),
                 topology,
                 notices::post(&link)
             )
         });
     };
     thread::Builder::new().name("cgwarden-kube".into()).spawn(run)?;
-    Ok(async { drop(awaited.await) })
+    Ok((cluster, async { drop(awaited.await) }))
 }

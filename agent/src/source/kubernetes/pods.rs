@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use kube::core::Object;
+use kube::core::{Object, ObjectMeta};
 use serde::Deserialize;
 
 use super::watch::{Change, Link, resource};
 use crate::{
     identity::PodUid,
     ledger::PodObject,
-    policy::{Amounts, Annotations, Declared, PodSpec},
+    policy::{Amounts, Annotations, Declared, Member, PodSpec},
 };
 
 /// On a static pod's mirror: the uid that kubelet gives the runtime.
 const MIRRORED_UID: &str = "kubernetes.io/config.mirror";
+pub(super) const READINESS_GATE: &str = "cgwarden.io/enforced";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -21,6 +22,14 @@ struct Spec {
     init_containers: Vec<Container>,
     containers: Vec<Container>,
     resources: Requirements,
+    service_account_name: Option<String>,
+    readiness_gates: Vec<ReadinessGate>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ReadinessGate {
+    condition_type: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -40,7 +49,8 @@ struct Requirements {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Status {
+pub(super) struct Status {
+    phase: String,
     conditions: Vec<Condition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
@@ -49,6 +59,8 @@ struct Status {
 #[derive(Clone, Debug, Deserialize)]
 struct Condition {
     r#type: String,
+    #[serde(default)]
+    status: String,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -58,16 +70,40 @@ struct ContainerStatus {
     allocated_resources: Option<BTreeMap<String, String>>,
 }
 
+impl Status {
+    pub(super) fn is(&self, condition: &str) -> bool {
+        self.conditions.iter().any(|found| found.r#type == condition && found.status == "True")
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        matches!(self.phase.as_str(), "Succeeded" | "Failed")
+    }
+}
+
+/// The uid that the runtime knows.
+pub(super) fn uid(metadata: &ObjectMeta) -> Option<PodUid> {
+    let mirrored = metadata.annotations.as_ref().and_then(|all| all.get(MIRRORED_UID));
+    PodUid::new(mirrored.or(metadata.uid.as_ref())?).ok()
+}
+
 pub async fn follow(link: &Link) {
     let take = |change| match change {
         Change::One(name, object) => link.engine.set_pod_object(name, object),
         Change::All(objects) => link.engine.set_pod_objects(objects),
     };
     let fields = format!("spec.nodeName={}", link.node);
+    let cut = |pod| {
+        let pod = cut(pod)?;
+        if Member::of(&pod.labels).is_some() {
+            link.has_member.notify_one();
+        }
+        Some(pod)
+    };
     link.watch(&resource("", "v1", "Pod", "pods"), &fields, cut, take).await;
 }
 
 fn cut(Object { metadata, spec, status, .. }: Object<Spec, Status>) -> Option<PodObject> {
+    let uid = uid(&metadata)?;
     let (annotations, status) =
         (metadata.annotations.unwrap_or_default(), status.unwrap_or_default());
     let declare = |container: &Container, is_init: bool| {
@@ -84,7 +120,7 @@ fn cut(Object { metadata, spec, status, .. }: Object<Spec, Status>) -> Option<Po
     };
     let first = spec.init_containers.iter().map(|container| declare(container, true));
     Some(PodObject {
-        uid: PodUid::new(annotations.get(MIRRORED_UID).or(metadata.uid.as_ref())?).ok()?,
+        uid,
         labels: metadata.labels.unwrap_or_default(),
         annotations: Annotations::pick(&annotations),
         spec: PodSpec {
@@ -96,6 +132,12 @@ fn cut(Object { metadata, spec, status, .. }: Object<Spec, Status>) -> Option<Po
                 .conditions
                 .iter()
                 .any(|condition| condition.r#type == "PodResizePending"),
+            readiness_gate: spec
+                .readiness_gates
+                .iter()
+                .any(|gate| gate.condition_type == READINESS_GATE)
+                .then(|| status.is(READINESS_GATE)),
+            service_account: spec.service_account_name,
         },
     })
 }

@@ -3,6 +3,7 @@
 use std::{
     cell::RefCell,
     hash::{BuildHasher, RandomState},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -14,11 +15,11 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
-use super::watch::{Change, Link, Objects, resource};
+use super::watch::{Change, Link, Objects, document, resource};
 use crate::{
     document::Tree,
     enforce::cluster_origin,
-    policy::{GROUP, KIND, Loaded, PLURAL, Policy, VERSION},
+    policy::{GROUP, KIND, Kind, Loaded, Object, PLURAL, VERSION},
 };
 
 /// Every agent has had its turn to write a status by then.
@@ -30,7 +31,7 @@ const MAX_MESSAGE_LEN: usize = 4096;
 
 struct Known {
     /// Without the metadata that changes when nothing else does.
-    document: Tree,
+    document: Arc<Tree>,
     /// The patch that would bring the status up to date, if it is not.
     patch: Option<Value>,
 }
@@ -41,18 +42,14 @@ pub async fn follow(link: &Link) {
     let mut loaded = None;
     let take = |change| {
         let mut known = known.borrow_mut();
-        match change {
-            Change::One(name, Some(policy)) => drop(known.insert(name, policy)),
-            Change::One(name, None) => drop(known.remove(&name)),
-            Change::All(all) => *known = all,
-        }
+        Change::apply(change, &mut known);
         let load = |((_, name), policy): (&(String, String), &Known)| Loaded {
-            origin: cluster_origin(name),
+            origin: cluster_origin(Kind::Policy, name),
             documents: vec![Ok(policy.document.clone())],
         };
         let now: Vec<_> = known.iter().map(load).collect();
         if loaded.replace(now.clone()).as_ref() != Some(&now) {
-            link.engine.load_cluster_policies(now);
+            link.engine.load_cluster_objects(Kind::Policy, now);
         }
         changed.notify_one();
     };
@@ -95,13 +92,9 @@ pub async fn follow(link: &Link) {
     tokio::join!(link.watch(&kind, "", cut, take), write_statuses);
 }
 
-fn cut(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Known> {
-    let document = Tree::from(json!({
-        "apiVersion": format!("{GROUP}/{VERSION}"),
-        "kind": KIND,
-        "metadata": {"name": metadata.name?},
-        "spec": data["spec"],
-    }));
+fn cut(object: DynamicObject) -> Option<Known> {
+    let document = document(Kind::Policy, &object)?;
+    let DynamicObject { metadata, data, .. } = object;
     // Agents of two versions may disagree, so a generation's status is only written once.
     let is_stale = data["status"]["observedGeneration"].as_i64() != metadata.generation;
     let patch = is_stale.then(|| {
@@ -112,7 +105,7 @@ fn cut(DynamicObject { metadata, data, .. }: DynamicObject) -> Option<Known> {
 }
 
 fn status(document: &Tree, generation: Option<i64>, before: &Value) -> Value {
-    let problems = Policy::compile(document).err().unwrap_or_default();
+    let problems = Object::compile(document).err().unwrap_or_default();
     let (status, reason) =
         if problems.is_empty() { ("True", "Valid") } else { ("False", "Invalid") };
     let problems: Vec<_> = problems.iter().map(ToString::to_string).collect();

@@ -4,21 +4,23 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     fmt::Debug,
+    sync::Arc,
 };
 
 use futures_util::StreamExt;
 use kube::{
     Api, Client, Resource,
-    core::{ApiResource, GroupVersionKind},
+    core::{ApiResource, DynamicObject, GroupVersionKind},
     runtime::{
         WatchStreamExt,
         watcher::{self, Event},
     },
 };
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
+use serde_json::json;
+use tokio::sync::{Notify, oneshot};
 
-use crate::{enforce::Engine, identity::Name};
+use crate::{document::Tree, enforce::Engine, identity::Name, policy::Kind};
 
 /// The kinds without which nothing should be decided. Any other may not be installed.
 const NEEDED: [&str; 3] = ["cgrouppolicies", "nodes", "pods"];
@@ -27,6 +29,8 @@ pub struct Link {
     pub engine: Engine,
     pub client: Client,
     pub node: String,
+    /// Rung when a pod of this node is a member of a KubeDirector cluster.
+    pub has_member: Notify,
     failing: RefCell<BTreeSet<String>>,
     unlisted: RefCell<(BTreeSet<&'static str>, Option<oneshot::Sender<()>>)>,
 }
@@ -40,6 +44,27 @@ pub enum Change<T> {
     All(Objects<T>),
 }
 
+impl<T> Change<T> {
+    pub fn apply(self, known: &mut Objects<T>) {
+        match self {
+            Self::One(name, Some(object)) => drop(known.insert(name, object)),
+            Self::One(name, None) => drop(known.remove(&name)),
+            Self::All(all) => *known = all,
+        }
+    }
+}
+
+/// An object without its status, and without the metadata that changes when nothing else does.
+pub fn document(
+    kind: Kind,
+    DynamicObject { metadata, data, .. }: &DynamicObject,
+) -> Option<Arc<Tree>> {
+    let mut names = json!({"name": metadata.name.as_ref()?});
+    metadata.namespace.iter().for_each(|namespace| names["namespace"] = json!(namespace));
+    let whole = json!({"apiVersion": kind.api_versions()[0], "kind": kind.name(), "metadata": names, "spec": data["spec"]});
+    Some(Arc::new(whole.into()))
+}
+
 pub fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiResource {
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
 }
@@ -47,7 +72,14 @@ pub fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiReso
 impl Link {
     pub fn new(engine: Engine, client: Client, node: String, listed: oneshot::Sender<()>) -> Self {
         let unlisted = RefCell::new((NEEDED.into(), Some(listed)));
-        Self { engine, client, node, failing: RefCell::default(), unlisted }
+        Self {
+            engine,
+            client,
+            node,
+            has_member: Notify::new(),
+            failing: RefCell::default(),
+            unlisted,
+        }
     }
 
     /// Never ends. Nothing is taken away until a new list is whole.

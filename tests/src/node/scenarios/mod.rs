@@ -3,6 +3,7 @@
 mod api;
 mod neighbours;
 mod operator;
+mod rollouts;
 mod settings;
 
 use std::{panic, time::Instant};
@@ -29,6 +30,8 @@ pub fn run(filter: Option<&String>) -> bool {
         settings::systemd_is_told_of_live_changes,
         settings::values_survive_resizes_reloads_and_restarts,
         settings::a_percentage_does_not_compound_without_the_database,
+        rollouts::three_agents_keep_one_budget,
+        rollouts::a_real_pod_has_its_readiness_gate_and_its_floor,
         api::policies_hold_while_the_api_server_is_away,
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
         neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours,

@@ -4,10 +4,10 @@ use cgwarden_proto::nri::{LinuxCpu, LinuxMemory, LinuxResources, OptionalInt64};
 use serde_json::json;
 
 use crate::{
-    harness::{MI, until, wait_for},
+    harness::{MI, until},
     node::{
         cluster::{
-            add_policy, agent_address, delete_policy, get, install, restart_agent, send, try_send,
+            add_policy, agent_address, define, delete_policy, get, install, restart_agent, send,
         },
         plugin::Plugin,
         pod::Pod,
@@ -73,17 +73,12 @@ pub fn direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours() {
 
 /// What koord-manager and koordlet would.
 fn publish_koordinator_objects() {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let definition = json!({
-        "metadata": {"name": "noderesourcetopologies.topology.node.k8s.io", "annotations": {"api-approved.kubernetes.io": "unapproved"}},
-        "spec": {
-            "group": "topology.node.k8s.io",
-            "scope": "Cluster",
-            "names": {"kind": "NodeResourceTopology", "plural": "noderesourcetopologies"},
-            "versions": [{"name": "v1alpha1", "served": true, "storage": true, "schema": schema}],
-        },
-    });
-    send("POST /apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
+    define(
+        "topology.node.k8s.io/v1alpha1",
+        "NodeResourceTopology",
+        "noderesourcetopologies",
+        "Cluster",
+    );
     let topology = json!({
         "apiVersion": "topology.node.k8s.io/v1alpha1",
         "kind": "NodeResourceTopology",
@@ -92,9 +87,7 @@ fn publish_koordinator_objects() {
             "kubelet.koordinator.sh/cpu-manager-policy": r#"{"policy": "static"}"#,
         }},
     });
-    wait_for("the topology", || {
-        try_send("POST /apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies", &topology)
-    });
+    send("POST /apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies", &topology);
     send(
         "PATCH /api/v1/nodes/node",
         &json!({"metadata": {"annotations": {"node.koordinator.sh/cpu-normalization-ratio": "1.20"}}}),

@@ -1,0 +1,212 @@
+use super::*;
+use crate::{
+    identity::{ContainerId, UnitId},
+    ledger::{Container, PodFact, Runtime},
+    policy::Annotations,
+    setting::{File, Limit, Node, Resources, Value},
+};
+
+const SETTLE: Duration = Duration::from_secs(10);
+
+/// One pod with a running container of 1000 pages.
+struct Case {
+    ledger: Ledger,
+    world: World,
+    uid: PodUid,
+    now: Time,
+}
+
+fn gated(high: &str) -> String {
+    format!("transitionRules: [careful], container: {{memory: {{high: {high}}}}}")
+}
+
+impl Case {
+    fn new(spec: Option<&str>) -> Self {
+        let (uid, mut ledger) = (PodUid::new("u").unwrap(), Ledger::default());
+        let (namespace, name) = ("shop".into(), "web".into());
+        let labels = std::collections::BTreeMap::new();
+        let fact = PodFact {
+            uid: uid.clone(),
+            namespace,
+            name,
+            labels,
+            annotations: Annotations::default(),
+            path: None,
+            runtime_handler: None,
+        };
+        ledger.learn_pod(&fact, Time::ZERO);
+        let mut case = Self {
+            ledger,
+            world: World::example(Node::example_v2(), spec.as_slice()),
+            uid,
+            now: Time::ZERO,
+        };
+        case.start("a");
+        case
+    }
+
+    fn start(&mut self, id: &str) {
+        let (id, mut runtime) = (ContainerId::new(id).unwrap(), Runtime::default());
+        runtime.absorb(&Resources { memory: 1000 << 12, ..Resources::default() });
+        self.ledger.add_container(Container::new(
+            id.clone(),
+            self.uid.clone(),
+            id.to_string(),
+            runtime,
+            self.now,
+        ));
+        self.resolve();
+        self.ledger.container_mut(&id).unwrap().seen = true;
+    }
+
+    /// Also has the kernel take every value.
+    fn resolve(&mut self) {
+        for id in self.ledger.family_ids(&self.uid) {
+            self.ledger.resolve(&id, &self.world, "");
+            self.ledger
+                .unit_mut(&id)
+                .unwrap()
+                .tracks
+                .values_mut()
+                .for_each(|track| track.status = State::Enforced.into());
+        }
+    }
+
+    fn edit(&mut self, spec: Option<&str>) {
+        let next = World::example(Node::example_v2(), spec.as_slice());
+        self.ledger.keep_ungated(&self.world, &next.catalog);
+        self.world = next;
+        self.resolve();
+    }
+
+    fn step(&mut self) -> Option<Step> {
+        self.ledger.steps(&self.uid, &self.world, self.now, SETTLE).pop()
+    }
+
+    fn phase(&mut self) -> Option<Phase> {
+        self.step().map(|step| step.phase)
+    }
+
+    fn pass(&mut self) {
+        let step = self.step().unwrap();
+        self.ledger.pass(&self.uid, &step, &self.world);
+        self.resolve();
+    }
+
+    fn fail(&mut self) {
+        self.ledger.pod_mut(&self.uid).unwrap().transitions.get_mut("p0").unwrap().has_failed =
+            true;
+    }
+
+    /// In pages.
+    fn high(&self, id: &str) -> Option<u64> {
+        let unit = self.ledger.unit(&UnitId::Container(ContainerId::new(id).unwrap()))?;
+        let claim = unit.wanted.get(&File::MemoryHigh.into())?.claim.as_ref()?;
+        Value::limit(&claim.value).and_then(Limit::amount).map(|bytes| bytes >> 12)
+    }
+}
+
+#[test]
+fn a_change_waits_on_a_running_container_and_not_on_a_new_one() {
+    let mut case = Case::new(Some(&gated("50%")));
+    assert_eq!((case.high("a"), case.phase()), (Some(500), None));
+    case.edit(Some(&gated("80%")));
+    case.start("b");
+    assert_eq!(
+        (case.high("a"), case.high("b"), case.phase()),
+        (Some(500), Some(800), Some(Phase::PreCheck))
+    );
+
+    case.pass();
+    assert_eq!((case.high("a"), case.phase()), (Some(800), Some(Phase::Settle(SETTLE))));
+    case.now += SETTLE;
+    assert_eq!(case.phase(), Some(Phase::PostCheck));
+    case.pass();
+    assert_eq!(case.phase(), None);
+}
+
+#[test]
+fn a_resize_and_an_edit_that_changes_no_value_need_no_gate() {
+    let mut case = Case::new(Some(&gated("50%")));
+    let container = case.ledger.container_mut(&ContainerId::new("a").unwrap()).unwrap();
+    container.runtime.absorb(&Resources { memory: 2000 << 12, ..Resources::default() });
+    case.edit(Some(&format!("priority: 3, {}", gated("50%"))));
+    assert_eq!((case.high("a"), case.phase()), (Some(1000), None));
+}
+
+#[test]
+fn rules_that_come_with_a_change_gate_it_and_rules_that_go_do_not() {
+    let mut case = Case::new(Some("container: {memory: {high: 50%}}"));
+    case.edit(Some(&gated("80%")));
+    assert_eq!((case.high("a"), case.phase()), (Some(500), Some(Phase::PreCheck)));
+    case.edit(Some("container: {memory: {high: 70%}}"));
+    assert_eq!((case.high("a"), case.phase()), (Some(700), None));
+}
+
+#[test]
+fn a_deletion_goes_by_the_rules_that_the_policy_had() {
+    let mut case = Case::new(Some(&gated("50%")));
+    case.edit(None);
+    for phase in [Phase::PreCheck, Phase::PostCheck] {
+        case.step();
+        case.now += SETTLE;
+        let step = case.step().unwrap();
+        assert!(
+            step.phase == phase && step.is_removal && step.gates.contains("careful"),
+            "{step:?}"
+        );
+        case.pass();
+        assert_eq!(case.high("a"), None);
+    }
+    assert_eq!(case.phase(), None);
+}
+
+#[test]
+fn a_failure_outlasts_a_restart_and_a_harmless_edit_and_ends_with_a_revert() {
+    for (first, again) in [(None, None), (Some(gated("50%")), Some(gated("2000Ki")))] {
+        let mut case = Case::new(first.as_deref());
+        case.edit(Some(&gated("10%")));
+        case.pass();
+        case.fail();
+
+        let stored =
+            serde_json::to_string(&(case.ledger.pod(&case.uid), case.ledger.container("a")))
+                .unwrap();
+        let (pod, container) = serde_json::from_str(&stored).unwrap();
+        case.ledger = Ledger::restore(vec![pod], vec![container], None);
+        case.edit(Some(&format!("priority: 3, {}", gated("10%"))));
+        assert_eq!((case.high("a"), case.phase()), (Some(100), Some(Phase::Failed)));
+
+        case.edit(again.as_deref());
+        assert_eq!((case.high("a"), case.phase()), (first.map(|_| 500), Some(Phase::Reverted)));
+        assert_eq!(case.phase(), None);
+    }
+}
+
+#[test]
+fn a_second_try_goes_through_the_gate_and_keeps_the_way_back() {
+    let mut case = Case::new(Some(&gated("50%")));
+    case.edit(Some(&gated("10%")));
+    case.pass();
+    case.fail();
+    case.edit(Some(&gated("20%")));
+    assert_eq!((case.high("a"), case.phase()), (Some(100), Some(Phase::PreCheck)));
+    case.pass();
+    assert_eq!((case.high("a"), case.phase()), (Some(200), Some(Phase::Settle(SETTLE))));
+    case.edit(Some(&gated("50%")));
+    assert_eq!((case.high("a"), case.phase()), (Some(500), Some(Phase::Reverted)));
+}
+
+#[test]
+fn what_was_only_audited_is_not_approved() {
+    let mut case = Case::new(None);
+    case.world = World {
+        audit: true,
+        skips_gates: true,
+        ..World::example(Node::example_v2(), &[&gated("50%")])
+    };
+    case.resolve();
+    assert_eq!(case.phase(), None);
+    case.edit(Some(&gated("50%")));
+    assert_eq!((case.high("a"), case.phase()), (None, Some(Phase::PreCheck)));
+}

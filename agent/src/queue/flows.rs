@@ -1,0 +1,87 @@
+//! The schemas and levels in force: the users' where they have given any, and else the built-in ones.
+
+use std::sync::{Arc, LazyLock};
+
+use crate::{
+    document,
+    policy::{Catalog, FlowSchema, Id, Kind, Loaded, Object, PriorityLevel, flow::Request},
+};
+
+/// How much work runs at once, shared among the levels.
+const SEATS: u64 = 10;
+const CATCH_ALL: &str = "catch-all";
+
+static BUILT_IN: LazyLock<Catalog> = LazyLock::new(|| {
+    let documents = document::parse(include_bytes!("flows.yaml"))
+        .into_iter()
+        .map(|tree| tree.map(Arc::new))
+        .collect();
+    Catalog::default().reloaded(vec![Loaded { origin: String::new(), documents }]).0
+});
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flows {
+    /// In the order in which they are tried, each with the index of its level.
+    schemas: Vec<(Arc<str>, Arc<FlowSchema>, usize)>,
+    /// Only those that a schema leads to.
+    pub levels: Vec<Level>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Level {
+    pub name: Arc<str>,
+    pub config: PriorityLevel,
+    pub seats: usize,
+}
+
+impl Flows {
+    /// Also says which schemas are skipped, and why.
+    pub fn new(catalog: &Catalog) -> (Self, Vec<String>) {
+        let schemas_of = |catalog: &Catalog| -> Vec<_> {
+            let schema = |(id, object): (&Id, &Object)| match object {
+                Object::Schema(schema) => Some((Arc::clone(&id.name), Arc::clone(schema))),
+                _ => None,
+            };
+            catalog.entries().map(|(id, entry)| (id, &entry.object)).filter_map(schema).collect()
+        };
+        let mut all = schemas_of(catalog);
+        let is_replaced = !all.is_empty();
+        all.extend(
+            schemas_of(&BUILT_IN)
+                .into_iter()
+                .filter(|(name, _)| !is_replaced || &**name == CATCH_ALL),
+        );
+        // The sort is stable, so ties go by name, and the built-in catch-all is the very last.
+        all.sort_by_key(|(_, schema)| schema.matching_precedence);
+
+        let (mut flows, mut skipped) =
+            (Self { schemas: Vec::new(), levels: Vec::new() }, Vec::new());
+        for (name, schema) in all {
+            let id = Id::new(Kind::Level, "", &schema.level.name);
+            let Some(Object::Level(config)) = catalog.get(&id).or_else(|| BUILT_IN.get(&id)) else {
+                skipped.push(format!("FlowSchema {name} is skipped, because there is no {id}"));
+                continue;
+            };
+            let index =
+                flows.levels.iter().position(|level| level.name == id.name).unwrap_or_else(|| {
+                    flows.levels.push(Level { name: id.name, config: **config, seats: 0 });
+                    flows.levels.len() - 1
+                });
+            flows.schemas.push((name, schema, index));
+        }
+        let total: u64 = flows.levels.iter().map(|level| u64::from(level.config.shares)).sum();
+        for level in &mut flows.levels {
+            // With no seat at all, its work would never be done.
+            let seats = (SEATS * u64::from(level.config.shares)).div_ceil(total.max(1)).max(1);
+            level.seats = seats.try_into().unwrap_or(1);
+        }
+        (flows, skipped)
+    }
+
+    /// The index of a request's level, and a way to hash its flow if it has to wait.
+    pub fn classify(&self, request: &Request<'_>) -> (usize, impl FnOnce() -> u64) {
+        let matching = self.schemas.iter().find(|(_, schema, _)| schema.matches(request));
+        let (name, schema, level) = matching.expect("the catch-all matches everything");
+        (*level, move || super::dealer::flow_hash(name, &schema.distinguisher(request)))
+    }
+}

@@ -1,0 +1,199 @@
+//! Priority and fairness: gives work a seat in its level, queues it for one, or rejects it.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Flows, level::FairQueues};
+use crate::{ledger::Time, policy::flow::Request};
+
+/// Work that has waited this long is rejected.
+const WAIT_LIMIT: Duration = Duration::from_secs(15);
+/// Waits beyond this many since they were last taken go unrecorded.
+const MAX_SAMPLES: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    ConcurrencyLimit,
+    QueueFull,
+    TimeOut,
+}
+
+impl Rejection {
+    pub const ALL: [Self; 3] = [Self::ConcurrencyLimit, Self::QueueFull, Self::TimeOut];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ConcurrencyLimit => "concurrency-limit",
+            Self::QueueFull => "queue-full",
+            Self::TimeOut => "time-out",
+        }
+    }
+}
+
+/// The right to run. Give it back with [`Scheduler::finish`].
+#[derive(Debug)]
+pub struct Seat {
+    /// Of the configuration that it was given under.
+    generation: u64,
+    level: usize,
+    queue: Option<u64>,
+    since: Time,
+}
+
+/// What one level has done and is doing.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub name: Arc<str>,
+    pub seats: usize,
+    pub running: usize,
+    pub waiting: usize,
+    pub dispatched: u64,
+    /// In the order of [`Rejection::ALL`].
+    pub rejected: [u64; 3],
+}
+
+#[derive(Debug)]
+pub struct Scheduler<T> {
+    flows: Flows,
+    generation: u64,
+    /// One for each level of `flows`.
+    levels: Vec<(Tally, FairQueues<T>)>,
+    /// What became of work since this was last emptied.
+    pub verdicts: Vec<(T, Result<Seat, Rejection>)>,
+    /// How long work that had to wait did, by level.
+    pub waits: Vec<(Arc<str>, Duration)>,
+}
+
+impl<T> Scheduler<T> {
+    pub fn new(flows: Flows) -> Self {
+        let mut scheduler = Self {
+            flows: flows.clone(),
+            generation: 0,
+            levels: Vec::new(),
+            verdicts: Vec::new(),
+            waits: Vec::new(),
+        };
+        scheduler.configure(flows);
+        scheduler
+    }
+
+    pub fn flows(&self) -> &Flows {
+        &self.flows
+    }
+
+    /// Returns the work that was waiting. A level that stays keeps its counters.
+    pub fn configure(&mut self, flows: Flows) -> Vec<T> {
+        let waiting = self.remove(|_| true);
+        let level = |level: &super::flows::Level| {
+            let old = self.tallies().find(|old| old.name == level.name).unwrap_or_default();
+            (
+                Tally { name: Arc::clone(&level.name), seats: level.seats, running: 0, ..old },
+                FairQueues::default(),
+            )
+        };
+        self.levels = flows.levels.iter().map(level).collect();
+        (self.flows, self.generation) = (flows, self.generation + 1);
+        waiting
+    }
+
+    /// If the work has to wait, returns when [`Self::expire`] is due for it.
+    pub fn arrive(&mut self, work: T, request: &Request<'_>, now: Time) -> Option<Time> {
+        let (index, hash) = self.flows.classify(request);
+        if self.has_seat(index) {
+            drop(hash);
+            self.seat(work, index, None, now);
+            return None;
+        }
+        let queuing = self.flows.levels[index].config.limits.and_then(|limits| limits.queuing);
+        let (work, why) = match queuing {
+            Some(queuing) => match self.levels[index].1.push(work, hash(), queuing, now) {
+                Ok(()) => return Some(now + WAIT_LIMIT),
+                Err(work) => (work, Rejection::QueueFull),
+            },
+            None => (work, Rejection::ConcurrencyLimit),
+        };
+        self.levels[index].0.rejected[why as usize] += 1;
+        self.verdicts.push((work, Err(why)));
+        None
+    }
+
+    /// A level that is full can borrow the seats that others lend and are not using.
+    fn has_seat(&self, index: usize) -> bool {
+        let (own, Some(limits)) = (&self.levels[index].0, self.flows.levels[index].config.limits)
+        else {
+            return true;
+        };
+        if own.running < own.seats {
+            return true;
+        }
+        let share = |seats: usize, percent: u32| (seats * percent as usize + 50) / 100;
+        let (mut lent, mut borrowed) = (0, 0);
+        for (level, (tally, _)) in self.flows.levels.iter().zip(&self.levels) {
+            lent += share(level.seats, level.config.lendable_percent)
+                .min(level.seats.saturating_sub(tally.running));
+            borrowed +=
+                level.config.limits.map_or(0, |_| tally.running.saturating_sub(level.seats));
+        }
+        borrowed < lent
+            && limits
+                .borrowing_percent
+                .is_none_or(|percent| own.running < own.seats + share(own.seats, percent))
+    }
+
+    fn seat(&mut self, work: T, level: usize, queue: Option<u64>, now: Time) {
+        let tally = &mut self.levels[level].0;
+        tally.running += 1;
+        tally.dispatched += 1;
+        self.verdicts
+            .push((work, Ok(Seat { generation: self.generation, level, queue, since: now })));
+    }
+
+    #[expect(clippy::needless_pass_by_value, reason = "a seat is given back once")]
+    pub fn finish(&mut self, seat: Seat, now: Time) {
+        let Some((tally, queues)) =
+            self.levels.get_mut(seat.level).filter(|_| seat.generation == self.generation)
+        else {
+            return;
+        };
+        tally.running -= 1;
+        seat.queue.inspect(|queue| queues.finish(*queue, now.saturating_sub(seat.since)));
+        for index in 0..self.levels.len() {
+            while self.levels[index].1.waiting() > 0 && self.has_seat(index) {
+                let (tally, queues) = &mut self.levels[index];
+                let Some((work, arrived, queue)) = queues.pop() else { break };
+                if self.waits.len() < MAX_SAMPLES {
+                    self.waits.push((Arc::clone(&tally.name), now.saturating_sub(arrived)));
+                }
+                self.seat(work, index, Some(queue), now);
+            }
+        }
+    }
+
+    /// Rejects what has waited too long, and says when to do so again.
+    pub fn expire(&mut self, now: Time) -> Option<Time> {
+        for (tally, queues) in &mut self.levels {
+            for work in queues.remove(|_, arrived| arrived + WAIT_LIMIT <= now) {
+                tally.rejected[Rejection::TimeOut as usize] += 1;
+                self.verdicts.push((work, Err(Rejection::TimeOut)));
+            }
+        }
+        self.levels
+            .iter()
+            .filter_map(|(_, queues)| queues.oldest())
+            .min()
+            .map(|arrived| arrived + WAIT_LIMIT)
+    }
+
+    /// Takes waiting work out, with no verdict.
+    pub fn remove(&mut self, which: impl Fn(&T) -> bool) -> Vec<T> {
+        self.levels
+            .iter_mut()
+            .flat_map(|(_, queues)| queues.remove(|work, _| which(work)))
+            .collect()
+    }
+
+    pub fn tallies(&self) -> impl Iterator<Item = Tally> {
+        self.levels
+            .iter()
+            .map(|(tally, queues)| Tally { waiting: queues.waiting(), ..tally.clone() })
+    }
+}

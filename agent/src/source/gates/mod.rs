@@ -1,0 +1,129 @@
+//! The gatekeeper: takes each pod that stands at a check through its rules.
+//!
+//! It has a thread of its own, which sleeps and asks nobody anything while no change is under way.
+
+mod budgets;
+mod calls;
+mod client;
+mod conversation;
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    io, thread,
+    time::Duration,
+};
+
+use tokio::time::{Instant, sleep, timeout};
+
+use self::{budgets::Budgets, calls::Calls};
+use super::kubernetes::gates::Cluster;
+use crate::{
+    enforce::{Agenda, Engine},
+    gate::{Check, Demands, Lookup, Wait},
+    identity::Name,
+};
+
+/// A check that waits is tried again after a quarter of the time for which nothing has moved.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// News that comes faster than this is taken together.
+const GAP: Duration = Duration::from_millis(100);
+
+/// A rule object's namespace and name.
+type Object = (String, String);
+/// A check, and what is left of it.
+type Case<'a> = (&'a Check, Result<Demands, Wait>);
+
+/// Call this once the engine has started. Without a cluster, budgets hold on this node alone.
+pub fn spawn(engine: Engine, cluster: Option<Cluster>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let keeper = Keeper {
+        budgets: Budgets::new(engine.clone(), cluster.clone()),
+        calls: Calls::new(engine.clone(), cluster.clone()),
+        engine,
+        cluster,
+        trouble: None,
+    };
+    thread::Builder::new()
+        .name("cgwarden-gates".into())
+        .spawn(move || runtime.block_on(keeper.run()))
+        .map(drop)
+}
+
+struct Keeper {
+    engine: Engine,
+    cluster: Option<Cluster>,
+    budgets: Budgets,
+    calls: Calls,
+    /// The last failure that no pod's wait tells of.
+    trouble: Option<String>,
+}
+
+impl Keeper {
+    async fn run(mut self) {
+        let (mut serials, mut moved) = (Vec::new(), Instant::now());
+        loop {
+            let agenda = self.engine.agenda();
+            let trouble = self.round(&agenda).await.err();
+            let latest: Vec<_> = agenda.checks.iter().map(|check| check.serial).collect();
+            if self.budgets.have_moved() | (std::mem::replace(&mut serials, latest) != serials) {
+                moved = Instant::now();
+            }
+            if let Some(trouble) = trouble.as_ref().filter(|_| self.trouble.is_none()) {
+                self.engine.warn(Name::default(), trouble.clone());
+            }
+            let is_waiting = !agenda.checks.is_empty() || trouble.is_some();
+            self.trouble = trouble;
+            let pause =
+                is_waiting.then(|| (moved.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+            sleep(GAP).await;
+            let news = async {
+                tokio::select! {
+                    () = self.engine.gate_news() => {}
+                    () = self.calls.news() => {}
+                }
+            };
+            match pause.into_iter().chain(agenda.next).min() {
+                Some(pause) => drop(timeout(pause, news).await),
+                None => news.await,
+            }
+        }
+    }
+
+    async fn round(&mut self, agenda: &Agenda) -> Result<(), String> {
+        let mut objects: BTreeMap<Object, Lookup> = BTreeMap::new();
+        for check in &agenda.checks {
+            for name in &check.gates {
+                if let Entry::Vacant(entry) = objects.entry((check.namespace.clone(), name.clone()))
+                {
+                    entry.insert(self.look_up(&check.namespace, name).await);
+                }
+            }
+        }
+        let case = |check| {
+            (check, Check::demands(check, |name| &objects[&(check.namespace.clone(), name.into())]))
+        };
+        let mut cases: Vec<Case<'_>> = agenda.checks.iter().map(case).collect();
+        let mut result = self.budgets.settle(&objects, &mut cases, &agenda.changing).await;
+        self.calls.ask(&mut cases);
+        for (check, outcome) in cases {
+            self.engine.conclude(check, outcome.map(drop));
+        }
+        for (cluster, readiness) in self
+            .cluster
+            .iter()
+            .flat_map(|cluster| agenda.readiness.iter().map(move |one| (cluster, one)))
+        {
+            result = result.and(cluster.set_readiness(readiness).await);
+        }
+        result
+    }
+
+    /// A file wins over the cluster.
+    async fn look_up(&self, namespace: &str, name: &str) -> Lookup {
+        match (self.engine.transition_rules(namespace, name), &self.cluster) {
+            (None, Some(cluster)) => cluster.rules(namespace, name).await,
+            (found, _) => Ok(found),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The cluster's `KubeDirectorApp` objects. They are only watched once this node has had a member.
+
+use kube::core::DynamicObject;
+
+use super::watch::{Change, Link, Objects, document, resource};
+use crate::{
+    enforce::cluster_origin,
+    policy::{Kind, Loaded},
+};
+
+pub async fn follow(link: &Link) {
+    link.has_member.notified().await;
+    let cut = |object: DynamicObject| {
+        let name =
+            format!("{}/{}", object.metadata.namespace.as_ref()?, object.metadata.name.as_ref()?);
+        Some(Loaded {
+            origin: cluster_origin(Kind::App, &name),
+            documents: vec![Ok(document(Kind::App, &object)?)],
+        })
+    };
+    let mut known = Objects::new();
+    let take = |change: Change<Loaded>| {
+        change.apply(&mut known);
+        link.engine.load_cluster_objects(Kind::App, known.values().cloned().collect());
+    };
+    link.watch(
+        &resource("kubedirector.hpe.com", "v1beta1", Kind::App.name(), "kubedirectorapps"),
+        "",
+        cut,
+        take,
+    )
+    .await;
+}

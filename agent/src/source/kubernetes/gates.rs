@@ -1,0 +1,214 @@
+//! What a gated change needs of the API server. None of it is watched or asked for before then.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use kube::{
+    Api, Client,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
+    core::{ApiResource, DynamicObject, NotUsed, Object},
+};
+use serde_json::{Value, json};
+
+use super::{
+    pods::{self, READINESS_GATE, Status},
+    watch::{document, resource},
+};
+use crate::{
+    enforce::Readiness,
+    gate::{
+        Lookup,
+        budget::{Holder, Peer},
+    },
+    policy::{self, GROUP, Kind, LabelSelector, VERSION},
+};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub(super) client: Client,
+    pub node: String,
+}
+
+/// A `RolloutBudget` as it was read. It has the name of its rule object, and exists while it has a holder.
+#[derive(Clone, Debug, Default)]
+pub struct Budget {
+    pub holders: Vec<Holder>,
+    version: Option<String>,
+}
+
+fn budgets() -> ApiResource {
+    resource(GROUP, VERSION, "RolloutBudget", "rolloutbudgets")
+}
+
+fn pods() -> ApiResource {
+    resource("", "v1", "Pod", "pods")
+}
+
+/// `None` if the answer has one of these codes.
+async fn ask<T>(
+    what: &str,
+    tolerated: &[u16],
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<Option<T>, String> {
+    match tokio::time::timeout(DEADLINE, call).await {
+        Ok(Ok(answer)) => Ok(Some(answer)),
+        Ok(Err(kube::Error::Api(status))) if tolerated.contains(&status.code) => Ok(None),
+        Ok(Err(kube::Error::Api(status))) => Err(format!("cannot {what}: {}", status.message)),
+        Ok(Err(error)) => Err(format!("cannot {what}: {error}")),
+        Err(_) => Err(format!("cannot {what}: the API server does not answer")),
+    }
+}
+
+impl Cluster {
+    fn api(&self, namespace: &str, resource: &ApiResource) -> Api<DynamicObject> {
+        Api::namespaced_with(self.client.clone(), namespace, resource)
+    }
+
+    pub async fn rules(&self, namespace: &str, name: &str) -> Lookup {
+        let api = self.api(
+            namespace,
+            &resource("apps.kusionstack.io", "v1alpha1", Kind::Rules.name(), "podtransitionrules"),
+        );
+        let found = ask("read it", &[404], api.get(name)).await?;
+        let Some(tree) = found.and_then(|object| document(Kind::Rules, &object)) else {
+            return Ok(None);
+        };
+        match policy::Object::compile(&tree) {
+            Ok((_, policy::Object::Rules(rules), _)) => Ok(Some(Arc::clone(&rules))),
+            other => {
+                let problems: Vec<_> =
+                    other.err().into_iter().flatten().map(|problem| problem.to_string()).collect();
+                Err(format!("it is not valid: {}", problems.join("; ")))
+            }
+        }
+    }
+
+    /// The live pods on all nodes, as of now.
+    pub async fn peers(
+        &self,
+        namespace: &str,
+        selector: &LabelSelector,
+    ) -> Result<Vec<Peer>, String> {
+        let api: Api<Object<NotUsed, Status>> =
+            Api::namespaced_with(self.client.clone(), namespace, &pods());
+        let (mut peers, mut page) =
+            (Vec::new(), ListParams::default().labels(&selector.query()).limit(200));
+        while let Some(listed) = ask("list the pods", &[], api.list(&page)).await? {
+            peers.extend(listed.items.into_iter().filter_map(
+                |Object { metadata, status, .. }| {
+                    let status = Some(status.unwrap_or_default()).filter(|status| {
+                        !status.has_ended() && metadata.deletion_timestamp.is_none()
+                    })?;
+                    Some(Peer {
+                        uid: pods::uid(&metadata)?,
+                        name: metadata.name?,
+                        is_ready: status.is("Ready"),
+                    })
+                },
+            ));
+            page.continue_token = listed.metadata.continue_.filter(|token| !token.is_empty());
+            if page.continue_token.is_none() {
+                break;
+            }
+        }
+        Ok(peers)
+    }
+
+    /// The whole object, for a webhook's parameters. It holds an environment, so it is not kept.
+    pub async fn pod(&self, namespace: &str, name: &str) -> Result<Value, String> {
+        let (api, named) = (
+            self.api(namespace, &pods()),
+            ListParams::default().fields(&format!("metadata.name={name}")),
+        );
+        let listed = ask("read the pod", &[], api.list(&named)).await?;
+        listed
+            .and_then(|listed| serde_json::to_value(listed.items.first()?).ok())
+            .ok_or_else(|| "the cluster has no such pod".into())
+    }
+
+    /// The namespace and name of each budget in which this node has a slot.
+    pub async fn held(&self) -> Result<Vec<(String, String)>, String> {
+        let api: Api<DynamicObject> = Api::all_with(self.client.clone(), &budgets());
+        let listed =
+            ask("list the RolloutBudgets", &[403, 404], api.list(&ListParams::default())).await?;
+        let ours = listed
+            .into_iter()
+            .flatten()
+            .filter(|object| holders(object).iter().any(|holder| holder.node == self.node));
+        Ok(ours.filter_map(|object| object.metadata.namespace.zip(object.metadata.name)).collect())
+    }
+
+    pub async fn budget(&self, namespace: &str, name: &str) -> Result<Budget, String> {
+        let found =
+            ask("read the RolloutBudget", &[404], self.api(namespace, &budgets()).get(name))
+                .await?;
+        Ok(found
+            .map(|object| Budget {
+                holders: holders(&object),
+                version: object.metadata.resource_version,
+            })
+            .unwrap_or_default())
+    }
+
+    /// False if another node has changed it since it was read.
+    pub async fn replace(
+        &self,
+        namespace: &str,
+        name: &str,
+        read: &Budget,
+        holders: &[Holder],
+    ) -> Result<bool, String> {
+        let (api, what, post) =
+            (self.api(namespace, &budgets()), "write the RolloutBudget", PostParams::default());
+        let mut object =
+            DynamicObject::new(name, &budgets()).data(json!({"spec": {"holders": holders}}));
+        object.metadata.resource_version.clone_from(&read.version);
+        Ok(match &read.version {
+            None => ask(
+                "create the RolloutBudget; is its CRD installed?",
+                &[409],
+                api.create(&post, &object),
+            )
+            .await?
+            .is_some(),
+            Some(_) if holders.is_empty() => {
+                let unchanged = DeleteParams::default().preconditions(Preconditions {
+                    resource_version: read.version.clone(),
+                    uid: None,
+                });
+                ask(what, &[404, 409], api.delete(name, &unchanged)).await?.is_some()
+            }
+            Some(_) => ask(what, &[404, 409], api.replace(name, &post, &object)).await?.is_some(),
+        })
+    }
+
+    pub async fn set_readiness(
+        &self,
+        Readiness { uid, namespace, pod, is_open }: &Readiness,
+    ) -> Result<(), String> {
+        let (status, reason) = if *is_open { ("True", "Verified") } else { ("False", "Changing") };
+        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let condition = json!({"type": READINESS_GATE, "status": status, "reason": reason, "lastTransitionTime": now});
+        // With the uid, a new pod of the same name is left alone.
+        let patch = Patch::Strategic(
+            json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}}),
+        );
+        let api = self.api(namespace, &pods());
+        ask(
+            "set the readiness gate",
+            &[404, 409, 422],
+            api.patch_status(pod, &PatchParams::default(), &patch),
+        )
+        .await
+        .map(drop)
+    }
+}
+
+fn holders(object: &DynamicObject) -> Vec<Holder> {
+    let listed = object.data["spec"]["holders"].as_array().into_iter().flatten();
+    listed.filter_map(|holder| serde_json::from_value(holder.clone()).ok()).collect()
+}
