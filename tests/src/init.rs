@@ -17,7 +17,7 @@ use crate::harness::until;
 
 /// Exists only in a guest.
 pub const MARKER: &str = "/cgwarden-guest";
-const ROLES: [&str; 6] = ["test", "demo", "workload", "hog", "tuner", "confine"];
+const ROLES: [&str; 7] = ["cgwarden-bench", "test", "demo", "workload", "hog", "tuner", "confine"];
 const V1_HIERARCHIES: [&str; 7] =
     ["memory", "cpu,cpuacct", "cpuset", "hugetlb", "blkio", "pids", "freezer"];
 

@@ -1,9 +1,10 @@
 //! Black-box scenarios that drive the release binary on a real kernel.
 //!
 //! This one program is the guest's init, its test runner, and every helper process. It refuses to
-//! run anywhere but in a guest: start it with `cargo xtask vm`.
+//! run anywhere but in a guest, unless it is called `cgwarden-bench`: start it with `cargo xtask vm`.
 #![expect(clippy::unwrap_used, reason = "a scenario fails by panicking")]
 
+mod bench;
 mod demo;
 mod harness;
 mod helpers;
@@ -18,6 +19,7 @@ fn main() -> ExitCode {
     let role = Path::new(&arguments[0]).file_name().unwrap().to_str().unwrap();
     match role {
         "init" if std::process::id() == 1 => init::run(&arguments[1..]),
+        "cgwarden-bench" => return bench::run(&arguments[1..]),
         _ if !Path::new(init::MARKER).exists() => {
             eprintln!("this only runs in a guest; use `cargo xtask vm`");
             return ExitCode::FAILURE;

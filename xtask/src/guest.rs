@@ -20,6 +20,8 @@ use crate::{
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// The guest's last line starts with this.
 const VERDICT: &str = "guest verdict: ";
+/// A line that starts with this has a name and the text of a file, which is kept.
+const FILE: &str = "guest file: ";
 /// A guest that runs longer than this many seconds has hung.
 const DEADLINE: &str = "3000";
 
@@ -124,6 +126,7 @@ pub fn initramfs() -> Result<PathBuf> {
 pub struct Guest {
     kernel: Kernel,
     cgroup: Cgroup,
+    memory_mib: u32,
 }
 
 impl Guest {
@@ -134,7 +137,11 @@ impl Guest {
             "Debian's {} has no v1 memory controller; use --kernel 5.10 or 6.1",
             name(&kernel)
         );
-        Ok(Self { kernel, cgroup })
+        Ok(Self { kernel, cgroup, memory_mib: 768 })
+    }
+
+    pub fn with_memory(self, memory_mib: u32) -> Self {
+        Self { memory_mib, ..self }
     }
 
     pub fn test(&self, initramfs: &Path, all: bool, filter: Option<&str>) -> Result<()> {
@@ -152,7 +159,7 @@ impl Guest {
     }
 
     fn qemu(&self, initramfs: &Path, arguments: &[&str]) -> Result<Command> {
-        let mut qemu = qemu(&self.kernel.image()?, 2, 768)?;
+        let mut qemu = qemu(&self.kernel.image()?, 2, self.memory_mib)?;
         host::step(&format!(
             "Booting Linux {} with cgroup {}",
             name(&self.kernel),
@@ -235,9 +242,15 @@ fn relay(qemu: &mut Command) -> Result<bool> {
     let mut passed = false;
     for line in BufReader::new(running.stdout.take().context("QEMU has no output")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        match line.strip_prefix(VERDICT) {
-            Some(verdict) => passed = verdict == "passed",
-            None => println!("{line}"),
+        match (
+            line.strip_prefix(VERDICT),
+            line.strip_prefix(FILE).and_then(|rest| rest.split_once(' ')),
+        ) {
+            (Some(verdict), _) => passed = verdict == "passed",
+            (_, Some((name, text))) => {
+                fs::write(host::scratch("bench")?.join(name), format!("{text}\n"))?
+            }
+            _ => println!("{line}"),
         }
     }
     Ok(running.wait()?.success() && passed)

@@ -1,5 +1,6 @@
 //! Builds, tests and demonstrates cgwarden. The agent only ever runs in a throwaway guest.
 
+mod bench;
 mod conda;
 mod debian;
 mod dist;
@@ -54,6 +55,15 @@ enum Task {
         /// Only the scenarios whose name contains this
         test: Option<String>,
     },
+    /// Measure the release binary beside baselines, and leave what a real node needs for that in target/bench
+    Bench {
+        /// Only this part
+        #[arg(value_enum)]
+        only: Option<bench::Part>,
+        /// Use a Kubernetes node as the guest, with the agent connected to its API server
+        #[arg(long, value_enum)]
+        node: Option<Node>,
+    },
     /// Make the static binary, the chart package and the image archive in target/dist
     Dist,
     /// Make the CRD from the Rust types, and the plain manifests from the chart
@@ -92,6 +102,7 @@ fn run(task: Task) -> Result<()> {
         Task::Vm { kernel, cgroup, all, test, .. } => {
             Guest::new(kernel, cgroup)?.test(&guest::initramfs()?, all, test.as_deref())
         }
+        Task::Bench { only, node } => bench::run(only, node),
         Task::Dist => {
             dist::build().map(|folder| host::step(&format!("Done: {}", folder.display())))
         }

@@ -4,6 +4,7 @@ mod btf;
 mod ebpf;
 mod inotify;
 mod kmsg;
+mod programs;
 
 use std::{io, os::fd::BorrowedFd, path::Path, time::Duration};
 

@@ -67,7 +67,7 @@ impl Agent {
     pub fn prepare(flags: &str) -> Self {
         static NUMBERS: AtomicU16 = AtomicU16::new(1);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
-        let folder = PathBuf::from(format!("/tmp/node{number}"));
+        let folder = std::env::temp_dir().join(format!("cgwarden-{}-{number}", std::process::id()));
         for name in ["policies", "hookserver.d"] {
             fs::create_dir_all(folder.join(name)).unwrap();
         }
@@ -81,11 +81,26 @@ impl Agent {
         }
     }
 
+    /// One that touches nothing but its folder, in which `cgroup` stands in for the tree.
+    pub fn over_plain_folder() -> Self {
+        let mut agent =
+            Self::prepare("--observer inotify --kubernetes off --dbus-socket off --cgroup-root");
+        let root = agent.folder.join("cgroup");
+        fs::create_dir(&root).unwrap();
+        File::create(root.join("cgroup.controllers")).unwrap();
+        agent.flags.push(root.display().to_string());
+        agent
+    }
+
     /// `cgwarden`, pointed at this agent's folders. `confinement` is as for the `confine` helper.
     pub fn command(&self, confinement: Option<&str>) -> Command {
-        let mut command =
-            Command::new(if confinement.is_some() { "/bin/confine" } else { "/bin/cgwarden" });
-        command.args(confinement.into_iter().flat_map(|how| [how, "/bin/cgwarden"]));
+        let program = std::env::current_exe().unwrap().with_file_name("cgwarden");
+        let mut command = Command::new(if confinement.is_some() {
+            "/bin/confine".as_ref()
+        } else {
+            program.as_path()
+        });
+        confinement.inspect(|how| _ = command.arg(how).arg(&program));
         for (variable, name) in [
             ("POLICY_DIR", "policies"),
             ("STATE_DIR", "state"),
@@ -178,7 +193,16 @@ impl Agent {
         hook: Hook,
         request: ContainerResourceHookRequest,
     ) -> Result<ContainerResourceHookResponse, Status> {
-        let mut client = RuntimeHookServiceClient::new(self.hook_channel());
+        self.call(&self.hook_channel(), hook, request)
+    }
+
+    pub fn call(
+        &self,
+        channel: &Channel,
+        hook: Hook,
+        request: ContainerResourceHookRequest,
+    ) -> Result<ContainerResourceHookResponse, Status> {
+        let mut client = RuntimeHookServiceClient::new(channel.clone());
         let reply = self.runtime.block_on(async {
             match hook {
                 Hook::PreCreate => client.pre_create_container_hook(request).await,
@@ -396,6 +420,9 @@ impl Drop for Agent {
                 "The end of the agent's log:\n{}",
                 lines[lines.len().saturating_sub(30)..].join("\n")
             );
+        } else {
+            // A scenario may have mounted something in it.
+            let _ = fs::remove_dir_all(&self.folder);
         }
     }
 }

@@ -7,7 +7,7 @@ mod plugin;
 mod pod;
 mod scenarios;
 
-use std::{panic, process::Command};
+use std::{os::unix::process::CommandExt, panic, process::Command};
 
 use self::boot::Flavor;
 
@@ -20,6 +20,16 @@ pub fn run(arguments: &[String]) {
         boot::boot(Flavor::named(&arguments[0]));
         match arguments[1].as_str() {
             "test" => scenarios::run(arguments.get(2)),
+            "cgwarden-bench" => {
+                // Every agent of the benchmark's then has this cluster.
+                let mut bench = Command::new(std::env::current_exe().unwrap());
+                bench
+                    .arg0("cgwarden-bench")
+                    .args(&arguments[2..])
+                    .env("KUBECONFIG", "/root/.kube/config");
+                cluster::sh("kubectl apply --filename /payload/deploy/chart/crds");
+                bench.status().unwrap().success()
+            }
             "demo" => {
                 demo::run();
                 true

@@ -67,9 +67,7 @@ fn gate_requests() -> Vec<String> {
 }
 
 pub fn three_agents_keep_one_budget() {
-    for (program, link) in [("cgwarden", "cgwarden"), ("node", "workload")] {
-        symlink(format!("/payload/{program}"), format!("/bin/{link}")).unwrap();
-    }
+    symlink("/payload/node", "/bin/workload").unwrap();
     send("POST /api/v1/namespaces", &json!({"metadata": {"name": "shop"}}));
     let webhook = Webhook::start();
     let mut after = webhook.config();

@@ -1,0 +1,67 @@
+//! The floor: the agent's kernel programs, and a bare loop from their ring buffer to the write.
+
+#[path = "../../../agent/src/observer/btf.rs"]
+mod btf;
+#[path = "../../../agent/src/observer/programs.rs"]
+mod programs;
+
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::Write,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+};
+
+use aya::maps::{self, RingBuf};
+use cgwarden_common::{self as common, kind};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+pub fn run(list: &str) {
+    let (mut loaded, hooks) = programs::attach_all(1 << 20, false).unwrap();
+    hooks.into_iter().try_for_each(|(_, attached)| attached).unwrap();
+    println!("loaded");
+    let mut ring = RingBuf::try_from(loaded.take_map("EVENTS").unwrap()).unwrap();
+    let mut watched =
+        maps::HashMap::<_, [u64; 2], u8>::try_from(loaded.take_map("WATCHED").unwrap()).unwrap();
+    let mut cgroups = HashMap::<_, Vec<_>>::new();
+    for (path, value) in super::baselines::read_list(list) {
+        let Ok(directory) = fs::metadata(path.parent().unwrap()) else { continue };
+        watched.insert([0, directory.ino()], 1, 0).unwrap();
+        let name = [path.file_name().unwrap().as_encoded_bytes(), b"\0"].concat();
+        cgroups.entry(directory.ino()).or_default().push((name, path, value));
+    }
+    println!("watching");
+    loop {
+        // A stop and a continue interrupt the wait.
+        let _ = poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+        while let Some(record) = ring.next() {
+            match u32::from_ne_bytes(*record.first_chunk().unwrap()) {
+                kind::WRITE => {
+                    let write: &common::Write = bytemuck::from_bytes(&record);
+                    if let Some((_, path, value)) = cgroups[&write.cgroup.inode]
+                        .iter()
+                        .find(|(name, ..)| write.file.starts_with(name))
+                    {
+                        File::options()
+                            .write(true)
+                            .open(path)
+                            .unwrap()
+                            .write_all(value.as_bytes())
+                            .unwrap();
+                    }
+                }
+                kind::REMOVED => {
+                    let inode = bytemuck::from_bytes::<common::Lifecycle>(&record).watched.inode;
+                    watched.remove(&[0, inode]).unwrap();
+                    cgroups.remove(&inode);
+                    println!("collected");
+                }
+                kind::VICTIM => println!(
+                    "OOM kill {}",
+                    bytemuck::from_bytes::<common::Victim>(&record).incident
+                ),
+                _ => {}
+            }
+        }
+    }
+}

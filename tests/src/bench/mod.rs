@@ -1,0 +1,38 @@
+//! The release binary beside baselines, interleaved in one run.
+//!
+//! `kernel` needs root and cgroup v2. `hooks` needs neither: a temporary folder stands in for the tree.
+
+mod baselines;
+mod chart;
+mod fairness;
+mod floor;
+mod hooks;
+mod kernel;
+mod probe;
+mod site;
+mod table;
+
+use std::{path::Path, process::ExitCode};
+
+const USAGE: &str = "usage: cgwarden-bench hooks | cgwarden-bench kernel --on-this-machine
+
+kernel loads eBPF, makes some 3,500 cgroups of its own and causes OOM kills in them.
+Both need the cgwarden to measure in the same folder as this program.";
+
+pub fn run(arguments: &[String]) -> ExitCode {
+    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+    match arguments[..] {
+        ["hooks"] => hooks::run(),
+        ["kernel"] if Path::new(crate::init::MARKER).exists() => kernel::run(),
+        ["kernel", "--on-this-machine"] => kernel::run(),
+        ["floor", list] => floor::run(list),
+        ["poller", list, milliseconds] => baselines::poll(list, milliseconds.parse().unwrap()),
+        ["echo", socket] => baselines::echo(socket),
+        ["hog", procs] => baselines::hog(procs),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    }
+    ExitCode::SUCCESS
+}
