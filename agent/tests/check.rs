@@ -60,6 +60,11 @@ fn a_missing_file_or_agent_is_a_failure_and_bad_usage_is_2() {
     for (arguments, code, cause) in [
         (&["check", absent][..], 1, "No such file"),
         (&["get", "--admin-socket", absent], 1, "no agent answers"),
+        (
+            &["apply", "a/b", "-f", "/dev/null", "--manager", "m", "--admin-socket", absent],
+            1,
+            "is empty",
+        ),
         (&["check"], 2, "<PATH>"),
         (&["events", "--admin-socket", absent, "--type", "drfit"], 2, "drift"),
     ] {

@@ -1,6 +1,10 @@
 //! What is released, and the files in `deploy` that are made from other sources.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Result, ensure};
 
@@ -38,6 +42,18 @@ pub fn build() -> Result<PathBuf> {
         .arg(&folder)
         .read()?;
     Ok(folder)
+}
+
+/// What a user gets from the last commit, with no flag or tool of ours.
+pub fn install_from_git(root: &Path) -> Result<()> {
+    host::step("Installing from git");
+    host::command("cargo install --quiet --locked cgwarden --git")
+        .arg(format!("file://{}", host::workspace().display()))
+        .arg("--root")
+        .arg(root)
+        .env("CARGO_TARGET_DIR", host::scratch("install")?)
+        .current_dir(std::env::temp_dir())
+        .run()
 }
 
 /// With `check`, fails if a file is stale instead of writing it.

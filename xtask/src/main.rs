@@ -1,14 +1,16 @@
-//! Builds, tests and demonstrates cgwarden. The agent only ever runs in a throwaway guest.
+//! Builds, tests and demonstrates cgwarden. The agent only ever touches the cgroups of a throwaway guest.
 
 mod bench;
 mod conda;
 mod debian;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod guest;
 mod host;
 mod image;
 mod node;
+mod qemu;
 mod suite;
 
 use std::process::ExitCode;
@@ -21,7 +23,7 @@ use crate::{
     node::Node,
 };
 
-/// Each task installs what it needs, with apt and cargo.
+/// Each task installs what it needs, with apt, cargo and micromamba.
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
@@ -44,7 +46,7 @@ enum Task {
         #[arg(long, value_enum, default_value = "v2")]
         cgroup: Cgroup,
         /// Boot a Kubernetes node instead of a bare kernel
-        #[arg(long, value_enum, conflicts_with_all = ["kernel", "cgroup", "all"])]
+        #[arg(long, value_enum, conflicts_with_all = ["kernel", "cgroup"])]
         node: Option<Node>,
         /// Open a shell instead
         #[arg(long, conflicts_with_all = ["all", "test"])]
@@ -63,6 +65,11 @@ enum Task {
         /// Use a Kubernetes node as the guest, with the agent connected to its API server
         #[arg(long, value_enum)]
         node: Option<Node>,
+    },
+    /// Fuzz the parsers of NRI frames, cgroup values, quantities and paths
+    Fuzz {
+        #[arg(default_value = "300")]
+        seconds: u32,
     },
     /// Make the static binary, the chart package and the image archive in target/dist
     Dist,
@@ -95,7 +102,7 @@ fn run(task: Task) -> Result<()> {
         }
         Task::Test { all } => suite::run(all),
         Task::Vm { node: Some(node), shell: true, .. } => node.run(&["shell"]),
-        Task::Vm { node: Some(node), test, .. } => node.run(&["test", &test.unwrap_or_default()]),
+        Task::Vm { node: Some(node), all, test, .. } => node.test(all, test.as_deref()),
         Task::Vm { kernel, cgroup, shell: true, .. } => {
             Guest::new(kernel, cgroup)?.run(&guest::initramfs()?, &["shell"])
         }
@@ -103,6 +110,7 @@ fn run(task: Task) -> Result<()> {
             Guest::new(kernel, cgroup)?.test(&guest::initramfs()?, all, test.as_deref())
         }
         Task::Bench { only, node } => bench::run(only, node),
+        Task::Fuzz { seconds } => fuzz::run(seconds),
         Task::Dist => {
             dist::build().map(|folder| host::step(&format!("Done: {}", folder.display())))
         }

@@ -13,10 +13,10 @@ use clap::ValueEnum;
 use crate::{
     conda,
     debian::{self, Suite},
-    dist,
-    guest::{self, Console},
+    dist, guest,
     host::{self, Run, command},
     image,
+    qemu::{self, Console},
 };
 
 const PACKAGES: &str = "systemd,systemd-sysv,dbus,udev,kmod,iproute2,openssl,containerd,runc,crun,\
@@ -50,6 +50,10 @@ pub enum Node {
 }
 
 impl Node {
+    pub fn test(self, all: bool, filter: Option<&str>) -> Result<()> {
+        self.run(&guest::test_arguments(all, filter))
+    }
+
     /// Boots the node with what `dist` makes, and runs the scenarios' program with these arguments.
     pub fn run(self, arguments: &[&str]) -> Result<()> {
         let (base, payload) = (base()?, self.payload(arguments)?);
@@ -63,10 +67,10 @@ impl Node {
 
         host::step(&format!("Booting the {} node", guest::name(&self)));
         // The guest starts a second CPU itself, and two more for a cpuset that is wider than a byte.
-        let mut qemu = guest::qemu(&base.join("vmlinuz"), 10, 3072)?;
+        let mut qemu = qemu::machine(&base.join("vmlinuz"), 10, 3072)?;
         let line =
             "root=/dev/nvme0n1 rootwait rw maxcpus=1 console=ttyS0 quiet panic=-1 mitigations=off";
-        guest::attach_disk(qemu.args(["-append", line]), &disk, 0);
+        qemu::attach_disk(qemu.args(["-append", line]), &disk, 0);
         let console = if arguments == ["shell"] {
             Console::Interactive
         } else {
@@ -81,6 +85,9 @@ impl Node {
         command("cp --recursive").arg(dist::build()?).arg(&folder).run()?;
         command("cp --recursive deploy docs").arg(&folder).run()?;
         fs::copy(guest::programs()?.join("cgwarden-tests"), folder.join("node"))?;
+        if self == Self::Current && arguments.contains(&guest::WITH_SLOW) {
+            dist::install_from_git(&folder.join("installed"))?;
+        }
         fs::write(
             folder.join("arguments"),
             format!("{} {}", guest::name(&self), arguments.join(" ")),

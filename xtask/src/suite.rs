@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use anyhow::{Result, ensure};
 
 use crate::{
-    dist, ebpf,
+    conda, dist, ebpf, fuzz,
     guest::{self, Cgroup, Guest, Kernel},
     host::{self, Run, command},
     node::Node,
@@ -26,6 +26,10 @@ pub fn run(all: bool) -> Result<()> {
     host::step("Formatting and lints");
     command("cargo fmt --all --check").run()?;
     command("cargo clippy --quiet --locked --workspace --all-targets -- --deny warnings").run()?;
+    host::step("Licences and banned crates");
+    Command::new(conda::packages(&["cargo-deny=0.19.0"])?.join("bin/cargo-deny"))
+        .args(["--locked", "check", "licenses", "bans"])
+        .run()?;
     host::step("The kernel programs");
     ebpf::check()?;
     host::step("Unit and property tests");
@@ -48,9 +52,10 @@ pub fn run(all: bool) -> Result<()> {
     }
     failures.extend(Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&initramfs, &["demo"]).err());
     let nodes = if all { &[Node::Current, Node::Old, Node::Crun][..] } else { &[Node::Current] };
-    failures.extend(nodes.iter().filter_map(|node| node.run(&["test"]).err()));
+    failures.extend(nodes.iter().filter_map(|node| node.test(all, None).err()));
 
     failures.extend(all.then(|| Node::Current.run(&["demo"]).err()).flatten());
+    failures.extend(all.then(|| fuzz::run(60).err()).flatten());
     let failures: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())

@@ -5,7 +5,7 @@ use std::{fs, io::Read};
 use nix::{errno::Errno, fcntl::OFlag, unistd};
 
 use super::{Hierarchy, Tree};
-use crate::setting::{File, Key, Reading};
+use crate::setting::{File, Key, Reading, Value};
 
 /// The kernel's answer to a write.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +33,13 @@ impl Tree {
         }
     }
 
+    pub fn value(&self, directory: &str, key: &Key) -> Option<Value> {
+        match self.read(directory, key) {
+            Reading::Value(value) => Some(value),
+            _ => None,
+        }
+    }
+
     /// Writes one line with one call, as the kernel needs. Never creates a file.
     pub fn write(&self, directory: &str, file: File, text: &str) -> Result<(), Refused> {
         let write = || {
@@ -49,21 +56,28 @@ impl Tree {
 
 impl Hierarchy {
     pub(super) fn read(&self, directory: &str, name: &str) -> nix::Result<String> {
-        let file = fs::File::from(self.open(directory, name, OFlag::O_RDONLY)?);
-        let mut text = String::with_capacity(128);
-        // Through `take`, because a `File` would first ask for its size and position.
-        let read = file.take(1 << 22).read_to_string(&mut text);
-        read.map_err(|error| error.raw_os_error().map_or(Errno::EILSEQ, Errno::from_raw))?;
-        Ok(text)
+        let file = self.open(directory, name, OFlag::O_RDONLY)?;
+        let mut start = [0; 256];
+        let length = unistd::read(&file, &mut start)?;
+        let mut bytes = start[..length].to_vec();
+        // The kernel fills a buffer this small unless the file ends, so most need no second read.
+        if length == start.len() {
+            let rest = fs::File::from(file).take(1 << 22).read_to_end(&mut bytes);
+            rest.map_err(|error| error.raw_os_error().map_or(Errno::EIO, Errno::from_raw))?;
+        }
+        String::from_utf8(bytes).map_err(|_| Errno::EILSEQ)
     }
 
     pub(super) fn number(&self, directory: &str, name: &str) -> Option<u64> {
         self.read(directory, name).ok()?.trim().parse().ok()
     }
 
-    /// One entry of a file of `name number` lines.
     pub(super) fn entry(&self, directory: &str, file: &str, name: &str) -> Option<u64> {
-        let text = self.read(directory, file).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+        entry(&self.read(directory, file).ok()?, name)
     }
+}
+
+/// One entry of a file of `name number` lines.
+pub(super) fn entry(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }

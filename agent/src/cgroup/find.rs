@@ -84,6 +84,10 @@ impl Tree {
             return Vec::new();
         };
         let own = format!("{}/{name}", pod.as_str());
+        // One that something is mounted on is listed, and cannot be opened.
+        if !self.exists(&own) {
+            return Vec::new();
+        }
         // Under a bare id there is no child of crun's, so that name would be the workload's own.
         let child = Some(format!("{own}/container"))
             .filter(|child| name != id.as_str() && self.exists(child));

@@ -1,7 +1,7 @@
 //! The cgroup file system, v1 and v2. No other module touches it.
 //!
 //! Directories are named by their path below the root, which is the same in every v1 hierarchy.
-//! No descriptor is held for them, so the number of containers is not bound by the file limit.
+//! No descriptor is kept for them, so the number of containers is not bound by the file limit.
 
 mod disk;
 mod files;
@@ -13,8 +13,10 @@ mod usage;
 
 use std::{
     io,
+    ops::Deref,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
 };
 
 use nix::{
@@ -47,6 +49,21 @@ pub struct Tree {
 
 #[derive(Debug)]
 struct Hierarchy {
+    mount: Arc<Mount>,
+    /// A directory that is opened once, at its first use, for all of its files.
+    near: Option<(String, OnceLock<nix::Result<OwnedFd>>)>,
+}
+
+impl Deref for Hierarchy {
+    type Target = Mount;
+
+    fn deref(&self) -> &Mount {
+        &self.mount
+    }
+}
+
+#[derive(Debug)]
+struct Mount {
     /// As in `/proc/self/cgroup`; 0 on v2.
     id: u64,
     path: PathBuf,
@@ -66,6 +83,15 @@ impl Tree {
             hierarchy.controllers.iter().min().map_or(usize::MAX, |first| *first as usize)
         });
         Ok(Self { hierarchies })
+    }
+
+    /// The same tree, for a short while in which several files of one directory are used.
+    pub fn near(&self, directory: &str) -> Self {
+        let near = |hierarchy: &Hierarchy| Hierarchy {
+            mount: Arc::clone(&hierarchy.mount),
+            near: Some((directory.into(), OnceLock::new())),
+        };
+        Self { hierarchies: self.hierarchies.iter().map(near).collect() }
     }
 
     /// `v2`, `v1` or `hybrid`.
@@ -109,7 +135,10 @@ impl Hierarchy {
             opened.map_err(|errno| Error::Open { path: path.clone(), source: errno.into() })?;
         let is_plain_folder =
             ![statfs::CGROUP_SUPER_MAGIC, statfs::CGROUP2_SUPER_MAGIC].contains(&kind);
-        Ok(Self { id, path, root, is_v1, is_plain_folder, controllers })
+        Ok(Self {
+            mount: Arc::new(Mount { id, path, root, is_v1, is_plain_folder, controllers }),
+            near: None,
+        })
     }
 
     /// Opens something that exists. No link, `..` or mount leads out of the hierarchy.
@@ -118,6 +147,13 @@ impl Hierarchy {
             | ResolveFlag::RESOLVE_NO_SYMLINKS
             | ResolveFlag::RESOLVE_NO_XDEV;
         let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve);
-        fcntl::openat2(&self.root, format!("./{directory}/{name}").as_str(), how)
+        match &self.near {
+            Some((near, opened)) if near == directory && !name.is_empty() => {
+                let opened = opened
+                    .get_or_init(|| self.open(directory, "", OFlag::O_PATH | OFlag::O_DIRECTORY));
+                fcntl::openat2(opened.as_ref().map_err(|errno| *errno)?, name, how)
+            }
+            _ => fcntl::openat2(&self.root, ["./", directory, "/", name].concat().as_str(), how),
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What a cgroup uses, and what the OOM killer did to it.
 
-use super::Tree;
+use super::{Tree, files::entry};
 use crate::setting::{Controller, File};
 
 impl Tree {
@@ -33,7 +33,8 @@ impl Tree {
 
     /// Microseconds of CPU time, bandwidth periods, and those of them that were throttled.
     pub fn cpu_time(&self, directory: &str) -> (Option<u64>, u64, u64) {
-        let stat = |name| self.of(Controller::Cpu)?.entry(directory, "cpu.stat", name);
+        let text = self.of(Controller::Cpu).and_then(|cpu| cpu.read(directory, "cpu.stat").ok());
+        let stat = |name| entry(text.as_ref()?, name);
         let on_v1 = || {
             self.hierarchies
                 .iter()

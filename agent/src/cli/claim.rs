@@ -129,6 +129,12 @@ impl Apply {
     pub async fn run(self) -> anyhow::Result<()> {
         let mut values = BTreeMap::new();
         for loaded in check::load(&self.filename) {
+            // A failed export leaves an empty file, which must not release every claim.
+            ensure!(
+                !loaded.documents.is_empty(),
+                "{} is empty; {{}} releases all of a manager's claims",
+                loaded.origin
+            );
             for document in loaded.documents {
                 let located = |problem: Problem| anyhow!(problem.in_file(&loaded.origin));
                 let tree = document.map_err(located)?;

@@ -109,7 +109,9 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
         if error.budget_breach().is_some() || text.contains('&') && text.contains('*') {
             *nodes_left = nodes_left.saturating_sub(MAX_NODES / 8);
         }
-        if error.budget_breach().is_some() || cause.contains("too complex") {
+        if error.budget_breach().is_some()
+            || ["too complex", "recursion limit"].iter().any(|words| cause.contains(words))
+        {
             let limits =
                 format!("{MAX_DEPTH} levels, {MAX_ALIASES} aliases and {MAX_NODES} values");
             return Problem::new(format!("the document exceeds the limits of {limits}"))

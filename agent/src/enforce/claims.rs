@@ -51,7 +51,7 @@ impl Engine {
         let mut ids = vec![UnitId::Pod(uid.clone()), id.clone()];
         ids.dedup();
         let previewed = |id: &UnitId| {
-            let wanted = core.world.in_files(&core.ledger.claims(id, &core.world, &operators));
+            let wanted = core.world.in_files(core.ledger.claims(id, &core.world, &operators));
             self.0.preview(&core, id, &core.world, &wanted, |_| true)
         };
         let mut changes: Vec<_> = ids.iter().map(previewed).collect();
@@ -77,7 +77,7 @@ impl Engine {
         core.report_holds(&uid, &released, "released");
         core.report_holds(&uid, &made, "claimed");
         drop(core);
-        self.0.write_down(false);
+        self.0.write_down();
 
         let reason =
             request.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
@@ -272,10 +272,10 @@ impl Core {
     pub fn report_holds(&mut self, uid: &PodUid, holds: &[Hold], action: &'static str) {
         for hold in holds {
             let Some(pod) = self.ledger.pod(uid) else { return };
-            let mut containers =
-                pod.containers.iter().filter_map(|id| self.ledger.container(id.as_str()));
             let mut name = pod.name_of(
-                containers.rfind(|container| Some(&container.name) == hold.container.as_ref()),
+                self.ledger
+                    .containers_of(pod)
+                    .rfind(|container| Some(&container.name) == hold.container.as_ref()),
             );
             name.container.clone_from(&hold.container);
             let detail = Detail::Operator {

@@ -36,6 +36,8 @@ pub struct Core {
     pub anchor: u64,
     pub gc_grace: Duration,
     pub linger: Duration,
+    /// And as many pods.
+    pub max_containers: usize,
 
     pub places: HashMap<UnitId, Place>,
     /// Whose each watched directory is.
@@ -166,6 +168,7 @@ impl Core {
             anchor,
             gc_grace: config.gc_grace,
             linger: config.linger,
+            max_containers: config.max_containers,
             places: HashMap::new(),
             owners: HashMap::new(),
 
@@ -206,7 +209,15 @@ impl Core {
     }
 
     pub fn needs_scribe(&self) -> bool {
-        self.scribe_called || !self.outbox.is_empty()
+        let is_overdue =
+            |event: &Event| event.time.elapsed().is_ok_and(|age| age > Duration::from_millis(500));
+        // A backlog of repairs gets the CPUs first.
+        let may_run = || {
+            !self.queue.is_backed_up()
+                || self.outbox.len() > MAX_OUTBOX / 4
+                || self.outbox.first().is_some_and(is_overdue)
+        };
+        (self.scribe_called || !self.outbox.is_empty()) && may_run()
     }
 
     pub fn pass(&self, now: Time, closing: bool) -> Pass<'_> {

@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 
 use super::{Engine, Shared, core::Core, now};
 use crate::{
-    identity::{PodUid, UnitId},
+    identity::{Name, PodUid, UnitId},
     ledger::{Creation, Fact, PodFact, Runtime, Time, Via, WindowKind},
     policy::Inject,
     report::Trigger,
@@ -27,23 +27,34 @@ pub enum Refusal {
     NoPod,
     #[error("{0}")]
     PolicyUnmet(String),
+    #[error("{0} {1} are tracked already, which is the limit; --max-containers raises it")]
+    Full(usize, &'static str),
 }
 
 impl Engine {
     /// What this acknowledges is stored when it returns.
     pub fn tell(&self, via: Via, fact: Fact) -> Result<Answer, Refusal> {
         let answer = self.0.take(&mut self.0.lock(), via, fact, now());
-        self.0.write_down(false);
+        self.0.write_down();
         answer
     }
 
     /// The same for facts that need no answer, with one commit.
     pub fn tell_all(&self, via: Via, facts: impl IntoIterator<Item = Fact>) {
-        for fact in facts {
-            // Each names its pod, or is about a container that has ended meanwhile.
-            let _ = self.0.take(&mut self.0.lock(), via, fact, now());
+        let (mut facts, mut full) = (facts.into_iter().peekable(), None);
+        while facts.peek().is_some() {
+            // In batches, so that neither repairs wait long nor workers compete for the lock after each.
+            let batch: Vec<_> = facts.by_ref().take(64).collect();
+            let mut core = self.0.lock();
+            // Any other refusal is of a container that has ended meanwhile.
+            let refusals =
+                batch.into_iter().filter_map(|fact| self.0.take(&mut core, via, fact, now()).err());
+            full = refusals.filter(|refusal| matches!(refusal, Refusal::Full(..))).last().or(full);
         }
-        self.0.write_down(false);
+        if let Some(refusal) = full {
+            self.warn(Name::default(), refusal.to_string());
+        }
+        self.0.write_down();
     }
 }
 
@@ -51,7 +62,7 @@ impl Shared {
     fn take(&self, core: &mut Core, via: Via, fact: Fact, now: Time) -> Result<Answer, Refusal> {
         match fact {
             Fact::PodStarting { pod, resources, overhead } => {
-                core.learn_pod(&pod, now);
+                core.learn_pod(&pod, now)?;
                 let pod = core.ledger.edit_pod(&pod.uid).ok_or(Refusal::NoPod)?;
                 (pod.sandbox_resources, pod.sandbox_overhead) =
                     (resources.settings(None).0, overhead.settings(None).0);
@@ -68,7 +79,7 @@ impl Shared {
                 Ok(Answer::default())
             }
             Fact::Creating { pod, name, attempt, id, resources } => {
-                core.learn_pod(&pod, now);
+                core.learn_pod(&pod, now)?;
                 let runtime = Runtime { bypasses_proxy: via != Via::Proxy, ..Runtime::default() };
                 let creation = Creation { name, attempt, id, runtime, time: now };
                 self.create(core, via, &pod.uid, creation, &resources.unwrap_or_default())
@@ -79,7 +90,10 @@ impl Shared {
 }
 
 impl Core {
-    pub fn learn_pod(&mut self, fact: &PodFact, now: Time) {
+    pub fn learn_pod(&mut self, fact: &PodFact, now: Time) -> Result<(), Refusal> {
+        if self.ledger.pods().len() >= self.max_containers && self.ledger.pod(&fact.uid).is_none() {
+            return Err(Refusal::Full(self.max_containers, "pods"));
+        }
         let id = UnitId::Pod(fact.uid.clone());
         let known =
             self.ledger.pod(&fact.uid).map(|pod| pod.annotations.clone()).unwrap_or_default();
@@ -91,6 +105,7 @@ impl Core {
         if self.levels(&id).is_empty() {
             self.queue.mark(&id).locate(Trigger::Hook);
         }
+        Ok(())
     }
 
     pub fn resolve_family(&mut self, uid: &PodUid, cause: &str) {

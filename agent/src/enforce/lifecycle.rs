@@ -104,7 +104,10 @@ impl Core {
         now: Time,
     ) -> Result<bool, Refusal> {
         let pod = fact.pod.as_ref().ok_or(Refusal::NoPod)?;
-        self.learn_pod(pod, now);
+        if self.ledger.containers().len() >= self.max_containers {
+            return Err(Refusal::Full(self.max_containers, "containers"));
+        }
+        self.learn_pod(pod, now)?;
         let known = self.ledger.edit_pod(&pod.uid).ok_or(Refusal::NoPod)?;
         if stage == Stage::Stopped {
             // If its directory is not there now, it never will be.

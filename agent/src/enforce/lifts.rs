@@ -3,7 +3,7 @@
 use super::{Denial, Shared, core::Core};
 use crate::{
     ledger::{Container, Hold, Operators, Pod, amount_of},
-    setting::{File, Key, Limit, Quantity, Reading, Value, v1},
+    setting::{File, Key, Limit, Quantity, Value, v1},
 };
 
 impl Shared {
@@ -58,13 +58,10 @@ impl Shared {
                 .get(&key)
                 .and_then(|want| want.claim.as_ref())
                 .map(|claim| &claim.value);
-            let value = claimed.or(pod.unit.baselines.get(&key)).cloned().or_else(|| match self
-                .tree
-                .read(pod.path.as_ref()?.as_str(), &key)
-            {
-                Reading::Value(value) => Some(value),
-                _ => None,
-            })?;
+            let value = claimed
+                .or(pod.unit.baselines.get(&key))
+                .cloned()
+                .or_else(|| self.tree.value(pod.path.as_ref()?.as_str(), &key))?;
             // On v1 a claimed quota keeps its period with it.
             Some(
                 value

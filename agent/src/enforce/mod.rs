@@ -25,6 +25,8 @@ mod probes;
 mod replies;
 mod rollouts;
 mod scribe;
+#[cfg(test)]
+mod simulation;
 mod survey;
 mod systemd;
 mod target;
@@ -49,7 +51,6 @@ pub use self::{
     cluster::PodObjects,
     facts::{Answer, Refusal},
     inquiry::Inquiry,
-    policies::cluster_origin,
     rollouts::{Agenda, Readiness},
     target::Denial,
 };
@@ -77,6 +78,7 @@ pub struct Config {
     pub resync: Duration,
     pub gc_grace: Duration,
     pub linger: Duration,
+    pub max_containers: usize,
     pub host_root: PathBuf,
     pub own_pod: Option<PodUid>,
     pub nri_direct_only: bool,
@@ -128,7 +130,7 @@ impl Engine {
         let Restored { ledger, catalog, cluster, pause } = restored;
         let sources = Mutex::new(Sources::restore(&catalog, config.has_kubernetes));
         let world = World {
-            node: Arc::new(tree.node(catalog.devices(), &config.host_root)),
+            node: Arc::new(tree.node(catalog.devices().chain(ledger.devices()), &config.host_root)),
             catalog,
             audit: config.audit,
             reports_runtime: config.reports_runtime,
@@ -163,14 +165,7 @@ impl Engine {
 
     /// Starts the threads, which first verify everything that was restored.
     pub fn start(&self) -> io::Result<()> {
-        {
-            let mut core = self.0.lock();
-            core.resolve_all("the agent started");
-            core.expire(now());
-            core.unverified = core.ledger.unit_ids().into_iter().collect();
-            core.rescan(Trigger::Sweep);
-            core.timers.set(Alarm::Resync, Some(now() + self.0.config.resync));
-        }
+        self.prime();
         scribe::spawn(Arc::clone(&self.0))?;
         if let Some(socket) = &self.0.config.systemd_socket {
             systemd::spawn(Arc::clone(&self.0), socket.clone())?;
@@ -178,11 +173,20 @@ impl Engine {
         (0..worker::WORKERS).try_for_each(|_| worker::spawn(Arc::clone(&self.0)))
     }
 
+    fn prime(&self) {
+        let mut core = self.0.lock();
+        core.resolve_all("the agent started");
+        core.expire(now());
+        core.unverified = core.ledger.unit_ids().into_iter().collect();
+        core.rescan(Trigger::Sweep);
+        core.timers.set(Alarm::Resync, Some(now() + self.0.config.resync));
+    }
+
     /// Takes no more work, and stores what is unsaved. Every cgroup keeps its values.
     pub fn stop(&self) {
         self.0.lock().stopping = true;
         self.0.scribe_bell.notify_all();
-        self.0.write_down(true);
+        self.0.tell_events();
     }
 
     /// Logs a problem and enters it in the history.
@@ -272,5 +276,9 @@ fn date(time: Time) -> String {
 }
 
 fn now() -> Time {
+    #[cfg(test)]
+    if let Some(time) = simulation::CLOCK.get() {
+        return time;
+    }
     clock_gettime(ClockId::CLOCK_MONOTONIC).expect("Linux has a monotonic clock").into()
 }

@@ -25,10 +25,7 @@ impl Core {
     pub fn observe(&mut self, now: Time) -> bool {
         let mut events = Vec::new();
         let more = self.observer.poll(&mut events);
-        if !events.is_empty() {
-            self.observed = true;
-            self.timers.set_by(Alarm::CountLost, now + COUNT_LOST_AFTER);
-        }
+        self.observed |= !events.is_empty();
         for event in events {
             match event {
                 Event::Created { parent, name } => self.created(parent, &name, now),
@@ -128,6 +125,13 @@ impl Core {
         {
             let above = &mut self.queue.mark(&child).written_above;
             above.extend(Some(file).filter(|file| !above.contains(file)));
+        }
+    }
+
+    /// This may set the timer, so it comes after a repair and not before.
+    pub fn watch_for_losses(&mut self, now: Time) {
+        if self.observed {
+            self.timers.set_by(Alarm::CountLost, now + COUNT_LOST_AFTER);
         }
     }
 

@@ -178,9 +178,12 @@ impl Shared {
             let files = [File::MemoryMax, File::MemoryHigh, File::SwapMax]
                 .into_iter()
                 .flat_map(|file| v1::files(file, &node));
-            let read = |key: Key| {
-                Some((key.clone(), self.tree.read(directory.as_ref()?, &key).value()?.clone()))
+            let Some((tree, directory)) =
+                directory.as_ref().map(|directory| (self.tree.near(directory), directory))
+            else {
+                return Settings::new();
             };
+            let read = |key: Key| Some((key.clone(), tree.value(directory, &key)?));
             files.map(Key::from).filter_map(read).collect()
         };
         let print = |limits: Settings| -> BTreeMap<_, _> {
@@ -191,11 +194,14 @@ impl Shared {
         };
         limits.extend(read_limits(&container));
         let has_hit = |directory: &Option<String>| {
-            directory.as_ref().is_some_and(|directory| self.tree.has_hit_own_limit(directory))
+            limit == LimitHit::Unknown
+                && directory
+                    .as_ref()
+                    .is_some_and(|directory| self.tree.has_hit_own_limit(directory))
         };
-        let limit = match (limit, has_hit(&container), has_hit(&pod)) {
-            (LimitHit::Unknown, true, false) => LimitHit::Container,
-            (LimitHit::Unknown, false, true) => LimitHit::Pod,
+        let limit = match (has_hit(&container), has_hit(&pod)) {
+            (true, false) => LimitHit::Container,
+            (false, true) => LimitHit::Pod,
             _ => limit,
         };
         let fatal = container.is_none_or(|directory| !self.has_main_process(&directory, &victims));

@@ -108,7 +108,7 @@ impl Engine {
             let core = self.0.lock();
             let (pod, unit) =
                 core.ledger.family(id).map(|(pod, _)| pod).zip(core.ledger.unit(id))?;
-            let wanted = world.in_files(&core.ledger.claims(id, &world, &pod.operators));
+            let wanted = world.in_files(core.ledger.claims(id, &world, &pod.operators));
             let is_ours =
                 |key: &Key| unit.baselines.contains_key(key) || unit.untouched.contains_key(key);
             let mut changes = self.0.preview(&core, id, &world, &wanted, is_ours);
@@ -156,7 +156,7 @@ impl Engine {
             core.resolve_all(cause);
             core.ledger.unit_ids().iter().map(|id| core.wait_for_all(id)).collect()
         };
-        self.0.write_down(false);
+        self.0.write_down();
         wait(verifications);
     }
 }

@@ -1,7 +1,7 @@
 //! Changes to the policies and to the node.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, PoisonError},
 };
 
@@ -22,11 +22,6 @@ use crate::{
 pub(super) const APP_CHANGED: &str = "a KubeDirectorApp changed";
 const MACHINE_CHANGED: &str = "the node's CPUs, swap or disks changed";
 
-/// What stands in place of a file's path, for an object from the cluster.
-pub fn cluster_origin(kind: Kind, name: &str) -> String {
-    format!("{}/{name}", kind.name().to_lowercase())
-}
-
 /// What each source last gave. If both have a name, the file counts.
 pub struct Sources {
     files: Vec<Loaded>,
@@ -38,7 +33,7 @@ impl Sources {
     pub fn restore(catalog: &Catalog, has_kubernetes: bool) -> Self {
         let mut cluster = BTreeMap::<_, Vec<_>>::new();
         for (id, entry) in catalog.entries().filter(|_| has_kubernetes) {
-            if entry.stored.origin.starts_with(&cluster_origin(id.kind, "")) {
+            if entry.is_from_cluster(id.kind) {
                 cluster.entry(id.kind).or_default().push(entry.stored.clone().into());
             }
         }
@@ -53,7 +48,13 @@ impl Engine {
 
     /// Takes all of the cluster's objects of one kind.
     pub fn load_cluster_objects(&self, kind: Kind, objects: Vec<Loaded>) {
-        self.reload(|sources| drop(sources.cluster.insert(kind, objects)));
+        // Most events about an object change nothing that is kept of it.
+        let is_news =
+            self.0.sources.lock().unwrap_or_else(PoisonError::into_inner).cluster.get(&kind)
+                != Some(&objects);
+        if is_news {
+            self.reload(|sources| drop(sources.cluster.insert(kind, objects)));
+        }
         let mut core = self.0.lock();
         if kind == Kind::App && std::mem::take(&mut core.world.awaits_apps) {
             core.resolve_all(APP_CHANGED);
@@ -64,12 +65,15 @@ impl Engine {
     fn reload(&self, edit: impl FnOnce(&mut Sources)) {
         let mut sources = self.0.sources.lock().unwrap_or_else(PoisonError::into_inner);
         edit(&mut sources);
-        let old = self.0.lock().world.catalog.clone();
+        let (old, devices) = {
+            let core = self.0.lock();
+            (core.world.catalog.clone(), core.devices())
+        };
         let all = sources.files.iter().chain(sources.cluster.values().flatten());
         let (catalog, problems) = old.reloaded(all.cloned().collect());
         let problems: Vec<_> =
             problems.iter().map(|(origin, problem)| problem.in_file(origin)).collect();
-        let node = self.0.tree.node(catalog.devices(), &self.0.config.host_root);
+        let node = self.0.tree.node(catalog.devices().chain(&devices), &self.0.config.host_root);
         let (flows, mut notes) = Flows::new(&catalog);
         notes.extend(catalog.entries().flat_map(|(_, entry)| {
             entry.notes.iter().map(|note| note.in_file(&entry.stored.origin))
@@ -107,6 +111,10 @@ impl Engine {
 }
 
 impl Core {
+    fn devices(&self) -> BTreeSet<String> {
+        self.world.catalog.devices().chain(self.ledger.devices()).cloned().collect()
+    }
+
     fn replace_catalog(&mut self, mut catalog: Catalog, node: Node) {
         self.hold_back_apps(&mut catalog);
         self.ledger.keep_ungated(&self.world, &catalog);
@@ -133,6 +141,7 @@ impl Core {
         if !old.stored().eq(new.stored()) {
             (self.catalog_is_unsaved, self.scribe_called, self.rollouts.have_news) =
                 (true, true, true);
+            self.rollouts.reloads += 1;
         }
         for (policy, action) in changes {
             self.rivalries.clear();
@@ -183,11 +192,11 @@ fn changes(old: &Catalog, new: &Catalog) -> Vec<(String, &'static str)> {
 impl Shared {
     /// The safety net: takes nothing for granted.
     pub(super) fn resync(&self) {
-        let catalog = self.lock().world.catalog.clone();
-        let node = self.tree.node(catalog.devices(), &self.config.host_root);
+        let devices = self.lock().devices();
+        let node = self.tree.node(devices.iter(), &self.config.host_root);
 
         let mut core = self.lock();
-        if *core.world.node != node && core.world.catalog.policies() == catalog.policies() {
+        if *core.world.node != node && core.devices() == devices {
             core.world.node = Arc::new(node);
             core.resolve_all(MACHINE_CHANGED);
         }

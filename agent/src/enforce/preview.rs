@@ -36,7 +36,7 @@ impl Engine {
             let core = self.0.lock();
             let (pod, unit) =
                 core.ledger.family(id).map(|(pod, _)| pod).zip(core.ledger.unit(id))?;
-            let wanted = world.in_files(&core.ledger.claims(id, &world, &pod.operators));
+            let wanted = world.in_files(core.ledger.claims(id, &world, &pod.operators));
             let is_about = |key: &Key| is_named(wanted.get(key)) || is_named(unit.wanted.get(key));
             let mut changes = self.0.preview(&core, id, &world, &wanted, is_about);
             changes.retain(|change| {
@@ -81,7 +81,7 @@ impl Shared {
                 && (target.releases || wanted.get(key) != real.wanted.get(key))
         });
         let values = targets.iter().map(|target| (&target.key, target.value.as_ref()));
-        let survey = self.survey(core.levels(id), values, &world.node, &Depth::All);
+        let survey = self.tree.survey(core.levels(id), values, &world.node, &Depth::All);
         let name = core.ledger.name(id);
         let change = |decision: plan::Decision| {
             let (key, found) = (&decision.target.key, decision.found.as_ref());

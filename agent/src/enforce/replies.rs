@@ -112,15 +112,17 @@ impl Shared {
             core.world.container_claims(&subject, runtime, core.ledger.local(pod, container));
         let needs = plan::reply_needs(&claims, runtime, &core.world);
         let levels = running.map_or(&[][..], |id| core.levels(id));
-        let mut survey = self.survey(
+        let mut survey = self.tree.survey(
             levels,
             needs.iter().map(|(key, value)| (key, Some(value))),
             &core.world.node,
             &Depth::Own,
         );
         if let Some(path) = &pod.path {
-            survey.parent =
-                self.read_with_companions(path.as_str(), needs.iter().map(|(key, _)| key));
+            survey.parent = self
+                .tree
+                .near(path.as_str())
+                .read_with_companions(path.as_str(), needs.iter().map(|(key, _)| key));
         }
         let unit = running.and_then(|id| core.ledger.unit(id));
         Some(plan::reply(asked, &claims, runtime, unit, &survey, core.pass(now(), false)))

@@ -25,6 +25,8 @@ pub struct Rollouts {
     serials: u64,
     settle: Duration,
     pub have_news: bool,
+    /// How often the documents have changed.
+    pub reloads: u64,
 }
 
 #[derive(Debug)]
@@ -36,7 +38,7 @@ struct Progress {
 }
 
 /// What the gatekeeper has to do. It is empty while no change is under way.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Agenda {
     /// The longest waiting first.
     pub checks: Vec<Check>,
@@ -44,11 +46,11 @@ pub struct Agenda {
     pub changing: BTreeSet<PodUid>,
     /// The readiness gates that say something else now.
     pub readiness: Vec<Readiness>,
-    /// How soon there is more to do, even with no news.
-    pub next: Option<Duration>,
+    /// It moves on when a rule in a file may have changed.
+    pub revision: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Readiness {
     pub uid: PodUid,
     pub namespace: String,
@@ -62,17 +64,19 @@ impl Engine {
         self.0.gate_bell.notified().await;
     }
 
-    pub fn agenda(&self) -> Agenda {
+    /// Also says how soon it changes, even with no news.
+    pub fn agenda(&self) -> (Agenda, Option<Duration>) {
         let (mut core, now) = (self.0.lock(), now());
         core.advance_rollouts(now);
-        let mut agenda = Agenda::default();
+        let (mut agenda, mut next) =
+            (Agenda { revision: core.rollouts.reloads, ..Agenda::default() }, None);
         for ((uid, _), Progress { step, serial, .. }) in &core.rollouts.progress {
             let Some(pod) = core.ledger.pod(uid) else { continue };
             let stage = match step.phase {
                 Phase::PreCheck => Stage::PreCheck,
                 Phase::PostCheck => Stage::PostCheck,
                 Phase::Settle(end) => {
-                    agenda.next = agenda.next.into_iter().chain([end.saturating_sub(now)]).min();
+                    next = next.into_iter().chain([end.saturating_sub(now)]).min();
                     continue;
                 }
                 _ => continue,
@@ -101,7 +105,7 @@ impl Engine {
                 is_open,
             }));
         }
-        agenda
+        (agenda, next)
     }
 
     /// Takes the result of a check. It is ignored if the pod or the policy has moved on meanwhile.
@@ -110,7 +114,7 @@ impl Engine {
             self.0.lock().note_wait(check, wait);
         } else {
             self.0.lock().let_pass(check);
-            self.0.write_down(false);
+            self.0.write_down();
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::Shared;
-use crate::{identity::Name, store::Batch};
+use crate::{identity::Name, report::Event, store::Batch};
 
 /// About a megabyte of log.
 const COMMITS_PER_CHECKPOINT: u32 = 64;
@@ -34,7 +34,7 @@ fn run(shared: &Shared) {
         drop(core);
         shared.metrics.waits(waits);
 
-        shared.write_down(true);
+        shared.tell_events();
         shared.metrics.tidy();
         if needs_checkpoint && let Err(error) = shared.store.checkpoint() {
             tracing::debug!(%error, "a checkpoint failed");
@@ -43,34 +43,45 @@ fn run(shared: &Shared) {
 }
 
 impl Shared {
-    /// Commits what is unsaved, and the waiting events if asked to. A failure does not stop anything.
-    pub(super) fn write_down(&self, with_events: bool) {
+    /// Counts, logs and stores the waiting events, with whatever else is unsaved.
+    pub(super) fn tell_events(&self) {
+        let events = std::mem::take(&mut self.lock().outbox);
+        // Counted first, so that whoever has seen an event finds it in the metrics.
+        for event in &events {
+            self.metrics.event(event);
+            event.log();
+        }
+        for event in events.iter().filter(|event| event.concerns_owner()) {
+            // Without Kubernetes nobody listens.
+            let _ = self.notices.send(event.clone());
+        }
+        self.commit(events);
+    }
+
+    /// Commits what is unsaved.
+    pub(super) fn write_down(&self) {
+        self.commit(Vec::new());
+    }
+
+    /// A failure does not stop anything.
+    fn commit(&self, events: Vec<Event>) {
         let mut writer = self.store.writer();
         let mut batch = Batch::default();
+        batch.events = events;
         {
             let mut core = self.lock();
             batch.add_ledger(&mut core.ledger);
             if std::mem::take(&mut core.catalog_is_unsaved) {
                 batch.add_catalog(&core.world.catalog, &core.world.cluster, core.asked_pause);
             }
-            if with_events {
-                batch.events = std::mem::take(&mut core.outbox);
-            }
         }
         if batch.is_empty() {
             return;
         }
-        // Counted first, so that whoever has seen an event finds it in the metrics.
-        batch.events.iter().for_each(|event| self.metrics.event(event));
         let committed = writer.commit(&batch);
         drop(writer);
         if !batch.events.is_empty() {
             self.history.send_replace(());
-        }
-        batch.events.iter().for_each(crate::report::Event::log);
-        for event in batch.events.iter().filter(|event| event.concerns_owner()) {
-            // Without Kubernetes nobody listens.
-            let _ = self.notices.send(event.clone());
         }
 
         let mut core = self.lock();

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::Shared;
 use crate::{
+    cgroup::Tree,
     plan::{self, Survey, Usage},
     setting::{File, Key, Limit, Node, Reading, Value},
 };
@@ -15,7 +15,7 @@ pub enum Depth {
     All,
 }
 
-impl Shared {
+impl Tree {
     pub(super) fn survey<'a>(
         &self,
         levels: &[String],
@@ -28,7 +28,7 @@ impl Shared {
         let Some(own) = levels.first() else { return survey };
         let read = |survey: &mut Survey, key: &Key| {
             for (level, files) in levels.iter().zip(&mut survey.levels) {
-                files.entry(key.clone()).or_insert_with(|| self.tree.read(level, key));
+                files.entry(key.clone()).or_insert_with(|| self.read(level, key));
             }
         };
         for (key, value) in targets {
@@ -48,13 +48,19 @@ impl Shared {
             let highest =
                 survey.differing(key, value, node.page_size).map(|(_, found)| found.limit()).max();
             let Some(highest) = highest else { continue };
-            for file in key.file.companions() {
+            // No decision on a v2 quota depends on what the burst is now, nor the other way round.
+            for file in key
+                .file
+                .companions()
+                .iter()
+                .filter(|_| !matches!(key.file, File::CpuMax | File::CpuBurst))
+            {
                 read(&mut survey, &Key::from(*file));
             }
             if let Some(Limit::At(limit)) = value.limit().filter(|limit| Some(*limit) < highest) {
-                survey
-                    .usage
-                    .extend(self.usage(own, key.file, limit).map(|usage| (key.clone(), usage)));
+                survey.usage.extend(
+                    self.working_set(own, key.file, limit).map(|usage| (key.clone(), usage)),
+                );
             }
             if plan::is_bounded_by_parent(key.file, node) {
                 survey.parent.extend(self.read_with_companions(
@@ -74,23 +80,21 @@ impl Shared {
         let all = keys.flat_map(|key| {
             key.file.companions().iter().copied().map(Key::from).chain([key.clone()])
         });
-        all.map(|key| (key.clone(), self.tree.read(directory, &key))).collect()
+        all.map(|key| (key.clone(), self.read(directory, &key))).collect()
     }
 
     /// Each ancestor's value, the nearest first. The root has no limits.
     pub(super) fn ancestors(&self, directory: &str, key: &Key) -> Vec<(String, Value)> {
         parents(directory)
-            .filter_map(|parent| {
-                Some((parent.to_owned(), self.tree.read(parent, key).value()?.clone()))
-            })
+            .filter_map(|parent| Some((parent.to_owned(), self.value(parent, key)?)))
             .collect()
     }
 
-    fn usage(&self, directory: &str, file: File, limit: u64) -> Option<Usage> {
-        let total = self.tree.usage(directory, file)?;
+    fn working_set(&self, directory: &str, file: File, limit: u64) -> Option<Usage> {
+        let total = self.usage(directory, file)?;
         // `memory.stat` is slow, and only matters near the limit.
         let is_near = total + total / 10 > limit;
-        let cache = is_near.then(|| self.tree.inactive_cache(directory, file)).flatten();
+        let cache = is_near.then(|| self.inactive_cache(directory, file)).flatten();
         Some(Usage { total, working_set: total.saturating_sub(cache.unwrap_or(0)) })
     }
 }

@@ -118,7 +118,7 @@ impl Shared {
     }
 
     fn read_rewritten(&self, directory: &str, node: &Node) -> Settings {
-        let read = |key: Key| Some((key.clone(), self.tree.read(directory, &key).value()?.clone()));
+        let read = |key: Key| Some((key.clone(), self.tree.value(directory, &key)?));
         systemd::rewritten(node).into_iter().filter_map(read).collect()
     }
 

@@ -53,13 +53,8 @@ impl Core {
                     .ledger
                     .pods()
                     .filter(|known| known.namespace == *namespace && known.name == *pod);
-                let newest = named.max_by_key(|pod| {
-                    pod.containers
-                        .iter()
-                        .filter_map(|id| self.ledger.container(id.as_str()))
-                        .map(|c| c.give_up)
-                        .max()
-                });
+                let newest =
+                    named.max_by_key(|pod| self.ledger.containers_of(pod).map(|c| c.give_up).max());
                 (
                     newest.map(|pod| (pod, self.ledger.family_ids(&pod.uid))),
                     format!("{namespace}/{pod}"),

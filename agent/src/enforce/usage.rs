@@ -17,10 +17,11 @@ impl Engine {
             };
             core.ledger.unit_ids().iter().filter_map(list).collect()
         };
-        let tree = &self.0.tree;
+
         let read = |(container, levels, drifts): (_, Vec<String>, u64)| {
             let directory = levels.first()?;
-            let value = |file: File| tree.read(directory, &file.into()).value().cloned();
+            let tree = self.0.tree.near(directory);
+            let value = |file: File| tree.value(directory, &file.into());
             let amount = |file| value(file).as_ref().and_then(Value::limit);
             let bandwidth = value(File::CpuMax)
                 .as_ref()

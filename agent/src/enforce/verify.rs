@@ -10,6 +10,7 @@ use super::{
     worker::Worker,
 };
 use crate::{
+    cgroup::Tree,
     identity::UnitId,
     ledger::{Time, Unit, WindowKind},
     plan::{self, Action, Decision, Note, Outcome, Pass, Step, Survey, Target},
@@ -55,6 +56,7 @@ impl Worker {
             again.waiters.append(&mut work.waiters);
         }
         core.schedule(id, now());
+        core.watch_for_losses(now());
         core.queue_for_systemd(id);
         core.queue.done(id, now());
         core.call_gatekeeper(id);
@@ -65,7 +67,8 @@ impl Worker {
     fn enforce(&mut self, id: &UnitId, brief: &Brief, targets: &[Target]) -> Option<()> {
         let shared = Arc::clone(&self.shared);
         let wanted = targets.iter().map(|target| (&target.key, target.value.as_ref()));
-        let survey = shared.survey(&brief.levels, wanted, &brief.node, &brief.depth);
+        let tree = shared.tree.near(&brief.levels[0]);
+        let survey = tree.survey(&brief.levels, wanted, &brief.node, &brief.depth);
         let is_gone = || {
             let is_gone = !shared.tree.exists(&brief.levels[0]);
             if is_gone {
@@ -79,9 +82,9 @@ impl Worker {
 
         let (decisions, steps, must_store) = shared.lock().decide(id, brief, targets, &survey)?;
         if must_store && !steps.is_empty() {
-            shared.write_down(false);
+            shared.write_down();
         }
-        let outcomes = self.write(id, &brief.levels, &steps, &decisions, &brief.node);
+        let outcomes = self.write(id, &tree, brief, &steps, &decisions);
         if outcomes.values().any(Result::is_err) && is_gone() {
             return None;
         }
@@ -95,17 +98,17 @@ impl Worker {
     fn write(
         &mut self,
         id: &UnitId,
-        levels: &[String],
+        tree: &Tree,
+        Brief { levels, node, .. }: &Brief,
         steps: &[Step],
         decisions: &[Decision],
-        node: &Node,
     ) -> BTreeMap<Key, Outcome> {
         let mut outcomes = BTreeMap::new();
         for Step { key, level, text, fallback, may_block } in steps {
             if *may_block {
                 self.step_aside(id);
             }
-            let write = |text| self.shared.tree.write(&levels[*level], key.file, text);
+            let write = |text| tree.write(&levels[*level], key.file, text);
             if let Err(refused) =
                 write(text).or_else(|refused| fallback.as_deref().map_or(Err(refused), write))
             {
@@ -117,8 +120,7 @@ impl Worker {
             .filter_map(|decision| Some((&decision.target.key, decision.target.value.as_ref()?)))
         {
             let read_back = || {
-                let readings: Vec<_> =
-                    levels.iter().map(|level| self.shared.tree.read(level, key)).collect();
+                let readings: Vec<_> = levels.iter().map(|level| tree.read(level, key)).collect();
                 let values = readings.iter().filter_map(Reading::value);
                 let telling =
                     values.min_by_key(|found| key.file.is_met(wanted, found, node.page_size));

@@ -65,7 +65,7 @@ impl Engine {
                 .unit(id)
                 .and_then(|unit| unit.window)
                 .map(|window| window.kind.name().to_owned());
-            (core.ledger.name(id), core.levels(id).to_vec(), window, core.rows(id))
+            (core.ledger.name(id), core.levels(id).to_vec(), window, core.rows(id, true))
         };
         let units: Vec<_> = ids.iter().map(describe).collect();
         drop(core);
@@ -120,11 +120,10 @@ impl Engine {
             return (score.map(|score| score.to_string()), score.map(|score| score.to_string()));
         };
         let node = std::sync::Arc::clone(&self.0.lock().world.node);
-        let read =
-            |level: &String| Some((level.clone(), self.0.tree.read(level, key).value()?.clone()));
+        let read = |level: &String| Some((level.clone(), self.0.tree.value(level, key)?));
         let Some((level, actual)) = levels.iter().rev().find_map(read) else { return (None, None) };
         let ancestors = if plan::depends_on_ancestors(key.file, &node) {
-            self.0.ancestors(&level, key)
+            self.0.tree.ancestors(&level, key)
         } else {
             Vec::new()
         };
@@ -167,7 +166,7 @@ fn drift(event: &serde_json::Value) -> Option<Drift> {
 impl Core {
     /// The state of each wanted setting.
     pub fn states(&self, id: &UnitId) -> impl Iterator<Item = State> + use<> {
-        self.rows(id).into_iter().filter_map(|row| row.status).map(|status| status.state)
+        self.rows(id, false).into_iter().filter_map(|row| row.status).map(|status| status.state)
     }
 
     pub fn view(&self, id: &UnitId) -> Option<ContainerView> {
@@ -190,7 +189,8 @@ impl Core {
         })
     }
 
-    fn rows(&self, id: &UnitId) -> Vec<Row> {
+    /// The stacks of claims are the costly part, and only `explain` shows them.
+    fn rows(&self, id: &UnitId, with_claims: bool) -> Vec<Row> {
         let Some((pod, container)) = self.ledger.family(id) else { return Vec::new() };
         let unit = container.map_or(&pod.unit, |container| &container.unit);
         let problem = self.places.get(id).and_then(|place| place.problem.as_ref());
@@ -202,20 +202,10 @@ impl Core {
                 None => claimed.or_else(|| unit.baselines.get(&key)),
             };
             let found = unit.tracks.get(&key).and_then(|track| track.found.as_ref());
-            // Shares are shown as the weight that meets them, whichever curve that is on.
-            let wanted = wanted.map(|wanted| match found {
-                Some(found)
-                    if matches!(wanted, Value::Shares(_)) && key.file.is_met(wanted, found, 1) =>
-                {
-                    found.clone()
-                }
-                Some(found) => wanted.or(found),
-                None => wanted.clone(),
-            });
             Some(Row {
                 file: key.file.to_string(),
-                wanted: wanted.map(|value| key.print(&value, self.ledger.curve())),
-                claims: self.stack(id, &key, found),
+                wanted: wanted.map(|value| self.show(&key, value, found)),
+                claims: if with_claims { self.stack(id, &key, found) } else { Vec::new() },
                 status: Some(
                     problem
                         .map(|problem| State::Unresolved.because(problem))
@@ -243,20 +233,23 @@ impl Core {
         rows
     }
 
+    /// Shares are shown as the weight that meets them, whichever curve that is on.
+    fn show(&self, key: &Key, value: &Value, found: Option<&Value>) -> String {
+        let met = found
+            .filter(|found| matches!(value, Value::Shares(_)) && key.file.is_met(value, found, 1));
+        key.print(
+            &met.cloned().unwrap_or_else(|| value.or(found.unwrap_or(value))),
+            self.ledger.curve(),
+        )
+    }
+
     /// Every claim on one of this node's files, the highest first.
     fn stack(&self, id: &UnitId, key: &Key, found: Option<&Value>) -> Vec<ClaimView> {
         let Some((pod, container)) = self.ledger.family(id) else { return Vec::new() };
         let Some(want) = self.ledger.unit(id).and_then(|unit| unit.wanted.get(key)) else {
             return Vec::new();
         };
-        let print = |value: &Value| match found {
-            Some(found)
-                if matches!(value, Value::Shares(_)) && key.file.is_met(value, found, 1) =>
-            {
-                key.print(found, self.ledger.curve())
-            }
-            _ => key.print(&value.or(found.unwrap_or(value)), self.ledger.curve()),
-        };
+        let print = |value: &Value| self.show(key, value, found);
         let in_force = want.claim.as_ref().map(|claim| print(&claim.value));
         let view = |(manager, value): &(Manager, Option<Value>)| {
             let is_for_file = |file| v1::files(file, &self.world.node).contains(&key.file);

@@ -68,37 +68,55 @@ enum Job {
 }
 
 pub fn spawn(shared: Arc<Shared>) -> io::Result<()> {
-    let worker = Worker { shared, replaced: false };
+    let worker = Worker::new(shared);
     thread::Builder::new().name("cgwarden-work".into()).spawn(|| worker.run()).map(drop)
 }
 
 impl Worker {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, replaced: false }
+    }
+
     fn run(mut self) {
         while !self.replaced {
-            let job = {
-                let mut core = self.shared.lock();
-                core.worker_called = false;
-                if core.stopping {
-                    return;
-                }
-                if core.observe(now()) {
-                    self.shared.signals.call_worker();
-                }
-                core.ring_alarms(now());
-                core.sort_queue();
-                core.next_job()
-            };
-            match job {
-                Some(Job::Verify(id, work)) => self.verify(&id, work),
-                Some(Job::Chore(Chore::ReportKill(report))) => self.shared.report_kill(*report),
-                Some(Job::Chore(Chore::RemoveLeftover(directory, name))) => {
-                    self.shared.remove_leftover(&directory, name)
-                }
-                Some(Job::Chore(Chore::Resync)) => self.shared.resync(),
-                Some(Job::Chore(Chore::Answer(sender))) => drop(sender),
-                None => self.shared.signals.wait(),
+            if !self.step() {
+                self.shared.signals.wait();
             }
         }
+    }
+
+    /// Takes in what has happened, and does one job. False if there is none.
+    pub(super) fn step(&mut self) -> bool {
+        let job = {
+            let mut core = self.shared.lock();
+            core.worker_called = false;
+            if core.stopping {
+                self.replaced = true;
+                return true;
+            }
+            let now = now();
+            if core.observe(now) {
+                self.shared.signals.call_worker();
+            }
+            core.ring_alarms(now);
+            core.sort_queue();
+            let job = core.next_job();
+            if !matches!(job, Some(Job::Verify(..))) {
+                core.watch_for_losses(now);
+            }
+            job
+        };
+        match job {
+            Some(Job::Verify(id, work)) => self.verify(&id, work),
+            Some(Job::Chore(Chore::ReportKill(report))) => self.shared.report_kill(*report),
+            Some(Job::Chore(Chore::RemoveLeftover(directory, name))) => {
+                self.shared.remove_leftover(&directory, name)
+            }
+            Some(Job::Chore(Chore::Resync)) => self.shared.resync(),
+            Some(Job::Chore(Chore::Answer(sender))) => drop(sender),
+            None => return false,
+        }
+        true
     }
 
     /// Call before a write that can block. A new thread takes this one's place for good.

@@ -20,7 +20,7 @@ pub struct Holder {
     pub node: String,
 }
 
-/// Why one more pod may not become unavailable. One that is so already costs nothing.
+/// Why a pod may not have a slot. One that is not Ready is only held up by the slots of others.
 pub fn objection(
     limits: Availability,
     peers: &[Peer],
@@ -28,16 +28,21 @@ pub fn objection(
     pod: &PodUid,
 ) -> Option<String> {
     let holder = |peer: &Peer| holders.iter().find(|holder| holder.uid == peer.uid);
-    let (available, unavailable): (Vec<_>, Vec<_>) =
-        peers.iter().partition(|peer| peer.is_ready && holder(peer).is_none());
-    available.iter().find(|peer| peer.uid == *pod)?;
+    let own = peers.iter().find(|peer| peer.uid == *pod).filter(|peer| holder(peer).is_none())?;
+    let unavailable: Vec<_> = peers
+        .iter()
+        .filter(|peer| holder(peer).is_some() || own.is_ready && !peer.is_ready)
+        .collect();
+    if !own.is_ready && unavailable.is_empty() {
+        return None;
+    }
     let most = limits.max_unavailable.map(|count| count.of(peers.len()).max(1));
     let least = limits.min_available.map(|count| count.of(peers.len()));
     let limit = match (most, least) {
         (Some(most), _) if unavailable.len() >= most => {
             format!("at most {most} of {} pods may be unavailable", peers.len())
         }
-        (_, Some(least)) if available.len() <= least => {
+        (_, Some(least)) if peers.len() - unavailable.len() <= least => {
             format!("at least {least} of {} pods must be available", peers.len())
         }
         _ => return None,
@@ -95,5 +100,13 @@ mod tests {
     #[test]
     fn a_pod_that_is_not_ready_uses_up_the_budget_and_may_itself_change() {
         assert_eq!([1, 2].map(|unready| admitted(Some(Pods(2)), None, 6, unready)), [1 + 1, 2]);
+    }
+
+    #[test]
+    fn pods_that_are_not_ready_still_change_within_the_budget() {
+        assert_eq!(
+            [admitted(Some(Pods(1)), None, 6, 6), admitted(None, Some(Pods(6)), 6, 6)],
+            [1, 1]
+        );
     }
 }

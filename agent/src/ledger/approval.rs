@@ -1,6 +1,9 @@
 //! Which version of each gated policy counts for a running cgroup.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,21 +11,24 @@ use super::{Container, Ledger, Operators, Pod, Want, Wanted, WindowKind, World, 
 use crate::{
     identity::UnitId,
     policy::{Catalog, Manager, Version},
-    setting::State,
+    setting::{Key, State},
 };
 
 /// Versions are approved and not values, so that a percentage still follows a resize at once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Approvals {
     pub(super) versions: Vec<Version>,
-    /// The policies whose latest version would change something.
+    /// The policies whose latest version would change something, each with the rules that it last named.
+    #[serde(default)]
+    pub awaited: BTreeMap<Arc<str>, BTreeSet<String>>,
+    /// Those whose latest version changes nothing yet, but may once it can be resolved.
     #[serde(skip)]
-    pub awaited: Vec<Arc<str>>,
+    dormant: Vec<Arc<str>>,
 }
 
 impl Approvals {
     pub fn is_empty(&self) -> bool {
-        self.versions.is_empty() && self.awaited.is_empty()
+        self.versions.is_empty() && self.awaited.is_empty() && self.dormant.is_empty()
     }
 }
 
@@ -53,6 +59,23 @@ fn all_agree(a: &Wanted, b: &Wanted) -> bool {
     a.keys().chain(b.keys()).all(|key| agree(a.get(key), b.get(key)))
 }
 
+/// The claims of a policy that are unresolved in `coming`, and are not so yet.
+fn newly_unresolved<'a>(
+    in_force: &'a Wanted,
+    coming: &'a Wanted,
+    name: &'a str,
+) -> impl Iterator<Item = (&'a Key, &'a Want)> {
+    let is_unresolved = move |want: &Want| {
+        want.unmet.as_ref().is_some_and(|unmet| {
+            unmet.status.state == State::Unresolved
+                && matches!(&unmet.manager, Manager::Policy(own) if **own == *name)
+        })
+    };
+    coming.iter().filter(move |(key, want)| {
+        is_unresolved(want) && !in_force.get(key).is_some_and(is_unresolved)
+    })
+}
+
 impl Ledger {
     /// Takes each latest version that needs no gate, and notes the others as awaited.
     pub(super) fn admit(&mut self, id: &UnitId, world: &World) -> Option<()> {
@@ -62,7 +85,7 @@ impl Ledger {
         if known.is_empty() && latest.is_empty() {
             return None;
         }
-        let mut next = Approvals { versions: known.versions.clone(), awaited: Vec::new() };
+        let mut next = Approvals { versions: known.versions.clone(), ..Approvals::default() };
         next.versions.retain(|old| {
             !world.restores()
                 && world
@@ -83,18 +106,33 @@ impl Ledger {
                 continue;
             }
             let trial = with(&next.versions, &name, find(&latest, &name));
-            let coming = claims(&trial);
+            let (in_force, coming) = (claims(&next.versions), claims(&trial));
             let before = pod
                 .transitions
                 .get(&name)
                 .map(|transition| with(&trial, &name, transition.before.as_ref()));
-            if self.is_new(pod, container) || all_agree(&claims(&next.versions), &coming) {
+            let is_same = all_agree(&in_force, &coming);
+            if self.is_new(pod, container)
+                || is_same && newly_unresolved(&in_force, &coming, &name).next().is_none()
+            {
                 next.versions = trial;
+            } else if is_same {
+                next.dormant.push(name);
             } else if before.is_some_and(|before| all_agree(&claims(&before), &coming)) {
                 next.versions = trial;
                 reverted.push(name);
             } else {
-                next.awaited.push(name);
+                let gates = |version: &Version| version.policy.gates.clone();
+                let last = world
+                    .catalog
+                    .version(&name)
+                    .as_ref()
+                    .map(gates)
+                    .or_else(|| known.awaited.get(&name).cloned());
+                next.awaited.insert(
+                    Arc::clone(&name),
+                    last.or_else(|| find(&next.versions, &name).map(gates)).unwrap_or_default(),
+                );
             }
         }
         if next != *known {
@@ -113,7 +151,7 @@ impl Ledger {
         let is_new = |container: &Container| {
             !container.unit.is_late && (!container.seen || container.unit.is_in(WindowKind::Start))
         };
-        let mut all = pod.containers.iter().filter_map(|id| self.containers.get(id));
+        let mut all = self.containers_of(pod);
         container.map_or_else(
             || pod.containers.len() + pod.creations().count() > 0 && all.all(is_new),
             is_new,
@@ -130,12 +168,15 @@ impl Ledger {
     ) -> Option<()> {
         let ((pod, container), unit) =
             self.family(id).zip(self.unit(id)).filter(|_| !world.skips_gates)?;
-        let Approvals { versions, awaited } = &unit.approvals;
-        let in_force = (!awaited.is_empty()).then(|| wanted.clone())?;
+        let Approvals { versions, awaited, dormant } = &unit.approvals;
+        let in_force = (awaited.len() + dormant.len() > 0).then(|| wanted.clone())?;
         let latest = world.gated(&pod.running(container));
-        for name in awaited {
+        for name in awaited.keys().chain(dormant) {
             let coming =
                 self.claims_under(id, world, operators, &with(versions, name, find(&latest, name)));
+            for (key, want) in newly_unresolved(&in_force, &coming, name) {
+                wanted.entry(key.clone()).or_default().unmet.clone_from(&want.unmet);
+            }
             for key in in_force
                 .keys()
                 .chain(coming.keys())
@@ -160,6 +201,22 @@ impl Ledger {
             }
         }
         Some(())
+    }
+
+    /// The devices that the versions in force or in reserve name, which the latest ones may not.
+    pub fn devices(&self) -> impl Iterator<Item = &String> {
+        let units = self
+            .pods()
+            .map(|pod| &pod.unit)
+            .chain(self.containers().map(|container| &container.unit));
+        let before = self
+            .pods()
+            .flat_map(|pod| pod.transitions.values())
+            .filter_map(|transition| transition.before.as_ref());
+        units
+            .flat_map(|unit| &unit.approvals.versions)
+            .chain(before)
+            .flat_map(|version| version.policy.devices())
     }
 
     /// Call before `next` replaces the world's catalog. What a policy had set before it got its

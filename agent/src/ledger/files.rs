@@ -7,15 +7,15 @@ use super::{
 use crate::setting::{File, Settings, Value, v1};
 
 impl World {
-    pub fn in_files(&self, claims: &Wanted) -> Wanted {
+    pub fn in_files(&self, claims: Wanted) -> Wanted {
         if self.node.v1.is_empty() {
-            return claims.clone();
+            return claims;
         }
         let memory = claims.get(&File::MemoryMax.into()).and_then(|want| want.claim.as_ref());
         let others: Settings =
             memory.map(|claim| (File::MemoryMax.into(), claim.value.clone())).into_iter().collect();
         let mut wanted = Wanted::new();
-        for (key, want) in claims {
+        for (key, want) in &claims {
             let files = v1::files(key.file, &self.node);
             if files.is_empty() {
                 wanted.insert(key.clone(), want.clone());

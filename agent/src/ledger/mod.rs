@@ -42,6 +42,9 @@ use crate::{
 /// A point on the monotonic clock, which counts from boot and so outlasts the agent.
 pub type Time = Duration;
 
+/// Each has a metric series, so this bounds those.
+const MAX_ENDED: usize = 10_000;
+
 /// Everything that the agent knows of this node's pods.
 #[derive(Debug, Default)]
 pub struct Ledger {
@@ -110,6 +113,13 @@ impl Ledger {
 
     pub fn container(&self, id: &str) -> Option<&Container> {
         self.containers.get(id)
+    }
+
+    pub fn containers_of<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl DoubleEndedIterator<Item = &'a Container> {
+        pod.containers.iter().filter_map(|id| self.containers.get(id))
     }
 
     pub fn ended(&self, id: &str) -> Option<&Ended> {
@@ -226,6 +236,10 @@ impl Ledger {
         self.mark_unsaved(UnitId::Container(id.clone()));
         let pod = self.pods.get_mut(&container.pod)?;
         pod.containers.retain(|other| other != id);
+        if self.ended.len() >= MAX_ENDED {
+            // Ids are random, so this is any of them.
+            self.ended.pop_first();
+        }
         let ended = Ended {
             name: pod.name_of(Some(&container)),
             limits: container.unit.memory_limits(),

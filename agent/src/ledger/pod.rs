@@ -15,6 +15,8 @@ use crate::{
 
 /// How long a creation is remembered if no container with that name starts.
 const CREATION_EXPIRY: Duration = Duration::from_mins(10);
+/// Kubelet makes a pod's containers one after another, so older ones than these have failed.
+const MAX_CREATIONS: usize = 128;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Pod {
@@ -168,6 +170,7 @@ impl Pod {
     pub fn expect(&mut self, creation: Creation) {
         self.creations
             .retain(|old| old.name != creation.name && old.time + CREATION_EXPIRY > creation.time);
+        self.creations.drain(..self.creations.len().saturating_sub(MAX_CREATIONS - 1));
         self.creations.push(creation);
     }
 

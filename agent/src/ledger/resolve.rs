@@ -22,7 +22,7 @@ impl Ledger {
         let Some((pod, container)) = self.family(id) else { return false };
         let is_paused =
             world.pause.is_some() || pod.is_paused(container.map(|container| &*container.name));
-        let wanted = world.in_files(&self.claims(id, world, &pod.operators));
+        let wanted = world.in_files(self.claims(id, world, &pod.operators));
         self.unit_mut(id).is_some_and(|unit| unit.want(wanted, is_paused, cause))
     }
 
@@ -113,8 +113,7 @@ impl Ledger {
 
     /// One for each name: a container that has just ended may overlap with its successor.
     fn members<'a>(&'a self, pod: &'a Pod) -> Vec<Member<'a>> {
-        let live = pod.containers.iter().filter_map(|id| self.containers.get(id));
-        let live = live.map(|container| (&container.name, &container.runtime));
+        let live = self.containers_of(pod).map(|container| (&container.name, &container.runtime));
         let coming = pod.creations().map(|creation| (&creation.name, &creation.runtime));
         let named: BTreeMap<_, _> = live.chain(coming).collect();
         named.into_iter().map(|(name, runtime)| Member { name, runtime: &runtime.claims }).collect()
@@ -124,10 +123,9 @@ impl Ledger {
     fn cpusets_of(&self, pod: &Pod) -> Runtime {
         let union = |file: File| {
             let key = Key::from(file);
-            let sets = pod
-                .containers
-                .iter()
-                .filter_map(|id| self.containers.get(id)?.runtime.claims.get(&key)?.ids());
+            let sets = self
+                .containers_of(pod)
+                .filter_map(|container| container.runtime.claims.get(&key)?.ids());
             Some((file.into(), Value::Ids(sets.cloned().reduce(|all, set| all.union(&set))?)))
         };
         Runtime {

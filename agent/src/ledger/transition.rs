@@ -20,6 +20,8 @@ pub struct Transition {
     /// A return to this needs no gate.
     pub(super) before: Option<Version>,
     target: Option<Version>,
+    /// The rules that the policy named at the PreCheck.
+    gates: BTreeSet<String>,
     /// Whether a process was OOM-killed since the change.
     pub has_failed: bool,
     pub(super) is_reverted: bool,
@@ -88,8 +90,7 @@ impl Pod {
 
 impl Ledger {
     fn units<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Unit> {
-        let containers = pod.containers.iter().filter_map(|id| self.containers.get(id));
-        containers.map(|container| &container.unit).chain([&pod.unit])
+        self.containers_of(pod).map(|container| &container.unit).chain([&pod.unit])
     }
 
     /// Moves a pod's transitions on as far as they go without a check, and says where each is.
@@ -97,7 +98,7 @@ impl Ledger {
         let Some(pod) = self.pod(uid) else { return Vec::new() };
         let awaiting = self.units(pod).filter(|_| !pod.containers.is_empty());
         let awaited: BTreeSet<_> =
-            awaiting.flat_map(|unit| unit.approvals.awaited.iter().cloned()).collect();
+            awaiting.flat_map(|unit| unit.approvals.awaited.keys().cloned()).collect();
         if awaited.is_empty() && !pod.is_under_way() {
             return Vec::new();
         }
@@ -106,16 +107,19 @@ impl Ledger {
         let step = |name: Arc<str>| {
             let (pod, target) = (self.pod(uid)?, find(&latest, &name).cloned());
             let present = world.catalog.version(&name);
-            let before =
-                pod.transitions.get(&name).and_then(|transition| transition.before.as_ref());
-            let ruling = present.as_ref().or(before).or_else(|| self.approved(pod, &name));
-            let gates = ruling.map(|version| version.policy.gates.clone()).unwrap_or_default();
+            let last_named = || {
+                self.units(pod)
+                    .find_map(|unit| unit.approvals.awaited.get(&name))
+                    .or(pod.transitions.get(&name).map(|transition| &transition.gates))
+            };
+            let gates =
+                present.as_ref().map(|version| &version.policy.gates).or_else(last_named)?.clone();
             let phase = if !awaited.contains(&name) {
                 let is_lifted = gates.is_empty() || world.audit || world.restores();
                 self.follow(uid, &name, target.as_ref(), is_lifted, (now, settle))?
             } else if self
                 .units(pod)
-                .any(|unit| unit.is_paused && unit.approvals.awaited.contains(&name))
+                .any(|unit| unit.is_paused && unit.approvals.awaited.contains_key(&name))
             {
                 Phase::Paused
             } else {
@@ -124,8 +128,9 @@ impl Ledger {
             Some(Step { policy: Some(name), phase, gates, is_removal: present.is_none(), target })
         };
         let mut steps: Vec<_> = names.into_iter().filter_map(step).collect();
-        if let Some(pod) =
-            self.pod(uid).filter(|pod| steps.is_empty() && pod.deserves_readiness() == Some(false))
+        if let Some(pod) = self
+            .pod(uid)
+            .filter(|pod| pod.transitions.is_empty() && pod.deserves_readiness() == Some(false))
         {
             let enforcing =
                 latest.iter().filter(|version| !world.audits(&version.policy) && !world.restores());
@@ -140,7 +145,7 @@ impl Ledger {
     /// The version that the cgroups which await a policy have of it.
     fn approved<'a>(&'a self, pod: &'a Pod, name: &Arc<str>) -> Option<&'a Version> {
         self.units(pod)
-            .filter(|unit| unit.approvals.awaited.contains(name))
+            .filter(|unit| unit.approvals.awaited.contains_key(name))
             .find_map(|unit| find(&unit.approvals.versions, name))
     }
 
@@ -183,7 +188,7 @@ impl Ledger {
 
     /// What keeps one policy's settings from counting as verified, or else anyone's but the runtime's.
     fn unverified(&self, pod: &Pod, policy: Option<&Arc<str>>) -> Option<String> {
-        let running = || pod.containers.iter().filter_map(|id| self.containers.get(id));
+        let running = || self.containers_of(pod);
         let is_up = |name: &str| {
             running()
                 .any(|container| container.name == name && !container.unit.is_in(WindowKind::Start))
@@ -235,14 +240,14 @@ impl Ledger {
         let pod = self.edit_pod(uid)?;
         let earlier = pod.transitions.remove(name);
         if step.phase == Phase::PostCheck {
-            pod.is_checked = true;
             return Some(());
         }
-        pod.is_checked |= pod.deserves_readiness() == Some(true);
+        pod.is_checked |= pod.spec.as_ref().is_some_and(|spec| spec.readiness_gate == Some(true));
         let before = earlier.map_or(before, |earlier| earlier.before);
         let transition = Transition {
             before,
             target: step.target.clone(),
+            gates: step.gates.clone(),
             has_failed: false,
             is_reverted: false,
             verified: None,

@@ -190,7 +190,7 @@ impl World {
             role: role.as_ref().ok().copied(),
             runtime: &runtime.claims,
             curve,
-            page_size: self.node.page_size,
+            node: &self.node,
         });
         let refused: BTreeMap<Key, _> = runtime
             .refusals

@@ -45,7 +45,7 @@ impl Model {
     fn ask(&mut self, resources: &Resources) {
         self.runtime.absorb(resources);
         self.unit.wanted =
-            self.world.in_files(&self.world.claims(&World::example_subject(), &self.runtime));
+            self.world.in_files(self.world.claims(&World::example_subject(), &self.runtime));
         self.verify();
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rule, compile::rules_for, koordinator::Intent};
+use super::{Rule, koordinator::Intent, parse::rules_for};
 use crate::setting::{File, Invalid, Key, State, quote};
 
 const PREFIX: &str = "set.cgwarden.io/";

@@ -69,6 +69,12 @@ pub struct Entry {
     pub notes: Vec<Problem>,
 }
 
+impl Entry {
+    pub fn is_from_cluster(&self, kind: Kind) -> bool {
+        self.stored.origin.starts_with(&kind.cluster_origin(""))
+    }
+}
+
 /// The documents in force.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -179,12 +185,14 @@ impl Catalog {
         self.entries.get(id).map(|entry| &entry.object)
     }
 
-    /// The object in that namespace, or else a file's that names none.
+    /// A file's object in that namespace, a file's that names none, or else the cluster's.
     pub fn find(&self, kind: Kind, namespace: &str, name: &str) -> Option<(&Id, &Object)> {
         let found = [namespace, ""]
             .into_iter()
-            .find_map(|namespace| self.entries.get_key_value(&Id::new(kind, namespace, name)));
-        found.map(|(id, entry)| (id, &entry.object))
+            .filter_map(|namespace| self.entries.get_key_value(&Id::new(kind, namespace, name)));
+        found
+            .min_by_key(|(_, entry)| entry.is_from_cluster(kind))
+            .map(|(id, entry)| (id, &entry.object))
     }
 
     pub fn version(&self, name: &str) -> Option<Version> {
@@ -276,5 +284,31 @@ mod tests {
     fn a_name_is_defined_once() {
         let files = [("f", policy("a", "1")), ("g", policy("a", "2"))];
         assert_eq!(reload(&mut Catalog::default(), &files), ("a1".into(), 1));
+    }
+
+    #[test]
+    fn a_file_for_every_namespace_wins_over_the_cluster_and_loses_to_a_file_for_one() {
+        let rules = |namespace: &str| {
+            format!(
+                "{{apiVersion: apps.kusionstack.io/v1alpha1, kind: PodTransitionRule, metadata: {{name: r, namespace: '{namespace}'}}, spec: {{selector: {{}}}}}}"
+            )
+        };
+        let mut catalog = Catalog::default();
+        reload(
+            &mut catalog,
+            &[
+                ("/all", rules("")),
+                ("/one", rules("a")),
+                (&Kind::Rules.cluster_origin("b/r"), rules("b")),
+            ],
+        );
+        assert_eq!(
+            ["a", "b"].map(|namespace| &*catalog
+                .find(Kind::Rules, namespace, "r")
+                .unwrap()
+                .0
+                .namespace),
+            ["a", ""]
+        );
     }
 }

@@ -2,13 +2,14 @@
 
 use super::{
     Policy, Rule, Rules,
-    amount::{Amount, microseconds},
+    amount::Amount,
     object::check_name,
-    spec::{Cpu, Document, Inject, Io, Section, Text},
+    parse::{bandwidth, burst, rules_for},
+    spec::{Document, Inject, Io, Section, Text},
 };
 use crate::{
     document::Checker,
-    setting::{Device, File, Invalid, Key, Limit, MIN_QUOTA, PERIODS, PageSize, Units, Value},
+    setting::{Device, File, Invalid, Key, Limit, PageSize, Units, Value},
 };
 
 impl Policy {
@@ -85,8 +86,6 @@ fn check_inject(inject: &Inject, checker: &mut Checker<'_>) {
     }
 }
 
-type Parsed = Result<Vec<(Key, Rule)>, Invalid>;
-
 fn compile_section(section: &Section, is_pod: bool, checker: &mut Checker<'_>) -> Rules {
     let Section { cpu, cpuset, memory, hugetlb, oom_score_adj, io, unified } = section;
     let parse = |file, text: &Text| rules_for(file, &text.0, cpuset.r#override);
@@ -153,85 +152,6 @@ fn add(rules: &mut Rules, key: Key, rule: Rule, is_pod: bool) -> Result<(), Inva
     }
     let twice = Invalid(format!("{key} is set twice"));
     rules.files.insert(key, rule).map_or(Ok(()), |_| Err(twice))
-}
-
-/// The rules of `FILE=VALUE` as an operator types it, where CPU time may also be given as CPUs.
-pub fn typed_rules(name: &str, text: &str) -> Parsed {
-    let (file, text) = (File::unified(name)?, text.trim());
-    // The kernel takes no quota below 1000, and no machine has that many CPUs to give.
-    let is_kernels = text
-        .split(' ')
-        .next()
-        .is_some_and(|first| first.parse().is_ok_and(|number: u64| number >= MIN_QUOTA))
-        || text.starts_with("max ");
-    let parsed = match file {
-        File::CpuMax if !is_kernels => {
-            bandwidth(&Cpu { limit: Some(Text(text.into())), ..Cpu::default() }).1
-        }
-        File::CpuBurst if !is_kernels => Some(burst(text)),
-        _ => None,
-    };
-    parsed
-        .unwrap_or_else(|| rules_for(file, text, true))
-        .map_err(|why| Invalid(format!("{file}: {why}")))
-}
-
-/// The rules that a text makes for a file.
-pub(super) fn rules_for(file: File, text: &str, r#override: bool) -> Parsed {
-    if text.trim().is_empty() {
-        return Err(Invalid("needs a value".into()));
-    }
-    if file.holds_bytes() || file == File::PidsMax {
-        return Ok(vec![(file.into(), Rule::Amount(Amount::of_things(text)?))]);
-    }
-    let rule = |(key, value): (Key, Value)| match value {
-        Value::Ids(ids) if ids.is_empty() => Err(Invalid::new(text, "a list such as 0-3,8")),
-        Value::Ids(ids) => Ok((key, Rule::Ids { ids, r#override })),
-        Value::Bandwidth(bandwidth) if bandwidth.quota < Some(Limit::At(MIN_QUOTA)) => {
-            Err(Invalid(format!("the kernel takes no quota below {MIN_QUOTA}")))
-        }
-        Value::Bandwidth(bandwidth) => {
-            bandwidth.period.map(check_period).transpose()?;
-            Ok((key, Rule::Fixed(value)))
-        }
-        value => Ok((key, Rule::Fixed(value))),
-    };
-    file.parse(text, Units::Kubernetes)?.into_iter().map(rule).collect()
-}
-
-/// The rule that `limit` and `period` make together, and the field to blame if there is none.
-fn bandwidth(cpu: &Cpu) -> (&'static str, Option<Parsed>) {
-    let period = cpu.period.as_ref().map(|text| microseconds(&text.0).and_then(check_period));
-    let limit = cpu.limit.as_ref().map(|text| match Amount::of_cpus(&text.0)? {
-        Amount::Exactly(Limit::At(0)) | Amount::Share { thousandths_of_percent: 0, .. } => {
-            Err(Invalid("must be above 0; write max for no limit".into()))
-        }
-        limit => Ok(limit),
-    });
-    match (limit.transpose(), period.transpose()) {
-        (Ok(None), Ok(None)) => ("limit", None),
-        (Ok(limit), Ok(period)) => {
-            ("limit", Some(Ok(vec![(File::CpuMax.into(), Rule::Bandwidth { limit, period })])))
-        }
-        (Err(invalid), _) => ("limit", Some(Err(invalid))),
-        (_, Err(invalid)) => ("period", Some(Err(invalid))),
-    }
-}
-
-fn check_period(period: u64) -> Result<u64, Invalid> {
-    PERIODS
-        .contains(&period)
-        .then_some(period)
-        .ok_or_else(|| Invalid("a period is from 1ms to 1s".into()))
-}
-
-fn burst(text: &str) -> Parsed {
-    let rule = if text.trim_end().ends_with('s') {
-        Rule::Fixed(Value::number(microseconds(text)?))
-    } else {
-        Rule::Burst(Amount::of_cpus(text)?)
-    };
-    Ok(vec![(File::CpuBurst.into(), rule)])
 }
 
 fn add_io(rules: &mut Rules, entry: &Io, checker: &mut Checker<'_>) {

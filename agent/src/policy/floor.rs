@@ -2,8 +2,8 @@
 
 use super::{Amounts, Role};
 use crate::setting::{
-    Bandwidth, Curve, DEFAULT_PERIOD, File, IdSet, Key, Limit, Quantity, Settings, State, Status,
-    Value, shares_for,
+    Bandwidth, Curve, DEFAULT_PERIOD, File, IdSet, Key, Limit, Node, Quantity, Settings, State,
+    Status, Value, shares_for, v1,
 };
 
 /// The floor under one cgroup.
@@ -13,7 +13,7 @@ pub struct Floor<'a> {
     pub role: Option<&'a Role>,
     pub runtime: &'a Settings,
     pub curve: Curve,
-    pub page_size: u64,
+    pub node: &'a Node,
 }
 
 impl Floor<'_> {
@@ -39,8 +39,9 @@ impl Floor<'_> {
         let (raised, minimum) = match (key.file, *cpu, *memory) {
             (File::MemoryMax | File::MemoryHigh, _, Some(bytes)) => {
                 // The kernel rounds down to a page.
-                let least =
-                    Limit::new(bytes.checked_next_multiple_of(self.page_size).unwrap_or(u64::MAX));
+                let least = Limit::new(
+                    bytes.checked_next_multiple_of(self.node.page_size).unwrap_or(u64::MAX),
+                );
                 let least = least.min(given.and_then(Value::limit).unwrap_or(Limit::Max));
                 (
                     (value.limit() < Some(least)).then_some(Value::Limit(least)),
@@ -89,10 +90,12 @@ impl Floor<'_> {
                     Some(Value::Shares(given)) => shares_for(millis).min(*given),
                     _ => shares_for(millis),
                 };
-                Some(
-                    (*weight < Limit::At(self.curve.weight(shares)))
-                        .then_some(Value::Shares(shares)),
-                )
+                let is_below = if self.node.is_v1(file) {
+                    v1::shares(value) < Some(shares)
+                } else {
+                    *weight < Limit::At(self.curve.weight(shares))
+                };
+                Some(is_below.then_some(Value::Shares(shares)))
             }
             (File::CpuIdle, _) => (*value == Value::number(0)).then_some(None),
             (File::Cpus, Value::Ids(ids)) => {

@@ -12,6 +12,7 @@ pub mod flow;
 pub mod koordinator;
 mod labels;
 mod object;
+mod parse;
 mod rule;
 mod selector;
 mod spec;
@@ -28,12 +29,12 @@ pub use self::{
     app::{App, Member, Role},
     catalog::{Catalog, Loaded, Stored, Version},
     cluster::{Amounts, Declared, NodeInfo, PodSpec},
-    compile::typed_rules,
     crd::{GROUP, PLURAL, VERSION, definition},
     floor::Floor,
     flow::{FlowSchema, PriorityLevel},
     labels::LabelSelector,
     object::{Id, Kind, Object},
+    parse::typed_rules,
     rule::{Basis, Rule},
     selector::Subject,
     spec::{FailurePolicy, Inject, KIND, Mode},

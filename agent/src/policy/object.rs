@@ -40,6 +40,11 @@ impl Kind {
         }
     }
 
+    /// What stands in place of a file's path, for an object from the cluster.
+    pub fn cluster_origin(self, name: &str) -> String {
+        format!("{}/{name}", self.name().to_lowercase())
+    }
+
     /// The newest first.
     pub fn api_versions(self) -> &'static [&'static str] {
         match self {

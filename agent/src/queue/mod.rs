@@ -241,6 +241,10 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         !self.hooks.is_empty() || !self.seated.is_empty()
     }
 
+    pub fn is_backed_up(&self) -> bool {
+        self.scheduler.has_waiting()
+    }
+
     pub fn tallies(&self) -> Vec<Tally> {
         self.scheduler.tallies().collect()
     }

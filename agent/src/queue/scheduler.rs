@@ -191,6 +191,10 @@ impl<T> Scheduler<T> {
             .collect()
     }
 
+    pub fn has_waiting(&self) -> bool {
+        self.levels.iter().any(|(_, queues)| queues.waiting() > 0)
+    }
+
     pub fn tallies(&self) -> impl Iterator<Item = Tally> {
         self.levels
             .iter()

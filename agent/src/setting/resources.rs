@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use super::{Bandwidth, File, Invalid, Key, Limit, Settings, Units, Value, cpu::SHARES, quote};
 
+/// Each line of a unified value counts.
+const MAX_LISTED: usize = 256;
+
 /// Why parts of a request cannot be used, by the name of the file or key.
 pub type Refusals = BTreeMap<String, String>;
 
@@ -50,6 +53,17 @@ impl Resources {
                 &file.to_string(),
                 value.map(|value| value.map(|v| (file.into(), v)).into_iter().collect()),
             );
+        }
+        let listed = self.hugepages.len()
+            + self.unified.values().map(|text| text.lines().count().max(1)).sum::<usize>();
+        if listed > MAX_LISTED {
+            add(
+                "unified",
+                Err(Invalid(format!(
+                    "it has over {MAX_LISTED} unified values and huge page limits"
+                ))),
+            );
+            return (settings, refusals);
         }
         for (size, limit) in &self.hugepages {
             let value = Value::Limit(Limit::new(*limit));

@@ -151,7 +151,12 @@ impl File {
                 let number = match text {
                     "true" if *range.end() == 1 => Some(1),
                     "false" if *range.end() == 1 => Some(0),
-                    _ => text.parse().ok().filter(|number| range.contains(number)),
+                    _ => text
+                        .strip_suffix(".0")
+                        .unwrap_or(text)
+                        .parse()
+                        .ok()
+                        .filter(|number| range.contains(number)),
                 };
                 let expected = || format!("a number from {} to {}", range.start(), range.end());
                 number.map(Value::number).ok_or_else(|| Invalid::new(text, expected()))
@@ -310,6 +315,7 @@ mod tests {
         assert!(!met("pids.max", "4097", "4096\n"));
         assert!(met("cpuset.cpus", "3,1,2", "1-3\n"));
         assert!(met("io.weight", "200", "default 200\n8:0 50\n"));
+        assert!(met("cpu.weight", "200.0", "200\n"));
         assert!(met("cpu.uclamp.min", "12.5", "12.50\n"));
         assert!(met("cpu.uclamp.max", "100", "max\n"));
         assert!(!met(

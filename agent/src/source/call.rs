@@ -17,6 +17,8 @@ use crate::{
 
 /// The longest name that Kubernetes allows.
 const MAX_NAME_LEN: usize = 253;
+/// Of one pod, names and values together.
+const MAX_LABEL_BYTES: usize = 64 << 10;
 
 /// A pod as a message has it.
 #[derive(Clone, Copy)]
@@ -44,6 +46,12 @@ impl<'a> Sandbox<'a> {
     /// A path that is not this pod's is dropped, and the pod is looked up by its uid instead.
     pub fn fact(self, problems: &mut Vec<String>) -> Option<PodFact> {
         let uid = noted(PodUid::new(self.uid), problems)?;
+        if self.labels.iter().map(|(name, value)| name.len() + value.len() + 16).sum::<usize>()
+            > MAX_LABEL_BYTES
+        {
+            problems.push("the pod has over 64 KiB of labels".into());
+            return None;
+        }
         let parent = Some(self.parent).filter(|parent| !parent.is_empty());
         Some(PodFact {
             path: parent.and_then(|parent| noted(PodPath::new(parent, &uid), problems)),

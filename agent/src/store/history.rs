@@ -10,8 +10,6 @@ use crate::{
     report::Event,
 };
 
-/// Older events are dropped.
-pub(super) const MAX_EVENTS: i64 = 50_000;
 const PAGE: i64 = 256;
 
 /// Which events to list.
@@ -23,7 +21,8 @@ pub struct Filter {
     pub target: Option<Target>,
 }
 
-pub(super) fn append(connection: &Connection, events: &[Event]) -> Result<(), Error> {
+/// Drops all but the newest `kept`.
+pub(super) fn append(connection: &Connection, events: &[Event], kept: u32) -> Result<(), Error> {
     if events.is_empty() {
         return Ok(());
     }
@@ -45,7 +44,7 @@ pub(super) fn append(connection: &Connection, events: &[Event]) -> Result<(), Er
     }
     connection
         .prepare_cached("DELETE FROM events WHERE sequence <= ?")?
-        .execute([connection.last_insert_rowid() - MAX_EVENTS])?;
+        .execute([connection.last_insert_rowid() - i64::from(kept)])?;
     Ok(())
 }
 

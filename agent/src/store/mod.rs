@@ -49,8 +49,7 @@ pub enum Error {
     Sqlite(#[from] rusqlite::Error),
     #[error("a stored record is damaged: {0}")]
     Record(#[from] serde_json::Error),
-    #[error(transparent)]
-    Io(#[from] io::Error),
+
     #[error("it has format {0}, and this version reads up to {FORMAT}")]
     Newer(i64),
 }
@@ -59,10 +58,12 @@ pub struct Store {
     writer: Mutex<Connection>,
     /// For queries and checkpoints, which must not hold up a hook. `None` in memory.
     reader: Option<Mutex<Connection>>,
+    /// How many events are kept.
+    pub history: u32,
 }
 
 /// The right to commit. Take it before collecting a [`Batch`], so that batches land in order.
-pub struct Writer<'a>(MutexGuard<'a, Connection>);
+pub struct Writer<'a>(MutexGuard<'a, Connection>, u32);
 
 impl Store {
     /// Opens the database in `directory`. Whatever is wrong with it, the agent gets one that works,
@@ -89,7 +90,11 @@ impl Store {
         let message = format!(
             "{problem}; it is left as it is, and nothing is stored until the agent restarts"
         );
-        Ok((Self { writer: Mutex::new(connection), reader: None }, restored, Some(message)))
+        Ok((
+            Self { writer: Mutex::new(connection), reader: None, history: u32::MAX },
+            restored,
+            Some(message),
+        ))
     }
 
     fn open_file(path: &Path, boot: &str) -> Result<(Self, Restored), Error> {
@@ -105,11 +110,18 @@ impl Store {
         let restored = prepare(&mut writer, boot)?;
         let reader = Connection::open(path)?;
         reader.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256;")?;
-        Ok((Self { writer: Mutex::new(writer), reader: Some(Mutex::new(reader)) }, restored))
+        Ok((
+            Self {
+                writer: Mutex::new(writer),
+                reader: Some(Mutex::new(reader)),
+                history: u32::MAX,
+            },
+            restored,
+        ))
     }
 
     pub fn writer(&self) -> Writer<'_> {
-        Writer(self.writer.lock().unwrap_or_else(PoisonError::into_inner))
+        Writer(self.writer.lock().unwrap_or_else(PoisonError::into_inner), self.history)
     }
 
     fn reader(&self) -> MutexGuard<'_, Connection> {
@@ -155,7 +167,7 @@ fn is_damage(error: &Error) -> bool {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
         ),
         Error::Record(_) => true,
-        Error::Io(_) | Error::Newer(_) => false,
+        Error::Newer(_) => false,
     }
 }
 

@@ -82,7 +82,7 @@ impl Writer<'_> {
         for (key, value) in &batch.meta {
             run("REPLACE INTO meta VALUES (?, ?)", &[key, value])?;
         }
-        history::append(&transaction, &batch.events)?;
+        history::append(&transaction, &batch.events, self.1)?;
         Ok(transaction.commit()?)
     }
 }

@@ -118,10 +118,11 @@ fn a_damaged_file_is_kept_beside_a_new_one() {
 #[test]
 fn the_history_keeps_only_the_newest_events() {
     let folder = tempfile::tempdir().unwrap();
-    let (store, ..) = Store::open(folder.path(), "boot").unwrap();
-    append(&store, (0..history::MAX_EVENTS + 7).map(|index| warning("web", &format!("#{index}"))));
+    let (mut store, ..) = Store::open(folder.path(), "boot").unwrap();
+    store.history = 500;
+    append(&store, (0..507).map(|index| warning("web", &format!("#{index}"))));
     let kept = history(&store, &Filter::default());
-    assert!(kept.len() == 50_000 && kept[0].contains("\"#7\""), "{}", kept[0]);
+    assert!(kept.len() == 500 && kept[0].contains("\"#7\""), "{}", kept[0]);
 }
 
 #[test]

@@ -194,6 +194,7 @@ fn idle(site: &Site<'_>, poller: &Helper) {
         ("5 s poller", after.3.saturating_sub(before.3) / SECONDS),
         Some(0.1),
     );
+    let heap = counter(pid, "status", "RssAnon:");
     let client =
         if site.agent.metric("connected peer=\"kubernetes\"") == 1 { "connected" } else { "off" };
     for (what, label, most) in [("Resident memory", "VmRSS:", 24), ("Its peak", "VmHWM:", 64)] {
@@ -205,6 +206,11 @@ fn idle(site: &Site<'_>, poller: &Helper) {
             Some((&format!("{most} MiB"), kibibytes <= most << 10)),
         );
     }
+    row(
+        "The resident memory that is not mapped files",
+        [&format!("{} MiB", heap >> 10), "", ""],
+        None,
+    );
 }
 
 /// The subject is stopped while the settings are overwritten, so that all of them are there at once.

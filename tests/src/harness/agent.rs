@@ -37,6 +37,8 @@ pub struct Agent {
     /// Differs for each scenario.
     pub number: u16,
     pub folder: PathBuf,
+    /// The `cgwarden` beside this program, unless a scenario names another.
+    pub program: PathBuf,
     flags: Vec<String>,
     pub runtime: tokio::runtime::Runtime,
     running: RefCell<Option<Running>>,
@@ -75,6 +77,7 @@ impl Agent {
         Self {
             number,
             folder,
+            program: std::env::current_exe().unwrap().with_file_name("cgwarden"),
             flags: flags.split_whitespace().map(Into::into).collect(),
             runtime,
             running: RefCell::default(),
@@ -94,13 +97,13 @@ impl Agent {
 
     /// `cgwarden`, pointed at this agent's folders. `confinement` is as for the `confine` helper.
     pub fn command(&self, confinement: Option<&str>) -> Command {
-        let program = std::env::current_exe().unwrap().with_file_name("cgwarden");
+        let program = &self.program;
         let mut command = Command::new(if confinement.is_some() {
             "/bin/confine".as_ref()
         } else {
             program.as_path()
         });
-        confinement.inspect(|how| _ = command.arg(how).arg(&program));
+        confinement.inspect(|how| _ = command.arg(how).arg(program));
         for (variable, name) in [
             ("POLICY_DIR", "policies"),
             ("STATE_DIR", "state"),

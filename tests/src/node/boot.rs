@@ -31,6 +31,10 @@ impl Flavor {
         Self { containerd, runtime, has_systemd_driver, weight_of_100m }
     }
 
+    pub fn is_current(self) -> bool {
+        self.containerd == "/opt/current"
+    }
+
     pub fn get() -> Self {
         *FLAVOR.get().unwrap()
     }
@@ -41,8 +45,9 @@ const MACHINE: &str = "
     for module in /opt/modules/*; do insmod $module; done
     hostname node; echo 127.0.0.1 localhost node > /etc/hosts; rm -f /etc/resolv.conf; : > /etc/resolv.conf
     ip link add lan type dummy; ip address add 10.96.0.1/24 dev lan; ip link set lan up; ip route add default dev lan
+    ip rule add priority 10 lookup local; ip rule delete priority 0
     fallocate --length 256M /swap; chmod 600 /swap; mkswap /swap; swapon /swap
-    echo 8 > /proc/sys/vm/nr_hugepages; ln -s nvme0n1 /dev/root
+    echo 8 > /proc/sys/vm/nr_hugepages; ln -s nvme0n1 /dev/root; ln -s /payload/node /bin/workload
     mkdir -p /etc/k8s /etc/cni/net.d /root/.kube; cd /etc/k8s
     new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc'
     $new -subj /CN=ca -keyout ca.key -out ca.crt

@@ -152,6 +152,15 @@ pub fn restart_agent(address: &str, meanwhile: &str) {
     expect_readiness(address, 200);
 }
 
+/// Does something while no pod can reach the API server. That itself stays up, because it takes a
+/// minute to start under emulation.
+pub fn without_api(work: impl FnOnce()) {
+    let rule = "from 10.244.0.0/24 to 10.96.0.1 ipproto tcp dport 443 prohibit";
+    sh(&format!("ip rule add priority 5 {rule}"));
+    work();
+    sh("ip rule delete priority 5");
+}
+
 pub fn expect_readiness(address: &str, status: u16) {
     wait_for("the agent's readiness", || {
         let response = http(address, "GET /readyz", "text/plain", "");

@@ -19,7 +19,7 @@ pub fn run(arguments: &[String]) {
     let passed = panic::catch_unwind(|| {
         boot::boot(Flavor::named(&arguments[0]));
         match arguments[1].as_str() {
-            "test" => scenarios::run(arguments.get(2)),
+            "test" => scenarios::run(&arguments[2..]),
             "cgwarden-bench" => {
                 // Every agent of the benchmark's then has this cluster.
                 let mut bench = Command::new(std::env::current_exe().unwrap());

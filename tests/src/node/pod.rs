@@ -44,8 +44,17 @@ impl Pod {
     }
 
     pub fn start(manifest: &Value) -> Self {
+        Self::submit(manifest);
+        Self::running(manifest)
+    }
+
+    pub fn submit(manifest: &Value) {
         // The first pod has to wait for its namespace's service account.
         wait_for("the pod to be admitted", || try_send(&format!("POST {PODS}"), manifest));
+    }
+
+    /// Waits for one that was submitted.
+    pub fn running(manifest: &Value) -> Self {
         let name = manifest["metadata"]["name"].as_str().unwrap().to_owned();
         let object = wait_for("the pod to run", || {
             let object = get(&format!("{PODS}/{name}"));

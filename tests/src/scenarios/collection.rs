@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use aya::maps::{HashMap, Map, MapData};
+
 use crate::harness::{Agent, Cgroup, Driver, Hook, Runtime, files, until_eq, usual};
 
 super::scenarios! {
@@ -65,7 +67,12 @@ fn ten_thousand_lifetimes_leave_nothing_behind() {
 
 /// Half of the containers get no stop hook, and the runtime leaves ten cgroups behind.
 fn churn(pods: usize, containers_each: usize) {
-    let agent = Agent::start("--gc-grace 1s --linger 1s");
+    let agent = Agent::start(&format!(
+        "--gc-grace 1s --linger 1s --history {}",
+        pods * containers_each / 5
+    ));
+    let database = || fs::metadata(agent.folder.join("state/state.db")).unwrap().len();
+    let mut halfway = 0;
     let status = || fs::read_to_string(format!("/proc/{}/status", agent.pid())).unwrap();
     let kibibytes = || {
         status()
@@ -109,9 +116,13 @@ fn churn(pods: usize, containers_each: usize) {
         if index == pods / 5 {
             warm = kibibytes();
         }
+        if index == pods / 2 {
+            halfway = database();
+            assert!(map_entries(&agent) > 0);
+        }
     }
 
-    agent.expect_events("leftover", 10);
+    agent.expect_metric("leftovers_removed_total", 10);
     for (pod, container) in left {
         assert!(!container.exists());
         pod.remove();
@@ -120,6 +131,24 @@ fn churn(pods: usize, containers_each: usize) {
     until_eq("the series of containers", &0, || agent.series("oom_kills_total").len());
     agent.expect_metric("gc_total", (pods * containers_each).try_into().unwrap());
     until_eq("open files", &open_before, descriptors);
+    assert_eq!(map_entries(&agent), 0);
+    assert!(
+        database() <= halfway + halfway / 10 + (32 << 10),
+        "{halfway} bytes grew to {}",
+        database()
+    );
     assert!(kibibytes() < warm + 3072, "{warm} KiB grew to {}", kibibytes());
     assert_eq!(agent.metric("drift_total"), 0);
+}
+
+/// In the kernel's own map of watched cgroups.
+fn map_entries(agent: &Agent) -> usize {
+    let infos = fs::read_dir(format!("/proc/{}/fdinfo", agent.pid()))
+        .unwrap()
+        .filter_map(|fd| fs::read_to_string(fd.ok()?.path()).ok());
+    let mut ids = infos.filter(|info| info.contains("max_entries:\t65536")).filter_map(|info| {
+        info.lines().find_map(|line| line.strip_prefix("map_id:\t")?.parse().ok())
+    });
+    let map = Map::HashMap(MapData::from_id(ids.next().unwrap()).unwrap());
+    HashMap::<_, [u64; 2], u8>::try_from(map).unwrap().keys().count()
 }

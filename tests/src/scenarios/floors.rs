@@ -65,8 +65,12 @@ fn no_claim_takes_a_member_below_its_role() {
         ["no cgroup can enforce role worker's minimum of nvidia.com/gpu 1"]
     );
 
-    agent.done("set shop/db-0/app memory.max=20Mi cpu.max=450m --force-conflicts");
-    assert_eq!(values(&app)[..2], [(48 * MI).to_string(), "45000".into()]);
+    // A weight of 20 is above the floor on v2, and below it on v1.
+    agent.done("set shop/db-0/app memory.max=20Mi cpu.max=450m cpu.weight=20 --force-conflicts");
+    assert_eq!(
+        values(&app),
+        [(48 * MI).to_string().as_str(), "45000", if is_v2() { "20" } else { "409" }]
+    );
 
     // A floor lifts nothing above what the runtime gave.
     let small = member(&agent, "db-1", "local")

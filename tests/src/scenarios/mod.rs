@@ -2,12 +2,16 @@
 
 mod collection;
 mod commands;
+mod contract;
+mod crashes;
 mod cri;
+mod disks;
 mod drift;
 mod effects;
 mod fairness;
 pub mod floors;
 mod gates;
+mod hardening;
 mod hooks;
 mod koordinator;
 mod layouts;
@@ -16,6 +20,7 @@ mod oom;
 mod ownership;
 mod policies;
 mod restarts;
+mod storms;
 mod toolkit;
 mod traces;
 mod updates;
@@ -38,6 +43,7 @@ pub enum Needs {
     Time,
     /// The whole guest, so it runs after the others.
     Solitude,
+    TimeAndSolitude,
 }
 
 pub struct Scenario {
@@ -57,8 +63,9 @@ macro_rules! scenarios {
 use scenarios;
 
 /// Those that mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 19] = [
+const MODULES: [(&str, &[Scenario]); 24] = [
     ("traces", traces::SCENARIOS),
+    ("crashes", crashes::SCENARIOS),
     ("updates", updates::SCENARIOS),
     ("gates", gates::SCENARIOS),
     ("nri", nri::SCENARIOS),
@@ -77,6 +84,10 @@ const MODULES: [(&str, &[Scenario]); 19] = [
     ("collection", collection::SCENARIOS),
     ("restarts", restarts::SCENARIOS),
     ("commands", commands::SCENARIOS),
+    ("contract", contract::SCENARIOS),
+    ("disks", disks::SCENARIOS),
+    ("hardening", hardening::SCENARIOS),
+    ("storms", storms::SCENARIOS),
 ];
 
 pub fn run() -> ExitCode {
@@ -92,7 +103,7 @@ pub fn run() -> ExitCode {
             Needs::V1 if is_v2() => " (needs cgroup v1)",
             Needs::V2 if !is_v2() => " (needs cgroup v2)",
             Needs::Linux5_15 if is_old => " (needs Linux 5.15)",
-            Needs::Time if !with_slow => " (needs --all)",
+            Needs::Time | Needs::TimeAndSolitude if !with_slow => " (needs --all)",
             _ => "",
         };
         let name = format!("{module}::{}{lacking}", scenario.name);
@@ -101,7 +112,11 @@ pub fn run() -> ExitCode {
                 (scenario.run)();
                 Ok(())
             });
-            let list = if scenario.needs == Needs::Solitude { &mut alone } else { &mut together };
+            let list = if matches!(scenario.needs, Needs::Solitude | Needs::TimeAndSolitude) {
+                &mut alone
+            } else {
+                &mut together
+            };
             list.push(trial.with_ignored_flag(!lacking.is_empty()));
         }
     }

@@ -117,6 +117,14 @@ pub struct Run {
     /// How long an ended container's name and OOM metrics are kept
     #[arg(long, env = "CGWARDEN_LINGER", value_name = "DURATION", default_value = "15m", value_parser = duration)]
     pub(super) linger: Duration,
+    /// How many containers are tracked at most, and how many pods
+    #[arg(long, env = "CGWARDEN_MAX_CONTAINERS", value_name = "COUNT", default_value = "10000", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) max_containers: u32,
+
+    /// How many events the history keeps
+    #[arg(long, env = "CGWARDEN_HISTORY", value_name = "COUNT", default_value = "50000", value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) history: u32,
+
     /// error, warn, info, debug or trace; or a filter such as info,cgwarden=debug
     #[arg(long, env = "CGWARDEN_LOG_LEVEL", value_name = "FILTER", default_value = "info", value_parser = log_filter)]
     pub(super) log_level: String,

@@ -1,7 +1,9 @@
 //! `cgwarden run`: puts the agent together.
 
 mod flags;
+mod memory;
 mod peers;
+mod privileges;
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -55,9 +57,12 @@ impl Run {
         let tree = Tree::open(self.host.cgroup_root.as_deref())?;
         let version = tree.version();
         let mut warnings = Vec::new();
-        let peers = Peers::find(&self, &tree, &mut warnings).await?;
         let observer = self.observer(&tree, &mut warnings)?;
         let backend = observer.backend();
+        if let Err(error) = privileges::drop_unneeded(backend == "ebpf", &self.host.host_root) {
+            warnings.push(format!("cannot give up the capabilities that are not needed: {error}"));
+        }
+        let peers = Peers::find(&self, &tree, &mut warnings).await?;
 
         // Bound after the slow part: the proxy passes over a closed socket, but waits on a silent one.
         let hook_calls = socket::listen(&self.hook_socket)?;
@@ -67,7 +72,8 @@ impl Run {
             .with_context(|| format!("cannot serve metrics on {}", self.metrics_addr))?;
 
         let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?;
-        let (store, restored, store_problem) = Store::open(&self.state_dir, boot.trim())?;
+        let (mut store, restored, store_problem) = Store::open(&self.state_dir, boot.trim())?;
+        store.history = self.history;
         let engine = Engine::new(self.config(&peers), tree, observer, store, restored)?;
         if store_problem.is_some() {
             engine.metrics().store_error();
@@ -94,6 +100,7 @@ impl Run {
             is_registered && self.hook_failure_policy == OnFailure::Ignore,
         )?;
         let peers = peers.start(&engine)?;
+        memory::give_back();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cgroup = version, observer = backend, metrics = %scrapes.local_addr()?, "started");
 
         let reflection = || {
@@ -155,6 +162,7 @@ impl Run {
             resync: self.resync,
             gc_grace: self.gc_grace,
             linger: self.linger,
+            max_containers: self.max_containers as usize,
             host_root: self.host.host_root.clone(),
             own_pod: self.pod_uid.clone().or_else(cgroup::own_pod),
             nri_direct_only: self.nri_direct_only,

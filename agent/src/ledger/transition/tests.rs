@@ -2,7 +2,7 @@ use super::*;
 use crate::{
     identity::{ContainerId, UnitId},
     ledger::{Container, PodFact, Runtime},
-    policy::Annotations,
+    policy::{Amounts, Annotations, Declared, PodSpec},
     setting::{File, Limit, Node, Resources, Value},
 };
 
@@ -90,6 +90,15 @@ impl Case {
     fn pass(&mut self) {
         let step = self.step().unwrap();
         self.ledger.pass(&self.uid, &step, &self.world);
+        self.resolve();
+    }
+
+    /// The Pod spec becomes known.
+    fn declare(&mut self, readiness_gate: Option<bool>) {
+        let requests = Amounts { memory: Some(100 << 12), ..Amounts::default() };
+        let containers = vec![Declared { name: "a".into(), requests, ..Declared::default() }];
+        self.ledger.pod_mut(&self.uid).unwrap().spec =
+            Some(PodSpec { containers, readiness_gate, ..PodSpec::default() });
         self.resolve();
     }
 
@@ -195,6 +204,57 @@ fn a_second_try_goes_through_the_gate_and_keeps_the_way_back() {
     assert_eq!((case.high("a"), case.phase()), (Some(200), Some(Phase::Settle(SETTLE))));
     case.edit(Some(&gated("50%")));
     assert_eq!((case.high("a"), case.phase()), (Some(500), Some(Phase::Reverted)));
+}
+
+#[test]
+fn a_deletion_in_the_middle_of_a_first_gated_change_is_gated() {
+    let mut case = Case::new(Some("container: {memory: {high: 50%}}"));
+    case.edit(Some(&gated("80%")));
+    case.edit(None);
+    assert_eq!(
+        (case.high("a"), case.step().unwrap().gates),
+        (Some(500), ["careful".into()].into())
+    );
+}
+
+#[test]
+fn a_version_that_cannot_be_resolved_yet_is_gated_once_it_can() {
+    let mut case = Case::new(None);
+    case.edit(Some(&gated("100% of request")));
+    let want = &case.ledger.container("a").unwrap().unit.wanted[&File::MemoryHigh.into()];
+    assert_eq!(want.unmet.as_ref().unwrap().status.state, State::Unresolved);
+    assert_eq!(case.phase(), None);
+    case.declare(None);
+    assert_eq!((case.high("a"), case.phase()), (None, Some(Phase::PreCheck)));
+}
+
+#[test]
+fn the_first_check_neither_waits_for_a_change_nor_is_replaced_by_one() {
+    let mut case = Case::new(Some(&gated("50%")));
+    case.declare(Some(false));
+    case.edit(Some(&gated("80%")));
+    let steps = case.ledger.steps(&case.uid, &case.world, case.now, SETTLE);
+    assert_eq!(
+        steps.iter().map(|step| step.phase.name()).collect::<Vec<_>>(),
+        ["precheck", "postcheck"]
+    );
+    case.ledger.pass(&case.uid, &steps[0], &case.world);
+    case.resolve();
+    case.step();
+    case.now += SETTLE;
+    for deserves in [false, true] {
+        case.pass();
+        assert_eq!(case.ledger.pod(&case.uid).unwrap().deserves_readiness(), Some(deserves));
+    }
+}
+
+#[test]
+fn the_devices_of_an_approved_version_stay_known() {
+    let mut case = Case::new(Some(
+        "transitionRules: [careful], container: {memory: {high: 50%}, io: [{device: /a, rbps: 9}]}",
+    ));
+    case.edit(None);
+    assert!(case.ledger.devices().any(|device| device == "/a"));
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn wanted_of(subject: &Subject<'_>, world: &World, file: &str) -> String {
         cpus: "2-5".into(),
         ..Resources::default()
     });
-    let wanted = world.in_files(&world.claims(subject, &runtime));
+    let wanted = world.in_files(world.claims(subject, &runtime));
     let key = Key::try_from(file.to_owned()).unwrap();
     let Want { claim, unmet, .. } = &wanted[&key];
     let claim =

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::{budgets::Budgets, calls::Calls};
 use super::kubernetes::gates::Cluster;
@@ -61,31 +61,30 @@ struct Keeper {
 
 impl Keeper {
     async fn run(mut self) {
-        let (mut serials, mut moved) = (Vec::new(), Instant::now());
+        let (mut last, mut moved, mut due) =
+            (Agenda::default(), Instant::now(), Some(Instant::now()));
         loop {
-            let agenda = self.engine.agenda();
-            let trouble = self.round(&agenda).await.err();
-            let latest: Vec<_> = agenda.checks.iter().map(|check| check.serial).collect();
-            if self.budgets.have_moved() | (std::mem::replace(&mut serials, latest) != serials) {
-                moved = Instant::now();
-            }
-            if let Some(trouble) = trouble.as_ref().filter(|_| self.trouble.is_none()) {
-                self.engine.warn(Name::default(), trouble.clone());
-            }
-            let is_waiting = !agenda.checks.is_empty() || trouble.is_some();
-            self.trouble = trouble;
-            let pause =
-                is_waiting.then(|| (moved.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
-            sleep(GAP).await;
-            let news = async {
-                tokio::select! {
-                    () = self.engine.gate_news() => {}
-                    () = self.calls.news() => {}
+            let (agenda, next) = self.engine.agenda();
+            let next = next.map(|next| Instant::now() + next);
+            if agenda != last || due.is_some_and(|due| due <= Instant::now()) {
+                let trouble = self.round(&agenda).await.err();
+                if self.budgets.have_moved() || agenda != last {
+                    moved = Instant::now();
                 }
-            };
-            match pause.into_iter().chain(agenda.next).min() {
-                Some(pause) => drop(timeout(pause, news).await),
-                None => news.await,
+                if let Some(trouble) = trouble.as_ref().filter(|_| self.trouble.is_none()) {
+                    self.engine.warn(Name::default(), trouble.clone());
+                }
+                let pause = (moved.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                due = (!agenda.checks.is_empty() || trouble.is_some())
+                    .then(|| Instant::now() + pause);
+                (last, self.trouble) = (agenda, trouble);
+            }
+            sleep(GAP).await;
+            let wake = due.into_iter().chain(next).min();
+            tokio::select! {
+                () = self.engine.gate_news() => {}
+                () = self.calls.news() => due = Some(Instant::now()),
+                () = sleep_until(wake.unwrap_or(moved)), if wake.is_some() => {}
             }
         }
     }

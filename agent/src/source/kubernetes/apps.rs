@@ -3,10 +3,7 @@
 use kube::core::DynamicObject;
 
 use super::watch::{Change, Link, Objects, document, resource};
-use crate::{
-    enforce::cluster_origin,
-    policy::{Kind, Loaded},
-};
+use crate::policy::{Kind, Loaded};
 
 pub async fn follow(link: &Link) {
     link.has_member.notified().await;
@@ -14,7 +11,7 @@ pub async fn follow(link: &Link) {
         let name =
             format!("{}/{}", object.metadata.namespace.as_ref()?, object.metadata.name.as_ref()?);
         Some(Loaded {
-            origin: cluster_origin(Kind::App, &name),
+            origin: Kind::App.cluster_origin(&name),
             documents: vec![Ok(document(Kind::App, &object)?)],
         })
     };

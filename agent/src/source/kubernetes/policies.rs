@@ -18,7 +18,6 @@ use tokio::{sync::Notify, time::sleep};
 use super::watch::{Change, Link, Objects, document, resource};
 use crate::{
     document::Tree,
-    enforce::cluster_origin,
     policy::{GROUP, KIND, Kind, Loaded, Object, PLURAL, VERSION},
 };
 
@@ -39,18 +38,15 @@ struct Known {
 pub async fn follow(link: &Link) {
     let kind = resource(GROUP, VERSION, KIND, PLURAL);
     let (known, changed) = (RefCell::new(Objects::<Known>::new()), Notify::new());
-    let mut loaded = None;
+
     let take = |change| {
         let mut known = known.borrow_mut();
         Change::apply(change, &mut known);
         let load = |((_, name), policy): (&(String, String), &Known)| Loaded {
-            origin: cluster_origin(Kind::Policy, name),
+            origin: Kind::Policy.cluster_origin(name),
             documents: vec![Ok(policy.document.clone())],
         };
-        let now: Vec<_> = known.iter().map(load).collect();
-        if loaded.replace(now.clone()).as_ref() != Some(&now) {
-            link.engine.load_cluster_objects(Kind::Policy, now);
-        }
+        link.engine.load_cluster_objects(Kind::Policy, known.iter().map(load).collect());
         changed.notify_one();
     };
 

@@ -9,7 +9,7 @@ use crate::{
     node::{
         cluster::{
             POLICIES, add_policy, agent_address, delete_policy, events, get, install, policy,
-            restart_agent, send, sh, try_send,
+            restart_agent, send, sh, try_send, without_api,
         },
         pod::Pod,
     },
@@ -159,22 +159,17 @@ pub fn policies_hold_while_the_api_server_is_away() {
     pod.expect(&[("memory.high", &(48 * MI))]);
     pod.settle();
 
-    // The server itself stays up, because it takes a minute to start under emulation.
-    let rule = "from 10.244.0.0/24 to 10.96.0.1 ipproto tcp dport 443 prohibit";
-    sh(&format!(
-        "ip rule add priority 10 lookup local; ip rule delete priority 0; ip rule add priority 5 {rule}"
-    ));
-    restart_agent(&address, &format!("echo max > {}", pod.inner.path("memory.high").display()));
-    pod.expect(&[("memory.high", &(48 * MI))]);
-    delete_policy("held");
-    until("the agent to say so", || {
-        events("--type warning")
-            .iter()
-            .any(|event| event.to_string().contains("cannot watch cgrouppolicies"))
+    without_api(|| {
+        restart_agent(&address, &format!("echo max > {}", pod.inner.path("memory.high").display()));
+        pod.expect(&[("memory.high", &(48 * MI))]);
+        delete_policy("held");
+        until("the agent to say so", || {
+            events("--type warning")
+                .iter()
+                .any(|event| event.to_string().contains("cannot watch cgrouppolicies"))
+        });
+        pod.inner.write("memory.high", "max");
+        pod.expect(&[("memory.high", &(48 * MI))]);
     });
-    pod.inner.write("memory.high", "max");
-    pod.expect(&[("memory.high", &(48 * MI))]);
-
-    sh("ip rule delete priority 5");
     pod.expect(&[("memory.high", &"max")]);
 }

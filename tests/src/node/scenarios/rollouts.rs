@@ -1,6 +1,6 @@
 //! Gated changes through the real API server.
 
-use std::{collections::BTreeSet, fs, os::unix::fs::symlink};
+use std::{collections::BTreeSet, fs};
 
 use serde_json::{Value, json};
 
@@ -67,7 +67,6 @@ fn gate_requests() -> Vec<String> {
 }
 
 pub fn three_agents_keep_one_budget() {
-    symlink("/payload/node", "/bin/workload").unwrap();
     send("POST /api/v1/namespaces", &json!({"metadata": {"name": "shop"}}));
     let webhook = Webhook::start();
     let mut after = webhook.config();

@@ -1,0 +1,82 @@
+//! A crowded node through many restarts, and the program as `cargo install` makes it.
+
+use serde_json::{Value, json};
+
+use crate::{
+    harness::{Agent, Driver, MI, until, usual},
+    node::{
+        cluster::{
+            add_policy, agent_address, delete_policy, events, expect_readiness, get, restart_agent,
+            sh, without_api,
+        },
+        pod::Pod,
+    },
+};
+
+/// With more, kubelet and the control plane fall behind under emulation.
+const RESIDENTS: usize = 12;
+
+pub fn twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod() {
+    add_policy(
+        "crowd",
+        json!({"container": {"cpu": {"limit": "50%"}, "memory": {"high": "75%", "swap": "8Mi"}}}),
+    );
+    let manifest = |number: usize| Pod::manifest(&format!("crowd-{number}"), "crowd", "");
+    (0..RESIDENTS).for_each(|number| Pod::submit(&manifest(number)));
+    let mut pods: Vec<_> = (0..RESIDENTS).map(|number| Pod::running(&manifest(number))).collect();
+    let (address, earlier) = (agent_address(), events("--type drift").len());
+    let expect = |pods: &[Pod]| {
+        for pod in pods {
+            pod.expect(&[
+                ("cpu.max", &25_000),
+                ("memory.high", &(48 * MI)),
+                ("memory.swap.max", &(8 * MI)),
+            ]);
+        }
+    };
+    for round in 0..6 {
+        sh("systemctl restart containerd");
+        expect_readiness(&address, 200);
+        // It starts while the agent is away, or just as that returns.
+        Pod::submit(&manifest(RESIDENTS + round));
+        if round == 3 {
+            without_api(|| {
+                restart_agent(&address, "");
+                expect(&pods);
+            });
+        } else {
+            restart_agent(&address, "");
+        }
+        pods.push(Pod::running(&manifest(RESIDENTS + round)));
+        expect(&pods);
+    }
+    let listed = get("/api/v1/namespaces/default/pods?labelSelector=app=crowd");
+    assert!(
+        listed["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|pod| pod["status"]["containerStatuses"][0]["restartCount"] == 0)
+    );
+    let failures = get("/api/v1/namespaces/default/events?fieldSelector=reason=Failed");
+    assert!(!failures.to_string().contains("crowd-"), "{failures:#}");
+    assert_eq!(events("--type drift")[earlier..], [] as [Value; 0]);
+    delete_policy("crowd");
+    drop(pods);
+    until("the crowd to leave", || {
+        get("/api/v1/namespaces/default/pods?labelSelector=app=crowd")["items"] == json!([])
+    });
+}
+
+pub fn the_program_from_cargo_install_does_the_main_job() {
+    let mut agent = Agent::prepare("--kubernetes off --dbus-socket off");
+    agent.program = "/payload/installed/bin/cgwarden".into();
+    agent.write_policy("p", "container: {memory: {high: 75%}}");
+    agent.launch(None);
+    let mut app = agent.unannounced_pod("web", Driver::Cgroupfs).run("app", usual());
+    app.write("memory.high", "max");
+    app.expect("memory.high", 48 * MI);
+    assert_eq!(agent.expect_events("drift", 1)[0]["writer"]["comm"], "node");
+    app.exit();
+    agent.expect_metric("containers", 0);
+}

@@ -1,0 +1,157 @@
+//! The names that programs rely on: flags, JSON fields and metrics. They are only ever added to.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Agent, Container, Hook, NriSocket, Runtime, until, usual};
+
+super::scenarios! {
+    flags_fields_and_metrics_match_their_snapshot needs V2,
+}
+
+const SNAPSHOT: &str = include_str!("../../fixtures/contract.txt");
+/// The names in these are data.
+const MAPS: [&str; 5] =
+    ["limits", "pod_limits", "fieldsV1", "sandbox_resources", "sandbox_overhead"];
+
+fn fields(prefix: &str, value: &Value, names: &mut BTreeSet<(String, String)>) {
+    match value {
+        Value::Array(items) => items.iter().for_each(|item| fields(prefix, item, names)),
+        Value::Object(object) => {
+            for (name, value) in object {
+                names.insert((prefix.into(), name.clone()));
+                if !MAPS.contains(&name.as_str()) {
+                    fields(&format!("{prefix}.{name}"), value, names);
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn add_flags(agent: &Agent, names: &mut BTreeSet<(String, String)>) {
+    let help = agent.done("--help");
+    let listed = help
+        .split("Commands:\n")
+        .nth(1)
+        .unwrap()
+        .split("\n\n")
+        .next()
+        .unwrap()
+        .lines()
+        .filter(|line| !line.starts_with("   "));
+    for command in listed
+        .map(|line| line.split_whitespace().next().unwrap())
+        .filter(|command| *command != "help")
+    {
+        let command = command.replace("rollout", "rollout status");
+        let help = agent.done(&format!("{command} -h"));
+        let options = help.lines().map(str::trim).filter(|line| line.starts_with('-'));
+        let flags = options.flat_map(|line| {
+            line.split([' ', ','])
+                .filter(|word| !word.is_empty())
+                .take_while(|word| word.starts_with('-'))
+        });
+        names.extend(flags.map(|flag| (format!("flags {command}"), flag.into())));
+    }
+}
+
+/// Causes one event of each type.
+fn act(agent: &Agent) -> Container<'_> {
+    let pod = agent.pod("web");
+    agent.set_policy("p", Some("container: {memory: {max: 32Mi}, cpuset: {cpus: 63}}"));
+    agent.set_policy("q", Some("mode: Audit, container: {unified: {pids.max: 9}}"));
+    let (mut app, mut left) =
+        (pod.run("app", usual()), pod.container("left", usual(), Runtime::default()).started());
+    app.order("hog 64").unwrap();
+    until("a fight", || {
+        app.write("cpu.weight", 7);
+        !agent.events("contested").is_empty()
+    });
+    agent.set_policy("p", Some("container: {cpuset: {cpus: 0}}"));
+    agent.write_object(
+        "apps.kusionstack.io/v1alpha1/PodTransitionRule",
+        &json!({"name": "odd"}),
+        &json!({"selector": {}, "rules": [{"name": "a"}]}),
+    );
+    agent.set_policy("r", Some("transitionRules: [absent], container: {memory: {high: 60Mi}}"));
+    left.workload = None;
+    left.hook(Hook::PostStop);
+    for kind in ["oom", "enforced", "leftover", "rollout", "warning"] {
+        agent.expect_event(kind, "");
+    }
+    app
+}
+
+fn flags_fields_and_metrics_match_their_snapshot() {
+    let agent = Agent::prepare("--gc-grace 0s");
+    let socket = NriSocket::open(&agent);
+    agent.launch(None);
+    drop(socket.configure(""));
+    drop(socket);
+    let mut names = BTreeSet::new();
+    add_flags(&agent, &mut names);
+    let _app = act(&agent);
+    let (good, bad) = (agent.folder.join("good.yaml"), agent.folder.join("bad.yaml"));
+    std::fs::write(&good, Agent::policy_text("d", "container: {memory: {low: 1Mi}}")).unwrap();
+    std::fs::write(&bad, "kind: Other").unwrap();
+    let (diff, check) = (
+        format!("diff {}", good.display()),
+        format!("check {} {}", agent.folder.join("policies").display(), bad.display()),
+    );
+    for command in [
+        "get",
+        "top",
+        "rollout status",
+        "set shop/web/app pids.max=50",
+        "explain shop/web",
+        &diff,
+        &check,
+        "doctor",
+        "pause",
+        "resume",
+        "restore",
+    ] {
+        let printed = agent.cli(&format!("{command} -o json")).stdout;
+        fields(
+            &format!("json {}", command.split(' ').next().unwrap()),
+            &serde_json::from_slice(&printed).unwrap(),
+            &mut names,
+        );
+    }
+    for line in agent.done("events -o json").lines() {
+        let event: Value = serde_json::from_str(line).unwrap();
+        fields(&format!("event {}", event["type"].as_str().unwrap()), &event, &mut names);
+    }
+    for line in agent
+        .http("/metrics")
+        .unwrap()
+        .1
+        .lines()
+        .filter(|line| line.starts_with("cgwarden_") && !line.contains("level_wait_"))
+    {
+        let mut parts = line.rsplit_once(' ').unwrap().0.split(['{', ',']);
+        let name = format!("metric {}", parts.next().unwrap());
+        names.extend(
+            parts
+                .filter_map(|label| label.split_once('='))
+                .map(|(label, _)| label)
+                .chain([""])
+                .map(|label| (name.clone(), label.into())),
+        );
+    }
+
+    let mut lines: Vec<String> = Vec::new();
+    for (group, name) in names {
+        match lines.last_mut().filter(|line| line.split(':').next() == Some(&group)) {
+            Some(line) => *line = format!("{line} {name}"),
+            None => lines.push(format!("{group}: {name}").trim_end().into()),
+        }
+    }
+    assert!(
+        lines.iter().eq(SNAPSHOT.lines()),
+        "if nothing is missing, make this tests/fixtures/contract.txt:\n{}\n",
+        lines.join("\n")
+    );
+}

@@ -1,0 +1,134 @@
+//! Many OOM kills of every kind, and more writes than inotify can queue.
+
+use std::{collections::BTreeMap, fs};
+
+use fastrand::Rng;
+
+use crate::harness::{
+    Agent, Cgroup, Container, Driver, Hook, MI, Resources, Runtime, Workload, files, is_v2,
+    until_eq, usual, with_memory,
+};
+
+super::scenarios! {
+    ten_oom_kills_are_each_counted_once,
+    two_hundred_oom_kills_are_each_counted_once needs TimeAndSolitude,
+    an_inotify_overflow_is_counted_and_everything_is_repaired needs Solitude,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Single,
+    Group,
+    PodLimit,
+    RemovedAtOnce,
+    NodeWide,
+}
+
+/// Without the node-wide kind, which would hit other scenarios and has one of its own.
+fn ten_oom_kills_are_each_counted_once() {
+    kill(10, &[Kind::Single, Kind::Group, Kind::PodLimit, Kind::RemovedAtOnce]);
+}
+
+fn two_hundred_oom_kills_are_each_counted_once() {
+    // It leaves so little that the node soon runs out.
+    let ballast = Cgroup::make("/ballast");
+    ballast.write(files().swap, if is_v2() { "0" } else { "-1" });
+    let mut holder = Workload::spawn(&ballast, -1000);
+    let free = fs::read_to_string("/proc/meminfo").unwrap();
+    let free: u32 = free
+        .lines()
+        .find_map(|line| {
+            line.strip_prefix("MemAvailable:")?.split_whitespace().next()?.parse().ok()
+        })
+        .unwrap();
+    holder.order(&format!("take {}", (free >> 10) - 150)).unwrap();
+    kill(200, &[Kind::Single, Kind::Group, Kind::PodLimit, Kind::RemovedAtOnce, Kind::NodeWide]);
+}
+
+fn kill(times: usize, kinds: &[Kind]) {
+    let (agent, mut random) = (Agent::start(""), Rng::with_seed(3));
+    let mut kinds: Vec<_> =
+        kinds.iter().filter(|kind| is_v2() || **kind != Kind::Group).cycle().take(times).collect();
+    random.shuffle(&mut kinds);
+    let mut expected = BTreeMap::new();
+    for (number, kind) in kinds.into_iter().enumerate() {
+        let pod = agent.unannounced_pod(&format!("job-{number}"), Driver::Cgroupfs);
+        let unlimited =
+            Resources { oom_score_adj: 1000, unified: usual().unified, ..Resources::default() };
+        let (resources, limit) = match kind {
+            Kind::PodLimit => (unlimited, "pod"),
+            Kind::NodeWide => (unlimited, "node"),
+            _ => (with_memory(8), "container"),
+        };
+        let mut app = pod.container("app", resources, Runtime::default()).started();
+        if *kind == Kind::PodLimit {
+            pod.cgroup.write(files().memory, 8 * MI);
+            pod.cgroup.write(files().swap, if is_v2() { 0 } else { 8 * MI });
+        }
+        let others: Vec<_> =
+            (*kind == Kind::Group).then(|| Workload::spawn(&app, 0)).into_iter().collect();
+        if *kind == Kind::Group {
+            app.write("memory.oom.group", 1);
+        }
+        let mut victims: Vec<_> =
+            app.workload.iter().chain(&others).map(|process| u64::from(process.pid())).collect();
+        victims.sort_unstable();
+        let die = |app: &mut Container<'_>| assert_eq!(app.order("take 400"), None);
+        if *kind == Kind::RemovedAtOnce {
+            agent.while_frozen(|| {
+                die(&mut app);
+                app.exit();
+            });
+        } else {
+            die(&mut app);
+            drop(others);
+            app.workload = None;
+            if random.bool() {
+                app.hook(Hook::PostStop);
+            }
+            app.exit();
+        }
+        expected.insert(app.id.clone(), (victims, limit.to_owned()));
+        pod.delete();
+    }
+    agent.expect_nothing_tracked();
+    let found = agent.expect_events("oom", times).into_iter().map(|event| {
+        let mut victims: Vec<_> = event["victims"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|victim| victim["pid"].as_u64().unwrap())
+            .collect();
+        victims.sort_unstable();
+        (
+            event["id"].as_str().unwrap().to_owned(),
+            (victims, event["limit"].as_str().unwrap().to_owned()),
+        )
+    });
+    assert_eq!(found.collect::<BTreeMap<_, _>>(), expected);
+    agent.expect_metric(
+        "oom_kills_total",
+        expected.values().map(|(victims, _)| victims.len()).sum::<usize>().try_into().unwrap(),
+    );
+}
+
+fn an_inotify_overflow_is_counted_and_everything_is_repaired() {
+    const LIMIT: &str = "/proc/sys/fs/inotify/max_queued_events";
+    let usual_limit = fs::read(LIMIT).unwrap();
+    fs::write(LIMIT, "16").unwrap();
+    let agent = Agent::start("--observer inotify");
+    fs::write(LIMIT, usual_limit).unwrap();
+    let pod = agent.pod("web");
+    let apps: Vec<_> = (0..12).map(|number| pod.run(&format!("app-{number}"), usual())).collect();
+    let lost = agent.metric("observer_lost_events_total");
+    agent.while_frozen(|| {
+        for (app, (file, value)) in apps.iter().flat_map(|app| {
+            [(files().quota, 7000), (files().memory, 32 * MI)].map(|write| (app, write))
+        }) {
+            app.write(file, value);
+        }
+    });
+    until_eq("the repairs", &24, || agent.metric("drift_total action=\"repaired\""));
+    assert!(apps.iter().all(|app| app.read(files().quota) == "50000"));
+    assert!(agent.metric("observer_lost_events_total backend=\"inotify\"") > lost);
+}
