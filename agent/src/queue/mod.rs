@@ -9,7 +9,7 @@ mod tests;
 mod timers;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     hash::Hash,
     sync::Arc,
     time::Duration,
@@ -42,6 +42,9 @@ pub struct Queue<K, W> {
     hooks: VecDeque<K>,
     seated: VecDeque<(K, Seat)>,
     rejected: Vec<K>,
+    /// Those, once they are sorted by class and namespace. The oldest first.
+    backlogs: BTreeMap<(Class, String), VecDeque<K>>,
+    is_retrying: bool,
     scheduler: Scheduler<Ticket<K>>,
 }
 
@@ -71,6 +74,8 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
             hooks: VecDeque::new(),
             seated: VecDeque::new(),
             rejected: Vec::new(),
+            backlogs: BTreeMap::new(),
+            is_retrying: false,
             scheduler: Scheduler::new(flows),
         }
     }
@@ -88,7 +93,7 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
     }
 
     pub fn needs_sorting(&self) -> bool {
-        !self.arrivals.is_empty() || !self.scheduler.verdicts.is_empty()
+        self.is_retrying || !self.arrivals.is_empty() || !self.scheduler.verdicts.is_empty()
     }
 
     /// Places what was marked, and moves up what has become more urgent. Returns when
@@ -98,38 +103,71 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         describe: impl Fn(&K, &W) -> Request<'a>,
         now: Time,
     ) -> Option<Time> {
-        let mut due = self.settle(now);
-        for key in std::mem::take(&mut self.arrivals) {
-            let Some((work, spot)) =
-                self.waiting.get_mut(&key).filter(|_| !self.running.contains_key(&key))
-            else {
-                continue;
-            };
-            let request = describe(&key, work);
-            match *spot {
-                Spot::Ready => continue,
-                Spot::Queued(class) | Spot::Rejected(class) if class <= request.class => continue,
-                Spot::Queued(_) => drop(
-                    self.scheduler
-                        .remove(|ticket| matches!(ticket, Ticket::Key(other) if *other == key)),
-                ),
-                Spot::Rejected(_) | Spot::Nowhere => {}
-            }
-            if request.class == Class::Hook {
-                *spot = Spot::Ready;
-                self.hooks.push_back(key);
-            } else {
-                *spot = Spot::Queued(request.class);
-                let limit = self.scheduler.arrive(Ticket::Key(key), &request, now);
-                due = [due, limit, self.settle(now)].into_iter().flatten().min();
+        self.settle(now);
+        let mut due = None;
+        if std::mem::take(&mut self.is_retrying) {
+            for (group, mut backlog) in std::mem::take(&mut self.backlogs) {
+                // After one rejection the rest would only get the same, at a cost that grows with the backlog.
+                let rejections = self.rejected.len();
+                while self.rejected.len() == rejections
+                    && let Some(key) = backlog.pop_front()
+                {
+                    if let Some((_, spot @ Spot::Rejected(_))) = self.waiting.get_mut(&key) {
+                        *spot = Spot::Nowhere;
+                        due = due.or(self.place(key, &describe, now));
+                    }
+                }
+                self.rejected.drain(rejections..).for_each(|key| backlog.push_front(key));
+                self.backlogs.extend((!backlog.is_empty()).then_some((group, backlog)));
             }
         }
-        due
+        for key in std::mem::take(&mut self.arrivals) {
+            due = due.or(self.place(key, &describe, now));
+        }
+        for key in std::mem::take(&mut self.rejected) {
+            let Some(request) = self.waiting(&key).map(|work| describe(&key, work)) else {
+                continue;
+            };
+            self.backlogs
+                .entry((request.class, request.namespace.unwrap_or_default().into()))
+                .or_default()
+                .push_back(key);
+        }
+        (!self.backlogs.is_empty()).then_some(now + RETRY).or(due)
     }
 
-    /// Acts on the scheduler's verdicts. Returns when to retry, if any key was rejected.
-    fn settle(&mut self, now: Time) -> Option<Time> {
-        let mut due = None;
+    /// If the key has to wait, returns until when it may.
+    fn place<'a>(
+        &mut self,
+        key: K,
+        describe: impl Fn(&K, &W) -> Request<'a>,
+        now: Time,
+    ) -> Option<Time> {
+        let (work, spot) =
+            self.waiting.get_mut(&key).filter(|_| !self.running.contains_key(&key))?;
+        let request = describe(&key, work);
+        match *spot {
+            Spot::Ready => return None,
+            Spot::Queued(class) | Spot::Rejected(class) if class <= request.class => return None,
+            Spot::Queued(_) => drop(
+                self.scheduler
+                    .remove(|ticket| matches!(ticket, Ticket::Key(other) if *other == key)),
+            ),
+            Spot::Rejected(_) | Spot::Nowhere => {}
+        }
+        if request.class == Class::Hook {
+            *spot = Spot::Ready;
+            self.hooks.push_back(key);
+            return None;
+        }
+        *spot = Spot::Queued(request.class);
+        let limit = self.scheduler.arrive(Ticket::Key(key), &request, now);
+        self.settle(now);
+        limit
+    }
+
+    /// Acts on the scheduler's verdicts.
+    fn settle(&mut self, now: Time) {
         while !self.scheduler.verdicts.is_empty() {
             for verdict in std::mem::take(&mut self.scheduler.verdicts) {
                 match verdict {
@@ -140,7 +178,7 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
                             *spot = Spot::Ready;
                             self.seated.push_back((key, seat));
                         } else {
-                            (*spot, due) = (Spot::Rejected(class), Some(now + RETRY));
+                            *spot = Spot::Rejected(class);
                             self.rejected.push(key);
                         }
                     }
@@ -152,17 +190,11 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
                 }
             }
         }
-        due
     }
 
     /// Ends the waits that are too long, and lets rejected work ask again. Returns when it is next due.
     pub fn retry(&mut self, now: Time) -> Option<Time> {
-        for key in std::mem::take(&mut self.rejected) {
-            if let Some((_, spot @ Spot::Rejected(_))) = self.waiting.get_mut(&key) {
-                *spot = Spot::Nowhere;
-                self.arrivals.push(key);
-            }
-        }
+        self.is_retrying = true;
         self.scheduler.expire(now)
     }
 

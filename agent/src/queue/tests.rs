@@ -182,6 +182,21 @@ fn a_command_is_rejected_for_each_of_the_three_reasons() {
 }
 
 #[test]
+fn a_retry_does_not_go_through_a_whole_backlog() {
+    let mut case = Case::new(&[]);
+    (0..3000).for_each(|number| case.mark(("shop", number), Class::Rollout));
+    let before = case.tally("rollout").rejected[1];
+    let (mut done, mut retries) = (0, 0);
+    while done < 3000 {
+        done += case.order().len();
+        case.queue.retry(case.now);
+        case.sort();
+        retries += 1;
+    }
+    assert!(retries == 8 && case.tally("rollout").rejected[1] - before < 8);
+}
+
+#[test]
 fn a_level_borrows_what_others_lend_up_to_its_limit() {
     let queue = "limitResponse: {type: Queue, queuing: {}}";
     for (limit, running) in [("", 6), ("borrowingLimitPercent: 33,", 4)] {
@@ -219,7 +234,7 @@ proptest! {
         for key in running {
             case.queue.done(&key, case.now);
         }
-        for _ in 0..=12 {
+        for _ in 0..=24 {
             case.queue.retry(case.now);
             case.sort();
             case.order().iter().for_each(|key| assert!(dirty.remove(key)));
