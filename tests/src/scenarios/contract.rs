@@ -121,7 +121,12 @@ fn flags_fields_and_metrics_match_their_snapshot() {
         );
     }
     for line in agent.done("events -o json").lines() {
-        let event: Value = serde_json::from_str(line).unwrap();
+        let mut event: Value = serde_json::from_str(line).unwrap();
+        // These have a writer only if a write happened to cause them. `contested` pins the field.
+        if matches!(event["type"].as_str(), Some("audit" | "enforced" | "unenforced")) {
+            event.as_object_mut().unwrap().remove("writer");
+        }
+
         fields(&format!("event {}", event["type"].as_str().unwrap()), &event, &mut names);
     }
     for line in agent
