@@ -1,6 +1,6 @@
 //! The floor: the agent's kernel programs, and a bare loop from their ring buffer to the write.
 
-#[path = "../../../agent/src/observer/btf.rs"]
+#[path = "../../../agent/src/observer/btf/mod.rs"]
 mod btf;
 #[path = "../../../agent/src/observer/programs.rs"]
 mod programs;
