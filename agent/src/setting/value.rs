@@ -135,7 +135,14 @@ impl File {
                 None => return Err(Invalid::new(line, "a device and its values")),
             };
             let name = match self {
-                Self::RdmaMax | Self::MiscMax => name.to_owned(),
+                Self::RdmaMax | Self::MiscMax
+                    if name.bytes().all(|byte| byte.is_ascii_graphic()) =>
+                {
+                    name.to_owned()
+                }
+                Self::RdmaMax | Self::MiscMax => {
+                    return Err(Invalid::new(name, "a name in printable ASCII"));
+                }
                 _ if weight && name == "default" => name.to_owned(),
                 _ => name.parse::<Device>()?.to_string(),
             };
@@ -323,6 +330,17 @@ mod tests {
             "root",
             "root invalid (Parent is not a partition root)\n"
         ));
+    }
+
+    #[test]
+    fn a_line_is_named_in_printable_text() {
+        for (file, value) in [(File::MiscMax, "5"), (File::RdmaMax, "hca_handle=5")] {
+            let parse = |name| file.parse(&format!("{name} {value}"), Units::Kernel);
+            assert!(parse("mlx5_0").is_ok());
+            for name in ["sev\0", "\u{1b}[2J", "\u{202e}"] {
+                assert!(parse(name).unwrap_err().to_string().contains("printable ASCII"));
+            }
+        }
     }
 
     #[test]
