@@ -7,13 +7,14 @@ use std::{
 
 use cgwarden_proto::admin::EventsRequest;
 use clap::builder::PossibleValuesParser;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     client::{AdminSocket, milliseconds, refusal, target},
     output::{Output, plain, readable},
 };
-use crate::report::Detail;
+use crate::{identity::Process, report::Detail};
 
 #[derive(Debug, clap::Args)]
 pub struct Events {
@@ -65,7 +66,8 @@ fn describe(event: &Value) -> String {
         |field: &str| event[field].as_str().map_or("-".into(), |value| readable(file, value));
     let because = event["reason"].as_str().map(|reason| format!(": {reason}")).unwrap_or_default();
     let writer = match event["writer"]["parent"].as_str() {
-        Some(parent) => format!("{}, child of {parent},", process(&event["writer"])),
+        Some(parent) => { let writer = &event["writer"];
+format!("{} (pid {}), child of {parent},", writer["comm"].as_str().unwrap_or_default(), writer["pid"]) }
         None => "an unknown process".into(),
     };
     let what = match kind {
@@ -136,10 +138,9 @@ fn describe(event: &Value) -> String {
 }
 
 fn describe_kill(event: &Value) -> String {
-    let victims: Vec<_> = event["victims"].as_array().into_iter().flatten().map(process).collect();
-    let victims =
-        if victims.is_empty() { format!("{} unnamed", event["count"]) } else { victims.join(", ") };
-    let amount = |limits: &Value| {
+    let known = Vec::deserialize(&event["victims"]).unwrap_or_default();
+    let victims = Process::list(&known, event["count"].as_u64().unwrap_or_default());
+let amount = |limits: &Value| {
         let found = ["memory.max", "memory.limit_in_bytes"]
             .into_iter()
             .find_map(|file| Some(readable(file, limits[file].as_str()?)));
@@ -158,6 +159,3 @@ fn describe_kill(event: &Value) -> String {
     )
 }
 
-fn process(process: &Value) -> String {
-    format!("{} (pid {})", process["comm"].as_str().unwrap_or_default(), process["pid"])
-}

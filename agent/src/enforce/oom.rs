@@ -101,7 +101,8 @@ impl Core {
             // The pause container, most likely.
             (.., Some(Some(pod))) => (pod.name_of(None), Settings::new()),
             _ => {
-                tracing::debug!(?victims, "an OOM kill outside every known pod");
+                let victims = Process::list(victims, 0);
+tracing::debug!(victims, "an OOM kill outside every known pod");
                 return true;
             }
         };

@@ -111,7 +111,7 @@ struct Node {
     count: i64,
 }
 
-fn boot(folder: &Path) -> (Engine, Kernel) {
+fn boot(folder: &Path, policy: &str, has_cri: bool) -> (Engine, Kernel) {
     let (kernel, (store, restored, problem)) =
         (Kernel::default(), Store::open(folder, "boot").unwrap());
     assert_eq!(problem, None);
@@ -134,14 +134,16 @@ fn boot(folder: &Path) -> (Engine, Kernel) {
     };
     let tree = Tree::open(Some(&folder.join("tree"))).unwrap();
     let engine = Engine::new(config, tree, Box::new(kernel.clone()), store, restored).unwrap();
-    let documents = crate::document::parse(POLICY.as_bytes())
-        .into_iter()
-        .map(|tree| tree.map(Arc::new))
-        .collect();
-    engine.load_policy_files(vec![crate::policy::Loaded { origin: "p".into(), documents }]);
-    engine.set_has_cri(true);
-    engine.prime();
+    load(&engine, policy);
+ engine.set_has_cri(has_cri);
+engine.prime();
     (engine, kernel)
+}
+
+fn load(engine: &Engine, policy: &str) {
+    let trees = crate::document::parse(policy.as_bytes()).into_iter();
+    let documents = trees.map(|tree| tree.map(Arc::new)).collect();
+    engine.load_policy_files(vec![crate::policy::Loaded { origin: "p".into(), documents }]);
 }
 
 fn make(directory: &Path) {
@@ -186,7 +188,7 @@ impl Node {
         for directory in BYSTANDERS {
             make(&folder.path().join("tree").join(directory));
         }
-        let (engine, kernel) = boot(folder.path());
+        let (engine, kernel) = boot(folder.path(), POLICY, true);
         Self {
             folder,
             engine,
@@ -332,7 +334,7 @@ impl Node {
             Step::Scribe => self.engine.0.tell_events(),
             Step::Wait(seconds) => CLOCK.set(Some(now() + Duration::from_secs(seconds))),
             Step::Crash => {
-                (self.engine, self.kernel) = boot(self.folder.path());
+                (self.engine, self.kernel) = boot(self.folder.path(), POLICY, true);
                 self.events.clear();
             }
         }
@@ -380,6 +382,30 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => Just(Step::Crash),
     ];
     prop::collection::vec(step, 0..150)
+}
+
+#[test]
+fn a_write_just_before_a_crash_is_neither_a_resize_nor_drift() {
+    let shares = |percent: &str| POLICY.replace("50%", percent);
+    for (unstored, last, mebibytes) in [
+        (&["25%"][..], POLICY.replace("memory: {max: 50%}, ", ""), 192),
+        (&["25%"], POLICY.into(), 96),
+        (&["25%", "75%"], POLICY.replace("memory: {max: 50%}, ", ""), 192),
+    ] {
+        let mut node = Node::new();
+        node.take(&Step::Start { pod: 0, lies: None });
+        node.calm_down();
+        for percent in unstored {
+            load(&node.engine, &shares(percent));
+            node.take(&Step::Work(1000));
+            (node.engine, node.kernel) = boot(node.folder.path(), &shares(percent), false);
+        }
+        (node.engine, node.kernel) = boot(node.folder.path(), &last, false);
+        node.take(&Step::Work(1000));
+        assert_eq!(node.read("kubepods/podu0/c1")[1], (mebibytes << 20).to_string());
+        let events = node.engine.0.lock().outbox.clone();
+        assert!(!events.iter().any(|event| matches!(event.detail, crate::report::Detail::Drift { .. })), "{events:?}");
+    }
 }
 
 proptest! {

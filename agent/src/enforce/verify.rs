@@ -196,7 +196,7 @@ impl Core {
     ) -> Option<(Vec<Decision>, Vec<Step>, bool)> {
         let unit = self.ledger.unit(id).filter(|unit| unit.generation == brief.generation)?;
         let runtime = self.ledger.family(id)?.1.map(|container| &container.runtime);
-        let pass = self.pass(now(), brief.closing);
+        let pass = Pass { world: &self.world, curve: self.ledger.curve(), now: now(), closing: brief.closing };
         let mut decisions = plan::judge(unit, runtime, targets, survey, pass);
         // What the runtime asks for has changed, so the other decisions may no longer hold.
         if decisions.iter().any(|decision| matches!(decision.action, Action::Adopt(_))) {
@@ -204,12 +204,11 @@ impl Core {
         }
         let steps = plan::order(&decisions, survey, pass);
         let unit = self.ledger.unit_mut(id)?;
-        let new_baselines =
-            decisions.iter().filter(|decision| decision.keep_baseline(unit)).count();
-        if new_baselines > 0 {
+        let must_store = decisions.iter().filter(|decision| decision.prepare(unit, pass)).count() > 0;
+        if must_store {
             self.ledger.mark_unsaved(id.clone());
         }
-        Some((decisions, steps, new_baselines > 0))
+        Some((decisions, steps, must_store))
     }
 
     /// Returns how many settings were reapplied, and whether the result still stands.

@@ -112,11 +112,23 @@ pub fn without_scheme(id: &str) -> &str {
 }
 
 /// A process.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
     /// Any process can choose its own: use it for reports only.
     pub comm: String,
+}
+
+impl Process {
+    /// The first few of an OOM kill's `count` victims, of which only these are known.
+    pub fn list(known: &[Self], count: u64) -> String {
+        let named: Vec<_> = known.iter().take(5).map(|process| format!("{} (pid {})", process.comm, process.pid)).collect();
+        match count.saturating_sub(named.len() as u64) {
+            0 => named.join(", "),
+            rest if named.is_empty() => format!("{rest} unnamed"),
+            rest => format!("{} and {rest} more", named.join(", ")),
+        }
+    }
 }
 
 /// The process that wrote to a cgroup file.

@@ -22,6 +22,9 @@ pub struct Unit {
     pub window: Option<Window>,
     /// The wanted values that were last seen in force. Only a departure from these is drift.
     pub settled: Settings,
+    /// The new values that we set out to write. After a crash they are no resize, and no drift.
+    #[serde(default, skip_serializing_if = "Settings::is_empty")]
+    pub intended: Settings,
     /// What to go back to when a claim above the runtime's ends.
     pub baselines: Settings,
     /// What the huge page files held before our first write. The runtime does not write its own.
@@ -213,6 +216,7 @@ impl Unit {
         let kept = |key: &Key| self.wanted.contains_key(key) || self.baselines.contains_key(key);
         self.tracks.retain(|key, _| kept(key));
         self.settled.retain(|key, _| kept(key));
+        self.intended.retain(|key, _| kept(key));
         self.untouched.retain(|key, _| kept(key));
         self.standing.retain(|key, _| kept(key));
     }

@@ -144,17 +144,24 @@ impl Case<'_> {
         };
         let cause = match self.unit.settled.get(key) {
             _ if self.target.relaxed => Cause::Reapply,
-            settled if settled != Some(value) => Cause::Change,
+            settled if settled != Some(value) || self.is_our_write(found) => Cause::Change,
             _ if self.unit.window.is_some() => Cause::Reapply,
             _ => Cause::Drift,
         };
         let action = self
             .adoption(own)
             .or_else(|| self.pod_resize(own))
+            .filter(|_| !self.is_our_write(own))
             .or_else(|| self.leave_to_runtime(value, level, found))
             .or_else(|| self.pause(value, found, cause))
             .unwrap_or_else(|| self.write_if_safe(value, cause));
         decision(Some(found), cause, action)
+    }
+
+    /// Whether we wrote this, and were killed before we could store that we had.
+    fn is_our_write(&self, found: &Value) -> bool {
+        let key = &self.target.key;
+        self.unit.intended.get(key).is_some_and(|intended| self.pass.is_met(key, intended, found))
     }
 
     fn by_runtime(&self) -> bool {

@@ -76,9 +76,28 @@ impl DriftAction {
 }
 
 impl Decision {
-    /// Notes what the file held before a policy first had it. True if that was new: it must be
-    /// stored before the write, or a crash would lose the way back.
-    pub fn keep_baseline(&self, unit: &mut Unit) -> bool {
+    /// Notes what has to be known after a crash in the middle of this. True if that was new, and so
+    /// must be stored before the write.
+    pub fn prepare(&self, unit: &mut Unit, pass: Pass<'_>) -> bool {
+        self.keep_baseline(unit) | self.keep_intent(unit, pass)
+    }
+
+    fn keep_intent(&self, unit: &mut Unit, pass: Pass<'_>) -> bool {
+        let Target { key, value: Some(value), relaxed: false, .. } = &self.target else {
+            return false;
+        };
+        let is_known = [&unit.settled, &unit.intended].iter().any(|all| all.get(key) == Some(value));
+        if self.action != Action::Write || is_known {
+            return false;
+        }
+        let earlier = unit.intended.insert(key.clone(), value.clone());
+        let is_written = |earlier: &Value| self.found.as_ref().is_some_and(|found| pass.is_met(key, earlier, found));
+        unit.settled.extend(earlier.filter(is_written).map(|earlier| (key.clone(), earlier)));
+        true
+    }
+
+    /// What the file held before a policy first had it: the way back.
+    fn keep_baseline(&self, unit: &mut Unit) -> bool {
         let key = &self.target.key;
         let is_first = key.file.controller() == Controller::Hugetlb
             && self.action == Action::Write
@@ -222,7 +241,8 @@ impl Entry<'_> {
         if target.relaxed {
             return State::Deferred.because("it is off while the runtime updates the container");
         }
-        let before = self.unit.settled.insert(key.clone(), value.clone());
+        self.notes.extend(self.unit.intended.remove(key).map(|_| Note::Unsaved));
+let before = self.unit.settled.insert(key.clone(), value.clone());
         let why = self.unit.tracks.get_mut(key).and_then(|track| track.cause.take());
         let by_runtime = target.manager == Some(Manager::Runtime);
         // Within a window the runtime tells systemd its own values, over whatever we told it.

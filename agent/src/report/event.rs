@@ -205,7 +205,8 @@ impl Event {
                 )
             }
             Detail::Oom { count, victims, limit, fatal, .. } => {
-                log!(warn, count, ?victims, limit = limit.name(), fatal, "OOM kill")
+                let victims = Process::list(victims, *count);
+log!(warn, count, victims, limit = limit.name(), fatal, "OOM kill")
             }
             Detail::Contested(setting) | Detail::Unenforced(setting) => {
                 let SettingState { file, wanted, manager, state, reason, .. } = setting;

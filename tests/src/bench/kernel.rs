@@ -8,11 +8,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use super::{
     baselines::Helper,
     chart, fairness,
-    probe::{Rival, Tail, counter, cpu_time, freeze, now, settle, since, wake_ups},
+    probe::{Rival, Tail, cpu_time, freeze, now, settle, since, wake_ups},
     site::{FILES, Site, write_policies},
     table::{self, compare, distribution, percentile, row},
 };
-use crate::harness::{Agent, Cgroup, NriSocket, is_v2, nri};
+use crate::harness::{Agent, Cgroup, NriSocket, counter, is_v2, nri};
 
 const CONTAINERS: usize = 250;
 const MANY: usize = 2500;

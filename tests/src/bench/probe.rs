@@ -21,7 +21,7 @@ use nix::{
 };
 
 use super::site::Setting;
-use crate::harness::until;
+use crate::harness::{counter, until};
 
 const PATIENCE: Duration = Duration::from_mins(2);
 
@@ -162,27 +162,6 @@ impl Tail {
             time = woke;
             self.file.read_to_string(&mut self.unread).unwrap();
         }
-    }
-}
-
-/// A number in a file of `/proc/PID`, summed over the threads if `file` is `task/NAME`.
-pub fn counter(pid: u32, file: &str, label: &str) -> u64 {
-    let read = |path: std::path::PathBuf| -> Option<u64> {
-        let text = fs::read_to_string(path).ok()?;
-        text.lines()
-            .find_map(|line| line.strip_prefix(label))?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
-    };
-    match file.strip_prefix("task/") {
-        Some(name) => fs::read_dir(format!("/proc/{pid}/task"))
-            .unwrap()
-            .flatten()
-            .filter_map(|thread| read(thread.path().join(name)))
-            .sum(),
-        None => read(format!("/proc/{pid}/{file}").into()).unwrap(),
     }
 }
 

@@ -216,6 +216,12 @@ impl Workload {
         Self(child)
     }
 
+    /// When the node runs out, the kernel sometimes kills again before its first victim's memory
+    /// is free. These are in no pod, and take that kill in place of the agent or the scenario.
+    pub fn decoys() -> [Self; 3] {
+        [(); 3].map(|()| Self::spawn(&Cgroup::make("/decoys"), 500))
+    }
+
     pub fn pid(&self) -> u32 {
         self.0.id()
     }

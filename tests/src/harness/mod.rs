@@ -112,3 +112,25 @@ pub fn with_memory(mebibytes: i64) -> Resources {
     let memory_swap_limit_in_bytes = if is_v2() { 0 } else { mebibytes * MI };
     Resources { memory_limit_in_bytes: mebibytes * MI, memory_swap_limit_in_bytes, ..usual() }
 }
+
+/// A number in a file of `/proc/PID`, summed over the threads if `file` is `task/NAME`.
+pub fn counter(pid: u32, file: &str, label: &str) -> u64 {
+    let read = |path: std::path::PathBuf| -> Option<u64> {
+        let text = fs::read_to_string(path).ok()?;
+        text.lines()
+            .find_map(|line| line.strip_prefix(label))?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    };
+    match file.strip_prefix("task/") {
+        Some(name) => fs::read_dir(format!("/proc/{pid}/task"))
+            .unwrap()
+            .flatten()
+            .filter_map(|thread| read(thread.path().join(name)))
+            .sum(),
+        None => read(format!("/proc/{pid}/{file}").into()).unwrap(),
+    }
+}
+

@@ -4,7 +4,7 @@ use std::fs;
 
 use aya::maps::{HashMap, Map, MapData};
 
-use crate::harness::{Agent, Cgroup, Driver, Hook, Runtime, files, until_eq, usual};
+use crate::harness::{Agent, Cgroup, Driver, Hook, Runtime, counter, files, until_eq, usual};
 
 super::scenarios! {
     a_container_ends_with_its_cgroup_and_a_pod_with_its_directory,
@@ -73,15 +73,10 @@ fn churn(pods: usize, containers_each: usize) {
     ));
     let database = || fs::metadata(agent.folder.join("state/state.db")).unwrap().len();
     let mut halfway = 0;
-    let status = || fs::read_to_string(format!("/proc/{}/status", agent.pid())).unwrap();
-    let kibibytes = || {
-        status()
-            .lines()
-            .find_map(|line| {
-                line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse::<i64>().ok()
-            })
-            .unwrap()
-    };
+    let status = |label| counter(agent.pid(), "status", label);
+    // The other scenarios can push some of it out to swap.
+    let kibibytes = || status("RssAnon:") + status("VmSwap:");
+    assert_eq!(status("THP_enabled:"), 0, "one huge page would look like a leak");
     let descriptors = || {
         let open = fs::read_dir(format!("/proc/{}/fd", agent.pid()))
             .unwrap()

@@ -34,9 +34,6 @@ fn changes_apply_live_and_removal_restores() {
 
     agent.set_policy("high", None);
     app.expect(files().memory, 48 * MI);
-    // The way back is stored with the history, so from then on it is still known after a crash.
-    agent.expect_event("change", "policy/high was removed");
-
     agent.kill();
     fs::remove_file(agent.policy_path("low")).unwrap();
     agent.launch(None);

@@ -44,6 +44,7 @@ use crate::{
 
 impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
+        memory::refuse_huge_pages();
         self.start_logging();
         // An agent that has lost a thread would look healthy and do nothing. A restart loses nothing.
         let report_panic = std::panic::take_hook();
@@ -119,13 +120,13 @@ impl Run {
             admin_calls,
         );
         let result = tokio::select! {
-                    served = hook_server => served.context("the hook socket failed"),
-                    served = admin_server => served.context("the admin socket failed"),
-                    never = report::serve(scrapes, engine.clone()) => match never {},
-        never = peers => match never {},
-                    _ = terminate.recv() => Ok(()),
-                    _ = interrupt.recv() => Ok(()),
-                };
+            served = hook_server => served.context("the hook socket failed"),
+            served = admin_server => served.context("the admin socket failed"),
+            never = report::serve(scrapes, engine.clone()) => match never {},
+            never = peers => match never {},
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        };
 
         if registrar.is_registered() && self.hook_failure_policy == OnFailure::Fail {
             // There is nothing more to be done about a failure.

@@ -39,7 +39,8 @@ pub fn is_offered() -> bool {
 /// Finds the API server and the credentials, without calling it.
 pub async fn configure() -> Result<Config, Error> {
     let config = Config::infer().await.map_err(Box::new)?;
-    // This reads the certificates, so that what is wrong with them shows now.
+    // This reads the certificates, so that what is wrong with them shows now. The client itself is
+    // of no use to `follow`, because it is tied to the runtime that it is made in.
     Client::try_from(config.clone()).map_err(Box::new)?;
     Ok(config)
 }

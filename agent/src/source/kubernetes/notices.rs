@@ -11,7 +11,7 @@ use tokio::{
 
 use super::watch::{Link, resource};
 use crate::{
-    identity::PodUid,
+    identity::{PodUid, Process},
     report::{Detail, Event},
 };
 
@@ -96,17 +96,8 @@ pub async fn post(link: &Link) {
 fn describe(detail: &Detail) -> Option<(&'static str, String)> {
     let (reason, setting) = match detail {
         Detail::Oom { count, victims, limit, fatal, .. } => {
-            let named: Vec<_> = victims
-                .iter()
-                .take(5)
-                .map(|victim| format!("{} (pid {})", victim.comm, victim.pid))
-                .collect();
-            let victims = match count.saturating_sub(named.len() as u64) {
-                0 => named.join(", "),
-                rest if named.is_empty() => format!("{rest} unnamed"),
-                rest => format!("{} and {rest} more", named.join(", ")),
-            };
-            let fate = if *fatal { "ended" } else { "lives on" };
+            let victims = Process::list(victims, *count);
+let fate = if *fatal { "ended" } else { "lives on" };
             let limit = limit.name();
             return Some((
                 "OOMKill",
