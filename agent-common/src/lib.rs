@@ -4,8 +4,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// Room for one cgroup directory name. The longest that Kubernetes makes has 85 bytes.
-pub const NAME_LEN: usize = 128;
+/// Room for one cgroup directory name. The longest that a runtime makes, under a cgroup driver that
+/// is not kubelet's, has 145 bytes.
+pub const NAME_LEN: usize = 160;
 /// Room for a process name, as in the kernel.
 pub const COMM_LEN: usize = 16;
 /// A path holds every name that starts before this offset.
@@ -162,7 +163,7 @@ pub struct Parameters {
 }
 
 // The agent tells records apart by kind, and checks their size; a change here needs a new object.
-const _: () = assert!(size_of::<Lifecycle>() == 152);
-const _: () = assert!(size_of::<Write>() == 640);
-const _: () = assert!(size_of::<Victim>() == 1072);
+const _: () = assert!(size_of::<Lifecycle>() == 184);
+const _: () = assert!(size_of::<Write>() == 672);
+const _: () = assert!(size_of::<Victim>() == 1136);
 const _: () = assert!(size_of::<OomEnd>() == 16);

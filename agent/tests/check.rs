@@ -56,7 +56,7 @@ fn a_finding_names_its_file_and_line_and_exits_with_1() {
 fn a_missing_file_or_agent_is_a_failure_and_bad_usage_is_2() {
     let folder = tempfile::tempdir().unwrap();
     let absent = folder.path().join("absent");
-    let absent = absent.to_str().unwrap();
+    let (absent, empty) = (absent.to_str().unwrap(), folder.path().to_str().unwrap());
     for (arguments, code, cause) in [
         (&["check", absent][..], 1, "No such file"),
         (&["get", "--admin-socket", absent], 1, "no agent answers"),
@@ -65,10 +65,30 @@ fn a_missing_file_or_agent_is_a_failure_and_bad_usage_is_2() {
             1,
             "is empty",
         ),
+        (
+            &["apply", "a/b", "-f", empty, "--manager", "m", "--admin-socket", absent],
+            1,
+            "has no YAML",
+        ),
+        (
+            &["run", "--log-level", "warning", "--cgroup-root", absent, "--state-dir", empty],
+            2,
+            "is not error, warn",
+        ),
         (&["check"], 2, "<PATH>"),
         (&["events", "--admin-socket", absent, "--type", "drfit"], 2, "drift"),
     ] {
         let (found, printed) = cgwarden(arguments);
         assert!(found == code && printed.contains(cause), "{arguments:?}: {found} {printed}");
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_quiet_and_hides_no_finding() {
+    for (path, code) in [("deploy/policies", 0), ("deploy/cgwarden.yaml", 1)] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cgwarden"));
+        let output = command.args(["check", &workspace(path)]).stdout(writer).output().unwrap();
+        assert_eq!((output.status.code(), output.stderr), (Some(code), Vec::new()));
     }
 }

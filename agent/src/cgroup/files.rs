@@ -1,11 +1,14 @@
 //! Reading and writing settings.
 
-use std::{fs, io::Read};
+use std::{
+    os::fd::OwnedFd,
+    sync::{Arc, PoisonError},
+};
 
-use nix::{errno::Errno, fcntl::OFlag, unistd};
+use nix::{errno::Errno, fcntl::OFlag, sys::uio, unistd};
 
 use super::{Hierarchy, Tree};
-use crate::setting::{File, Key, Reading, Value};
+use crate::setting::{File, Key, Reading, Settings, Value};
 
 /// The kernel's answer to a write.
 #[derive(Debug, thiserror::Error)]
@@ -19,7 +22,10 @@ pub struct Refused {
 impl Tree {
     pub fn read(&self, directory: &str, key: &Key) -> Reading {
         let Some(hierarchy) = self.of(key.file.controller()) else { return Reading::NoFile };
-        match hierarchy.read(directory, &key.file.to_string()) {
+        match hierarchy
+            .open_setting(directory, key.file, OFlag::O_RDONLY)
+            .and_then(|opened| read_whole(&opened))
+        {
             Ok(text) => key.read(&text).map_or_else(
                 |invalid| Reading::Failed(format!("cannot read it: {invalid}")),
                 Reading::Value,
@@ -40,13 +46,18 @@ impl Tree {
         }
     }
 
+    /// Those that can be read.
+    pub fn values(&self, directory: &str, keys: impl IntoIterator<Item = Key>) -> Settings {
+        let read = |key: Key| self.value(directory, &key).map(|value| (key, value));
+        keys.into_iter().filter_map(read).collect()
+    }
+
     /// Writes one line with one call, as the kernel needs. Never creates a file.
     pub fn write(&self, directory: &str, file: File, text: &str) -> Result<(), Refused> {
         let write = || {
             let hierarchy = self.of(file.controller()).ok_or(Errno::ENOENT)?;
             let truncate = if hierarchy.is_plain_folder { OFlag::O_TRUNC } else { OFlag::empty() };
-            let opened =
-                hierarchy.open(directory, &file.to_string(), OFlag::O_WRONLY | truncate)?;
+            let opened = hierarchy.open_setting(directory, file, OFlag::O_WRONLY | truncate)?;
             // Without the newline an empty value would never reach the controller.
             unistd::write(&opened, format!("{text}\n").as_bytes())
         };
@@ -55,17 +66,23 @@ impl Tree {
 }
 
 impl Hierarchy {
-    pub(super) fn read(&self, directory: &str, name: &str) -> nix::Result<String> {
-        let file = self.open(directory, name, OFlag::O_RDONLY)?;
-        let mut start = [0; 256];
-        let length = unistd::read(&file, &mut start)?;
-        let mut bytes = start[..length].to_vec();
-        // The kernel fills a buffer this small unless the file ends, so most need no second read.
-        if length == start.len() {
-            let rest = fs::File::from(file).take(1 << 22).read_to_end(&mut bytes);
-            rest.map_err(|error| error.raw_os_error().map_or(Errno::EIO, Errno::from_raw))?;
+    /// Opening is the dearest part of a repair, so one descriptor serves all of it if it can.
+    fn open_setting(&self, directory: &str, file: File, flags: OFlag) -> nix::Result<Arc<OwnedFd>> {
+        let open = |flags| self.open(directory, &file.to_string(), flags).map(Arc::new);
+        let near = self.near.as_ref().filter(|near| near.directory == directory);
+        let Some(files) = near.and_then(|near| near.files.as_ref()) else { return open(flags) };
+        let mut files = files.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(opened) = files.get(&file) {
+            return Ok(Arc::clone(opened));
         }
-        String::from_utf8(bytes).map_err(|_| Errno::EILSEQ)
+        // The tree may be mounted read-only, for an audit.
+        let Ok(opened) = open(OFlag::O_RDWR) else { return open(flags) };
+        files.insert(file, Arc::clone(&opened));
+        Ok(opened)
+    }
+
+    pub(super) fn read(&self, directory: &str, name: &str) -> nix::Result<String> {
+        read_whole(&self.open(directory, name, OFlag::O_RDONLY)?)
     }
 
     pub(super) fn number(&self, directory: &str, name: &str) -> Option<u64> {
@@ -75,6 +92,30 @@ impl Hierarchy {
     pub(super) fn entry(&self, directory: &str, file: &str, name: &str) -> Option<u64> {
         entry(&self.read(directory, file).ok()?, name)
     }
+}
+
+/// From its start, wherever an earlier use left off.
+fn read_whole(file: &OwnedFd) -> nix::Result<String> {
+    const MOST: usize = 1 << 22;
+    let mut bytes = vec![0; 256];
+    let mut length = match uio::pread(file, &mut bytes, 0) {
+        // In a plain folder, a pipe stands in for a file that blocks.
+        Err(Errno::ESPIPE) => unistd::read(file, &mut bytes),
+        read => read,
+    }?;
+    // The kernel fills a buffer this small unless the file ends, so most need no second read.
+    let mut has_more = length == bytes.len();
+    while has_more && length < MOST {
+        bytes.resize(length + 4096, 0);
+        let more = uio::pread(
+            file,
+            &mut bytes[length..],
+            length.try_into().map_err(|_| Errno::EOVERFLOW)?,
+        )?;
+        (length, has_more) = (length + more, more > 0);
+    }
+    bytes.truncate(length);
+    String::from_utf8(bytes).map_err(|_| Errno::EILSEQ)
 }
 
 /// One entry of a file of `name number` lines.

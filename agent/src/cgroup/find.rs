@@ -1,14 +1,12 @@
-//! Finding the directories of pods and containers, and removing the ones that were left behind.
+//! Finding the directories of pods and containers.
 
 use std::{collections::VecDeque, path::PathBuf};
 
 use cgwarden_common::CgroupId;
 use nix::{
     dir::{Dir, Type},
-    errno::Errno,
     fcntl::OFlag,
     sys::stat,
-    unistd::{self, UnlinkatFlags},
 };
 
 use super::{Hierarchy, Tree};
@@ -101,45 +99,6 @@ impl Tree {
         };
         self.anchor().walk("").find(is_it)
     }
-
-    /// The processes in a cgroup and below it.
-    pub fn processes(&self, directory: &str) -> impl Iterator<Item = u32> {
-        self.anchor().walk(directory).flat_map(|directory| {
-            let text = self.anchor().read(&directory, "cgroup.procs").unwrap_or_default();
-            text.lines().filter_map(|line| line.parse().ok()).collect::<Vec<_>>()
-        })
-    }
-
-    pub fn is_populated(&self, directory: &str) -> bool {
-        match self.anchor().entry(directory, "cgroup.events", "populated") {
-            Some(populated) => populated == 1,
-            None => self.processes(directory).next().is_some(),
-        }
-    }
-
-    /// Removes a container's empty cgroup from every hierarchy. False if it was gone already.
-    ///
-    /// The kernel refuses to remove a cgroup that has a process.
-    pub fn remove(&self, directory: &str) -> nix::Result<bool> {
-        if self.is_populated(directory) {
-            return Err(Errno::EBUSY);
-        }
-        let mut removed = false;
-        for hierarchy in &self.hierarchies {
-            for directory in hierarchy.walk(directory).collect::<Vec<_>>().iter().rev() {
-                let (parent, name) = directory.rsplit_once('/').ok_or(Errno::EINVAL)?;
-                let parent = hierarchy.open(parent, "", OFlag::O_DIRECTORY);
-                match parent
-                    .and_then(|parent| unistd::unlinkat(parent, name, UnlinkatFlags::RemoveDir))
-                {
-                    Ok(()) => removed = true,
-                    Err(Errno::ENOENT) => {}
-                    Err(errno) => return Err(errno),
-                }
-            }
-        }
-        Ok(removed)
-    }
 }
 
 impl Hierarchy {
@@ -162,7 +121,7 @@ impl Hierarchy {
     }
 
     /// `start` and the directories below it, the shallowest first.
-    fn walk(&self, start: &str) -> impl Iterator<Item = String> + use<'_> {
+    pub(super) fn walk(&self, start: &str) -> impl Iterator<Item = String> + use<'_> {
         let mut queue = VecDeque::from([(start.to_owned(), 0)]);
         let visit = move || {
             let (directory, depth) = queue.pop_front()?;

@@ -8,6 +8,7 @@ mod files;
 mod find;
 mod mounts;
 mod node;
+mod remove;
 pub mod systemd;
 mod usage;
 
@@ -16,16 +17,17 @@ use std::{
     ops::Deref,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
 };
 
+use litemap::LiteMap;
 use nix::{
     fcntl::{self, OFlag, OpenHow, ResolveFlag},
     sys::{stat::Mode, statfs},
 };
 
 pub use self::{find::Directory, node::own_pod};
-use crate::setting::Controller;
+use crate::setting::{Controller, File};
 
 /// Why the cgroup file system cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -50,8 +52,16 @@ pub struct Tree {
 #[derive(Debug)]
 struct Hierarchy {
     mount: Arc<Mount>,
-    /// A directory that is opened once, at its first use, for all of its files.
-    near: Option<(String, OnceLock<nix::Result<OwnedFd>>)>,
+    near: Option<Near>,
+}
+
+/// A directory that is opened once, at its first use, for all of its files.
+#[derive(Debug)]
+struct Near {
+    directory: String,
+    opened: OnceLock<nix::Result<OwnedFd>>,
+    /// If this is set, its settings stay open for writing and for the read-back.
+    files: Option<Mutex<LiteMap<File, Arc<OwnedFd>>>>,
 }
 
 impl Deref for Hierarchy {
@@ -79,6 +89,7 @@ impl Tree {
     /// The hierarchies at `root`, or else wherever they are mounted.
     pub fn open(root: Option<&Path>) -> Result<Self, Error> {
         let mut hierarchies = mounts::discover(root)?;
+        const { assert!(Controller::Memory as usize == 0, "its hierarchy must sort first") };
         hierarchies.sort_by_key(|hierarchy| {
             hierarchy.controllers.iter().min().map_or(usize::MAX, |first| *first as usize)
         });
@@ -87,9 +98,22 @@ impl Tree {
 
     /// The same tree, for a short while in which several files of one directory are used.
     pub fn near(&self, directory: &str) -> Self {
+        self.with_near(directory, false)
+    }
+
+    /// The same, where the settings that are read are likely to be written next.
+    pub fn near_for_writing(&self, directory: &str) -> Self {
+        self.with_near(directory, !self.is_plain_folder())
+    }
+
+    fn with_near(&self, directory: &str, keeps_files: bool) -> Self {
         let near = |hierarchy: &Hierarchy| Hierarchy {
             mount: Arc::clone(&hierarchy.mount),
-            near: Some((directory.into(), OnceLock::new())),
+            near: Some(Near {
+                directory: directory.into(),
+                opened: OnceLock::new(),
+                files: keeps_files.then(Mutex::default),
+            }),
         };
         Self { hierarchies: self.hierarchies.iter().map(near).collect() }
     }
@@ -101,6 +125,10 @@ impl Tree {
             count if count == self.hierarchies.len() => "v1",
             _ => "hybrid",
         }
+    }
+
+    pub fn has_memory_on_v1(&self) -> bool {
+        self.of(Controller::Memory).is_some_and(|memory| memory.is_v1)
     }
 
     /// Whether a plain folder stands in for the kernel, which then has no events about it.
@@ -148,7 +176,7 @@ impl Hierarchy {
             | ResolveFlag::RESOLVE_NO_XDEV;
         let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve);
         match &self.near {
-            Some((near, opened)) if near == directory && !name.is_empty() => {
+            Some(Near { directory: near, opened, .. }) if near == directory && !name.is_empty() => {
                 let opened = opened
                     .get_or_init(|| self.open(directory, "", OFlag::O_PATH | OFlag::O_DIRECTORY));
                 fcntl::openat2(opened.as_ref().map_err(|errno| *errno)?, name, how)

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use cgwarden_proto::admin::Change;
 
-use super::output::{Output, plain, print_json, print_table, readable};
+use super::output::{Output, Stdout, plain, print_json, print_table, readable};
 
 /// `nothing` is for people, if there are none.
 pub fn report(changes: &[Change], output: &Output, nothing: &str) -> io::Result<()> {
@@ -47,6 +47,6 @@ pub fn print(changes: &[Change]) -> io::Result<()> {
         ))
     });
     reasons.enumerate().try_for_each(|(index, line)| {
-        writeln!(io::stdout(), "{}{}", if index == 0 { "\n" } else { "" }, plain(&line))
+        writeln!(Stdout, "{}{}", if index == 0 { "\n" } else { "" }, plain(&line))
     })
 }

@@ -9,7 +9,7 @@ use std::{
 
 use serde::Serialize;
 
-use super::output::{Output, plain, print_json};
+use super::output::{Output, Stdout, plain, print_json};
 use crate::{
     document::Problem,
     policy::{Catalog, Loaded, Object},
@@ -104,5 +104,5 @@ fn print(report: &Report<'_>) -> io::Result<()> {
     if lines.is_empty() {
         lines.push("No documents were found.".into());
     }
-    lines.iter().try_for_each(|line| writeln!(io::stdout(), "{}", plain(line)))
+    lines.iter().try_for_each(|line| writeln!(Stdout, "{}", plain(line)))
 }

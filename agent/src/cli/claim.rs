@@ -127,9 +127,10 @@ impl Unset {
 
 impl Apply {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut values = BTreeMap::new();
-        for loaded in check::load(&self.filename) {
-            // A failed export leaves an empty file, which must not release every claim.
+        let (mut values, files) = (BTreeMap::new(), check::load(&self.filename));
+        // A failed export leaves an empty file or folder, which must not release every claim.
+        ensure!(!files.is_empty(), "{} has no YAML or JSON file", self.filename.display());
+        for loaded in files {
             ensure!(
                 !loaded.documents.is_empty(),
                 "{} is empty; {{}} releases all of a manager's claims",

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
     process::ExitCode,
 };
@@ -16,7 +16,7 @@ use super::{
     client::{AdminSocket, refusal},
     output::Output,
 };
-use crate::{document::MAX_FILE_BYTES, source::files};
+use crate::source::files;
 
 #[derive(Debug, clap::Args)]
 pub struct Diff {
@@ -33,7 +33,8 @@ impl Diff {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let mut files = BTreeMap::new();
         for given in self.paths {
-            for path in if given.is_dir() { files::list(&given)? } else { vec![given] } {
+            let listed = if given.is_dir() { files::list(&given) } else { Ok(vec![given.clone()]) };
+            for path in listed.with_context(|| format!("cannot list {}", given.display()))? {
                 let name = path.display().to_string();
                 files.insert(
                     name.clone(),
@@ -55,10 +56,6 @@ impl Diff {
     }
 }
 
-/// Enough of it for the agent to say that it is too large.
 fn read(path: &Path) -> io::Result<Vec<u8>> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut bytes = Vec::new();
-    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+    if path == Path::new("-") { files::read(io::stdin()) } else { files::read(File::open(path)?) }
 }

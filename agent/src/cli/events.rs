@@ -66,8 +66,14 @@ fn describe(event: &Value) -> String {
         |field: &str| event[field].as_str().map_or("-".into(), |value| readable(file, value));
     let because = event["reason"].as_str().map(|reason| format!(": {reason}")).unwrap_or_default();
     let writer = match event["writer"]["parent"].as_str() {
-        Some(parent) => { let writer = &event["writer"];
-format!("{} (pid {}), child of {parent},", writer["comm"].as_str().unwrap_or_default(), writer["pid"]) }
+        Some(parent) => {
+            let writer = &event["writer"];
+            format!(
+                "{} (pid {}), child of {parent},",
+                writer["comm"].as_str().unwrap_or_default(),
+                writer["pid"]
+            )
+        }
         None => "an unknown process".into(),
     };
     let what = match kind {
@@ -140,7 +146,7 @@ format!("{} (pid {}), child of {parent},", writer["comm"].as_str().unwrap_or_def
 fn describe_kill(event: &Value) -> String {
     let known = Vec::deserialize(&event["victims"]).unwrap_or_default();
     let victims = Process::list(&known, event["count"].as_u64().unwrap_or_default());
-let amount = |limits: &Value| {
+    let amount = |limits: &Value| {
         let found = ["memory.max", "memory.limit_in_bytes"]
             .into_iter()
             .find_map(|file| Some(readable(file, limits[file].as_str()?)));
@@ -158,4 +164,3 @@ let amount = |limits: &Value| {
         if event["fatal"] == true { "ended" } else { "lives on" }
     )
 }
-

@@ -13,6 +13,7 @@ use super::{
     client::{AdminSocket, refusal, target},
     output::{Output, has_colour, plain, print_json, readable, table},
 };
+use crate::policy::{GROUP, VERSION};
 
 #[derive(Debug, clap::Args)]
 pub struct Explain {
@@ -70,7 +71,12 @@ fn managed_fields(settings: &[Setting]) -> Vec<Value> {
     entries.sort_by_key(|((operation, manager), (time, _))| (*operation, *time, *manager));
     let entry = |((operation, manager), (time, fields))| {
         json!({
-         "manager": manager, "operation": operation, "apiVersion": "cgwarden.io/v1alpha1", "time": time, "fieldsType": "FieldsV1", "fieldsV1": fields,
+            "manager": manager,
+            "operation": operation,
+            "apiVersion": format!("{GROUP}/{VERSION}"),
+            "time": time,
+            "fieldsType": "FieldsV1",
+            "fieldsV1": fields,
         })
     };
     entries.into_iter().map(entry).collect()

@@ -25,8 +25,24 @@ impl Output {
     }
 }
 
+/// Standard output. If its reader goes away the command still ends, with its own exit code.
+pub struct Stdout;
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match io::stdout().write(bytes) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(bytes.len()),
+            written => written,
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)
+    writeln!(Stdout, "{}", serde_json::to_string_pretty(value)?)
 }
 
 /// Whether standard output is a terminal that wants colour.
@@ -38,7 +54,7 @@ pub fn print_table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    io::stdout().write_all(table(header, rows, has_colour()).as_bytes())
+    Stdout.write_all(table(header, rows, has_colour()).as_bytes())
 }
 
 /// Rows in aligned columns. `colour` is for a column called STATE.

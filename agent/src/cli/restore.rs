@@ -8,7 +8,7 @@ use cgwarden_proto::admin::{KeptPod, RestoreRequest, RestoreResponse};
 use super::{
     changes,
     client::{AdminSocket, refusal},
-    output::{Output, print_json, print_table},
+    output::{Output, Stdout, print_json, print_table},
 };
 
 #[derive(Debug, clap::Args)]
@@ -47,10 +47,10 @@ fn print(RestoreResponse { restored, remaining, kept, .. }: &RestoreResponse) ->
     let all = [&restored[..], remaining].concat();
     if !all.is_empty() {
         changes::print(&all)?;
-        writeln!(io::stdout())?;
+        writeln!(Stdout)?;
     }
     writeln!(
-        io::stdout(),
+        Stdout,
         "{} of {} values are put back. The agent is paused until it is resumed.",
         restored.len(),
         all.len()
@@ -59,7 +59,7 @@ fn print(RestoreResponse { restored, remaining, kept, .. }: &RestoreResponse) ->
         return Ok(());
     }
     writeln!(
-        io::stdout(),
+        Stdout,
         "\nThe runtime keeps our values for these containers until their pods are recreated:\n"
     )?;
     let row = |KeptPod { namespace, pod, container, settings }: &KeptPod| {

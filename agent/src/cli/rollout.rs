@@ -9,7 +9,7 @@ use cgwarden_proto::admin::{Rollout as Waiting, RolloutsRequest, RolloutsRespons
 
 use super::{
     client::{AdminSocket, refusal},
-    output::{Output, print_json, print_table},
+    output::{Output, Stdout, print_json, print_table},
 };
 
 #[derive(Debug, clap::Subcommand)]
@@ -45,7 +45,7 @@ impl Rollout {
 
 fn print(RolloutsResponse { scope, pods }: RolloutsResponse) -> io::Result<()> {
     if pods.is_empty() {
-        return writeln!(io::stdout(), "No gated change is under way on this node.");
+        return writeln!(Stdout, "No gated change is under way on this node.");
     }
     let row = |Waiting { namespace, pod, policy, stage, rule, reason, .. }| {
         [
@@ -58,7 +58,7 @@ fn print(RolloutsResponse { scope, pods }: RolloutsResponse) -> io::Result<()> {
     };
     print_table(["POD", "POLICY", "STAGE", "RULE", "REASON"], pods.into_iter().map(row))?;
     if scope == "node" {
-        writeln!(io::stdout(), "\nThere is no API server, so budgets hold on this node alone.")?;
+        writeln!(Stdout, "\nThere is no API server, so budgets hold on this node alone.")?;
     }
     Ok(())
 }

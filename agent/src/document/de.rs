@@ -82,7 +82,8 @@ macro_rules! integers {
     ($($method:ident $visit:ident $type:ty,)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Problem> {
             let what = format!("a whole number from {} to {}", <$type>::MIN, <$type>::MAX);
-            visitor.$visit(self.scalar(&what, |text| text.trim().trim_end_matches(".0").parse().ok())?)
+            let parse = |text: &str| text.trim().strip_suffix(".0").unwrap_or(text.trim()).parse().ok();
+            visitor.$visit(self.scalar(&what, parse)?)
         }
     )*};
 }

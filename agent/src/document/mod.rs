@@ -73,6 +73,11 @@ impl<'a> Checker<'a> {
         result
     }
 
+    /// Runs `check` on one item of the list in a field.
+    pub fn item<T>(&mut self, field: &str, index: usize, check: impl FnOnce(&mut Self) -> T) -> T {
+        self.within(field, |checker| checker.within(index, check))
+    }
+
     /// The value, or nothing once its error is noted against the field `step`.
     pub fn take<T>(
         &mut self,

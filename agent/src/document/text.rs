@@ -76,9 +76,10 @@ fn split(text: &str) -> Vec<(u64, &str)> {
         let marker = line
             .strip_prefix("---")
             .is_some_and(|rest| rest.chars().next().is_none_or(char::is_whitespace));
-        if has_content && marker || closed && line.starts_with('{') {
+        if has_content && (marker || line.starts_with("%YAML ")) || closed && line.starts_with('{')
+        {
             documents.push((first_line, &text[start..offset]));
-            (start, first_line) = (offset, number);
+            (start, first_line, has_content) = (offset, number, false);
         }
         if !line.trim().is_empty() && !line.starts_with(['#', '%']) {
             has_content = true;
@@ -239,6 +240,7 @@ mod tests {
             format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(names(&utf16), ["a", "b"]);
         for text in [
+            "%YAML 1.2\n---\nname: a\n...\n%YAML 1.2\n---\nname: b\n",
             clean,
             "\u{feff}name: a\r\n---\r\nname: b",
             "name: a\r---\rname: b\r",

@@ -18,7 +18,7 @@ use crate::{
     setting::{File, Key, Settings, Value},
 };
 
-/// Of one pod.
+/// The most claims that one pod may have.
 const MAX_CLAIMS: usize = 512;
 
 pub struct ClaimRequest {

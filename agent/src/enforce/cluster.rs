@@ -37,7 +37,7 @@ impl Engine {
         edit(&mut node);
         if node != *core.world.cluster {
             core.world.cluster = Arc::new(node);
-            (core.catalog_is_unsaved, core.scribe_called) = (true, true);
+            core.mark_meta_unsaved();
             core.resolve_all("the Node changed");
         }
     }

@@ -36,7 +36,7 @@ pub struct Core {
     pub anchor: u64,
     pub gc_grace: Duration,
     pub linger: Duration,
-    /// And as many pods.
+    /// The most containers that are tracked, and the most pods.
     pub max_containers: usize,
 
     pub places: HashMap<UnitId, Place>,
@@ -56,6 +56,8 @@ pub struct Core {
     pub policy_problems: Vec<String>,
     /// What has been said of documents that are in force.
     pub policy_notes: Vec<String>,
+    /// Whether the hook proxy would go on with a container that we refuse.
+    pub proxy_ignores_refusals: bool,
     /// When each policy was loaded or changed.
     pub policy_times: HashMap<Arc<str>, Time>,
     /// The disagreements between policies that have been reported.
@@ -77,7 +79,8 @@ pub struct Core {
 
     pub outbox: Vec<Event>,
     pub events_dropped: u64,
-    pub catalog_is_unsaved: bool,
+    /// Whether the documents, the Node or its pause have changed since they were stored.
+    pub meta_is_unsaved: bool,
     /// Commits since the last checkpoint.
     pub commits: u32,
     pub store_is_failing: bool,
@@ -171,7 +174,6 @@ impl Core {
             max_containers: config.max_containers,
             places: HashMap::new(),
             owners: HashMap::new(),
-
             chores: VecDeque::new(),
             timers: Timers::default(),
             leftovers: HashMap::new(),
@@ -181,6 +183,7 @@ impl Core {
             observed: false,
             policy_problems: Vec::new(),
             policy_notes: Vec::new(),
+            proxy_ignores_refusals: false,
             policy_times: HashMap::new(),
             rivalries: HashSet::new(),
             asked_pause: None,
@@ -194,7 +197,7 @@ impl Core {
             telling: None,
             outbox: Vec::new(),
             events_dropped: 0,
-            catalog_is_unsaved: false,
+            meta_is_unsaved: false,
             commits: 0,
             store_is_failing: false,
             scribe_called: false,
@@ -218,6 +221,10 @@ impl Core {
                 || self.outbox.first().is_some_and(is_overdue)
         };
         (self.scribe_called || !self.outbox.is_empty()) && may_run()
+    }
+
+    pub fn mark_meta_unsaved(&mut self) {
+        (self.meta_is_unsaved, self.scribe_called) = (true, true);
     }
 
     pub fn pass(&self, now: Time, closing: bool) -> Pass<'_> {

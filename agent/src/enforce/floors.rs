@@ -33,7 +33,7 @@ impl Core {
         }
         for id in free {
             self.world.catalog.release(&id);
-            (self.catalog_is_unsaved, self.scribe_called) = (true, true);
+            self.mark_meta_unsaved();
             self.resolve_all(APP_CHANGED);
         }
     }

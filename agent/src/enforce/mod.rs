@@ -9,6 +9,7 @@ mod cluster;
 mod collect;
 mod core;
 mod describe;
+mod explain;
 mod facts;
 mod fairness;
 mod floors;
@@ -23,6 +24,8 @@ mod policies;
 mod preview;
 mod probes;
 mod replies;
+mod restore;
+mod resync;
 mod rollouts;
 mod scribe;
 #[cfg(test)]
@@ -84,7 +87,7 @@ pub struct Config {
     pub nri_direct_only: bool,
     pub has_kubernetes: bool,
     pub koordinator: Conventions,
-    /// One that lasts as long as this process.
+    /// The pause that `--mode` sets, which `resume` cannot end.
     pub pause: Option<Pause>,
     /// The system bus.
     pub systemd_socket: Option<PathBuf>,
@@ -105,7 +108,7 @@ struct Shared {
     store: Store,
     metrics: Metrics,
     signals: Signals,
-    /// Both go with `core`.
+    /// This and `systemd_bell` are waited on with `core`'s lock.
     scribe_bell: Condvar,
     systemd_bell: Condvar,
     inquiry_bell: Notify,

@@ -102,7 +102,7 @@ impl Core {
             (.., Some(Some(pod))) => (pod.name_of(None), Settings::new()),
             _ => {
                 let victims = Process::list(victims, 0);
-tracing::debug!(victims, "an OOM kill outside every known pod");
+                tracing::debug!(victims, "an OOM kill outside every known pod");
                 return true;
             }
         };
@@ -179,13 +179,10 @@ impl Shared {
             let files = [File::MemoryMax, File::MemoryHigh, File::SwapMax]
                 .into_iter()
                 .flat_map(|file| v1::files(file, &node));
-            let Some((tree, directory)) =
-                directory.as_ref().map(|directory| (self.tree.near(directory), directory))
-            else {
-                return Settings::new();
+            let read = |directory: &String| {
+                self.tree.near(directory).values(directory, files.map(Key::from))
             };
-            let read = |key: Key| Some((key.clone(), tree.value(directory, &key)?));
-            files.map(Key::from).filter_map(read).collect()
+            directory.as_ref().map(read).unwrap_or_default()
         };
         let print = |limits: Settings| -> BTreeMap<_, _> {
             limits

@@ -5,22 +5,18 @@ use std::{
     sync::{Arc, PoisonError},
 };
 
-use super::{
-    Engine, Shared,
-    core::{Alarm, Core},
-    now,
-};
+use super::{Engine, core::Core, now};
 use crate::{
     identity::{Name, UnitId},
     ledger::Want,
-    policy::{Catalog, Kind, Loaded},
+    policy::{Catalog, Kind, Loaded, Policy},
     queue::Flows,
-    report::{Detail, Trigger},
+    report::Detail,
     setting::{Key, Node},
 };
 
 pub(super) const APP_CHANGED: &str = "a KubeDirectorApp changed";
-const MACHINE_CHANGED: &str = "the node's CPUs, swap or disks changed";
+pub(super) const MACHINE_CHANGED: &str = "the node's CPUs, swap or disks changed";
 
 /// What each source last gave. If both have a name, the file counts.
 pub struct Sources {
@@ -97,21 +93,20 @@ impl Engine {
         core.replace_catalog(catalog, node);
     }
 
-    /// The policies that would refuse a container.
-    pub fn failing_policies(&self) -> Vec<String> {
-        let core = self.0.lock();
-        let failing = core
-            .world
-            .catalog
-            .policies()
-            .iter()
-            .filter(|policy| policy.fails_in("") && !core.world.audits(policy));
-        failing.map(|policy| policy.name.to_string()).collect()
+    /// From now on a policy with `failurePolicy: Fail` gets a warning.
+    pub fn note_proxy_ignores_refusals(&self) {
+        let mut core = self.0.lock();
+        core.proxy_ignores_refusals = true;
+        let names: Vec<_> =
+            core.world.catalog.policies().iter().map(|policy| Arc::clone(&policy.name)).collect();
+        for name in names {
+            core.warn_if_fail_is_ignored(&name);
+        }
     }
 }
 
 impl Core {
-    fn devices(&self) -> BTreeSet<String> {
+    pub(super) fn devices(&self) -> BTreeSet<String> {
         self.world.catalog.devices().chain(self.ledger.devices()).cloned().collect()
     }
 
@@ -139,8 +134,8 @@ impl Core {
             causes.extend(causes.is_empty().then(|| MACHINE_CHANGED.into()));
         }
         if !old.stored().eq(new.stored()) {
-            (self.catalog_is_unsaved, self.scribe_called, self.rollouts.have_news) =
-                (true, true, true);
+            self.mark_meta_unsaved();
+            self.rollouts.have_news = true;
             self.rollouts.reloads += 1;
         }
         for (policy, action) in changes {
@@ -148,10 +143,23 @@ impl Core {
             self.policy_times.remove(policy.as_str());
             self.policy_times
                 .extend((action != "removed").then(|| (policy.as_str().into(), now())));
+            self.warn_if_fail_is_ignored(&policy);
             self.report(Name::default(), Detail::Policy { policy, action });
         }
         if !causes.is_empty() {
             self.resolve_all(&causes.join(", "));
+        }
+    }
+
+    fn warn_if_fail_is_ignored(&mut self, name: &str) {
+        let fails = |policy: &Arc<Policy>| {
+            &*policy.name == name && policy.fails_in("") && !self.world.audits(policy)
+        };
+        if self.proxy_ignores_refusals && self.world.catalog.policies().iter().any(fails) {
+            let message = format!(
+                "policy {name} says failurePolicy: Fail, which the hook proxy only honours with --hook-failure-policy fail"
+            );
+            self.warn(Name::default(), message);
         }
     }
 
@@ -187,22 +195,4 @@ fn changes(old: &Catalog, new: &Catalog) -> Vec<(String, &'static str)> {
     let fresh =
         fresh.map(|policy| (policy, if has(old, &policy.name) { "changed" } else { "loaded" }));
     removed.chain(fresh).map(|(policy, action)| (policy.name.to_string(), action)).collect()
-}
-
-impl Shared {
-    /// The safety net: takes nothing for granted.
-    pub(super) fn resync(&self) {
-        let devices = self.lock().devices();
-        let node = self.tree.node(devices.iter(), &self.config.host_root);
-
-        let mut core = self.lock();
-        if *core.world.node != node && core.devices() == devices {
-            core.world.node = Arc::new(node);
-            core.resolve_all(MACHINE_CHANGED);
-        }
-        core.rescan(Trigger::Sweep);
-        core.inquiry.relist = true;
-        core.scribe_called = true;
-        core.timers.set(Alarm::Resync, Some(now() + self.config.resync));
-    }
 }

@@ -321,7 +321,7 @@ impl Rollouts {
             .map(|(_, progress)| progress)
     }
 
-    /// Of the changes that no gated setting tells of.
+    /// `explain`'s notes on changes past PreCheck, which no setting shows as gated.
     pub fn notes<'a>(&'a self, uid: &'a PodUid) -> impl Iterator<Item = String> {
         self.of(uid)
             .filter(|progress| progress.step.phase != Phase::PreCheck)

@@ -71,7 +71,7 @@ impl Shared {
         {
             let mut core = self.lock();
             batch.add_ledger(&mut core.ledger);
-            if std::mem::take(&mut core.catalog_is_unsaved) {
+            if std::mem::take(&mut core.meta_is_unsaved) {
                 batch.add_catalog(&core.world.catalog, &core.world.cluster, core.asked_pause);
             }
         }
@@ -98,7 +98,7 @@ impl Shared {
                 self.metrics.store_error();
                 // They go with the next commit.
                 batch.unit_ids().for_each(|id| core.ledger.mark_unsaved(id.clone()));
-                core.catalog_is_unsaved = true;
+                core.meta_is_unsaved = true;
                 if !was_failing {
                     tracing::error!(%error, "cannot write the database; enforcement goes on, but a restart would lose what changes now");
                 }

@@ -135,15 +135,13 @@ fn boot(folder: &Path, policy: &str, has_cri: bool) -> (Engine, Kernel) {
     let tree = Tree::open(Some(&folder.join("tree"))).unwrap();
     let engine = Engine::new(config, tree, Box::new(kernel.clone()), store, restored).unwrap();
     load(&engine, policy);
- engine.set_has_cri(has_cri);
-engine.prime();
+    engine.set_has_cri(has_cri);
+    engine.prime();
     (engine, kernel)
 }
 
 fn load(engine: &Engine, policy: &str) {
-    let trees = crate::document::parse(policy.as_bytes()).into_iter();
-    let documents = trees.map(|tree| tree.map(Arc::new)).collect();
-    engine.load_policy_files(vec![crate::policy::Loaded { origin: "p".into(), documents }]);
+    engine.load_policy_files(vec![crate::policy::Loaded::parse("p", policy.as_bytes())]);
 }
 
 fn make(directory: &Path) {
@@ -404,7 +402,10 @@ fn a_write_just_before_a_crash_is_neither_a_resize_nor_drift() {
         node.take(&Step::Work(1000));
         assert_eq!(node.read("kubepods/podu0/c1")[1], (mebibytes << 20).to_string());
         let events = node.engine.0.lock().outbox.clone();
-        assert!(!events.iter().any(|event| matches!(event.detail, crate::report::Detail::Drift { .. })), "{events:?}");
+        assert!(
+            !events.iter().any(|event| matches!(event.detail, crate::report::Detail::Drift { .. })),
+            "{events:?}"
+        );
     }
 }
 

@@ -1,11 +1,9 @@
 //! Reads what a decision needs, and no more: a plain repair costs one read before its write.
 
-use std::collections::BTreeMap;
-
 use crate::{
     cgroup::Tree,
     plan::{self, Survey, Usage},
-    setting::{File, Key, Limit, Node, Reading, Value},
+    setting::{BySetting, File, Key, Limit, Node, Reading, Value},
 };
 
 /// For which files the ancestors are read too.
@@ -24,7 +22,7 @@ impl Tree {
         depth: &Depth,
     ) -> Survey {
         let mut survey =
-            Survey { levels: vec![BTreeMap::new(); levels.len()], ..Survey::default() };
+            Survey { levels: vec![BySetting::new(); levels.len()], ..Survey::default() };
         let Some(own) = levels.first() else { return survey };
         let read = |survey: &mut Survey, key: &Key| {
             for (level, files) in levels.iter().zip(&mut survey.levels) {
@@ -76,7 +74,7 @@ impl Tree {
         &self,
         directory: &str,
         keys: impl Iterator<Item = &'a Key>,
-    ) -> BTreeMap<Key, Reading> {
+    ) -> BySetting<Reading> {
         let all = keys.flat_map(|key| {
             key.file.companions().iter().copied().map(Key::from).chain([key.clone()])
         });

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cgroup::systemd::{Error, Systemd},
     identity::{Name, UnitId},
-    setting::{Curve, File, Key, Node, Settings, systemd},
+    setting::{Curve, File, Node, Settings, systemd},
 };
 
 const RETRY: Duration = Duration::from_secs(30);
@@ -28,8 +28,14 @@ pub fn spawn(shared: Arc<Shared>, socket: PathBuf) -> io::Result<()> {
     let run = move || {
         let mut was_failing = false;
         while let Some((id, directory)) = shared.next_untold() {
-            let failure = shared.tell_systemd(&mut systemd, &id, &directory).err();
-            let failure = failure.filter(|error| !matches!(error, Error::NoUnit));
+            let failure = match shared.tell_systemd(&mut systemd, &id, &directory) {
+                // The directory is only named like a unit, so systemd will not rewrite it.
+                Err(Error::NoUnit) => {
+                    shared.lock().note_told(&id);
+                    None
+                }
+                told => told.err(),
+            };
             shared.metrics.connected("systemd", failure.is_none());
             let was_failing = std::mem::replace(&mut was_failing, failure.is_some());
             let Some(error) = failure else { continue };
@@ -60,6 +66,13 @@ impl Core {
     pub fn untold_unit(&self, id: &UnitId) -> Option<String> {
         self.ledger.unit(id).filter(|unit| self.has_systemd && unit.is_untold)?;
         Systemd::unit_of(self.levels(id).first()?).map(Into::into)
+    }
+
+    fn note_told(&mut self, id: &UnitId) {
+        if let Some(unit) = self.ledger.unit_mut(id) {
+            unit.is_untold = false;
+            self.ledger.mark_unsaved(id.clone());
+        }
     }
 
     pub fn queue_for_systemd(&mut self, id: &UnitId) {
@@ -102,7 +115,7 @@ impl Shared {
             core.telling = Some(id.clone());
             Arc::clone(&core.world.node)
         };
-        let files = self.read_rewritten(directory, &node);
+        let files = self.tree.values(directory, systemd::rewritten(&node));
         let changes = systemd::changes(&files, &held, node.page_size);
         let result = if changes.is_empty() { Ok(()) } else { systemd.set(unit, changes) };
         self.put_back(id, directory, &files, &node);
@@ -110,16 +123,10 @@ impl Shared {
         let mut core = self.lock();
         core.telling = None;
         core.queue.done(id, now());
-        if let Some(unit) = core.ledger.unit_mut(id).filter(|_| result.is_ok()) {
-            unit.is_untold = false;
-            core.ledger.mark_unsaved(id.clone());
+        if result.is_ok() {
+            core.note_told(id);
         }
         result
-    }
-
-    fn read_rewritten(&self, directory: &str, node: &Node) -> Settings {
-        let read = |key: Key| Some((key.clone(), self.tree.value(directory, &key)?));
-        systemd::rewritten(node).into_iter().filter_map(read).collect()
     }
 
     /// Undoes what our call made systemd do to the files that it has no fitting property for.

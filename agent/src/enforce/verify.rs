@@ -1,6 +1,6 @@
 //! One verification of one cgroup: read, decide, write, read back, record.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     core::{Alarm, Core, Work},
@@ -15,7 +15,7 @@ use crate::{
     ledger::{Time, Unit, WindowKind},
     plan::{self, Action, Decision, Note, Outcome, Pass, Step, Survey, Target},
     report::Trigger,
-    setting::{File, Key, Node, Reading, State, Value, v1},
+    setting::{BySetting, File, Key, Node, Reading, State, Value, v1},
 };
 
 /// What a verification set out from.
@@ -26,6 +26,8 @@ struct Brief {
     depth: Depth,
     /// Whether it covers every setting.
     is_full: bool,
+    /// After downtime every cgroup is repaired before any is held against its ancestors.
+    is_hurried: bool,
     closing: bool,
 }
 
@@ -41,7 +43,7 @@ impl Worker {
         let mut is_complete = true;
         if let Some((brief, targets)) = briefed {
             is_complete = targets.is_empty() && !brief.is_full
-                || self.enforce(id, &brief, &targets).is_some();
+                || self.enforce(id, &brief, &targets).is_some() && !brief.is_hurried;
             if let (UnitId::Container(container), true) = (id, work.count_kills) {
                 shared.count_kills(container, &brief.levels);
             }
@@ -67,7 +69,7 @@ impl Worker {
     fn enforce(&mut self, id: &UnitId, brief: &Brief, targets: &[Target]) -> Option<()> {
         let shared = Arc::clone(&self.shared);
         let wanted = targets.iter().map(|target| (&target.key, target.value.as_ref()));
-        let tree = shared.tree.near(&brief.levels[0]);
+        let tree = shared.tree.near_for_writing(&brief.levels[0]);
         let survey = tree.survey(&brief.levels, wanted, &brief.node, &brief.depth);
         let is_gone = || {
             let is_gone = !shared.tree.exists(&brief.levels[0]);
@@ -102,8 +104,8 @@ impl Worker {
         Brief { levels, node, .. }: &Brief,
         steps: &[Step],
         decisions: &[Decision],
-    ) -> BTreeMap<Key, Outcome> {
-        let mut outcomes = BTreeMap::new();
+    ) -> BySetting<Outcome> {
+        let mut outcomes = BySetting::new();
         for Step { key, level, text, fallback, may_block } in steps {
             if *may_block {
                 self.step_aside(id);
@@ -169,7 +171,7 @@ impl Core {
             .iter()
             .filter(|key| unit.status(key).is_some_and(|status| status.state == State::Pending));
         let depth = match is_full {
-            _ if unit.is_open(WindowKind::Start, now) => Depth::Own,
+            _ if unit.after_downtime || unit.is_open(WindowKind::Start, now) => Depth::Own,
             true => Depth::All,
             false => Depth::Files(
                 unsettled.map(|key| key.file).chain(work.written_above.drain(..)).collect(),
@@ -181,6 +183,7 @@ impl Core {
             node: Arc::clone(&self.world.node),
             depth,
             is_full,
+            is_hurried: unit.after_downtime,
             closing,
         };
         Some((brief, plan::targets(self.ledger.unit(id)?, keys, self.pass(now, closing))))
@@ -196,7 +199,12 @@ impl Core {
     ) -> Option<(Vec<Decision>, Vec<Step>, bool)> {
         let unit = self.ledger.unit(id).filter(|unit| unit.generation == brief.generation)?;
         let runtime = self.ledger.family(id)?.1.map(|container| &container.runtime);
-        let pass = Pass { world: &self.world, curve: self.ledger.curve(), now: now(), closing: brief.closing };
+        let pass = Pass {
+            world: &self.world,
+            curve: self.ledger.curve(),
+            now: now(),
+            closing: brief.closing,
+        };
         let mut decisions = plan::judge(unit, runtime, targets, survey, pass);
         // What the runtime asks for has changed, so the other decisions may no longer hold.
         if decisions.iter().any(|decision| matches!(decision.action, Action::Adopt(_))) {
@@ -204,7 +212,8 @@ impl Core {
         }
         let steps = plan::order(&decisions, survey, pass);
         let unit = self.ledger.unit_mut(id)?;
-        let must_store = decisions.iter().filter(|decision| decision.prepare(unit, pass)).count() > 0;
+        let must_store =
+            decisions.iter().filter(|decision| decision.prepare(unit, pass)).count() > 0;
         if must_store {
             self.ledger.mark_unsaved(id.clone());
         }
@@ -217,7 +226,7 @@ impl Core {
         id: &UnitId,
         brief: &Brief,
         decisions: Vec<Decision>,
-        mut outcomes: BTreeMap<Key, Outcome>,
+        mut outcomes: BySetting<Outcome>,
         survey: &Survey,
     ) -> Option<(usize, bool)> {
         let now = now();
@@ -277,7 +286,7 @@ impl Core {
         id: &UnitId,
         values: Vec<(Key, Value)>,
         survey: &Survey,
-    ) -> Option<bool> {
+    ) -> Option<()> {
         match id {
             UnitId::Container(id) => self.ledger.edit_container(id)?.runtime.claim(values),
             UnitId::Pod(uid) => {
@@ -296,11 +305,12 @@ impl Core {
                 }
             }
         }
-        Some(self.resolve(id, "a resize that no hook told of"))
+        self.resolve(id, "a resize that no hook told of");
+        Some(())
     }
 
     /// A write can show in its file before its event has been read.
-    fn catch_up_on_writers(&mut self, id: &UnitId, outcomes: &BTreeMap<Key, Outcome>, now: Time) {
+    fn catch_up_on_writers(&mut self, id: &UnitId, outcomes: &BySetting<Outcome>, now: Time) {
         let lacks_writer =
             |unit: &Unit, key| unit.tracks.get(key).is_some_and(|track| track.sighting.is_none());
         if !self
@@ -330,7 +340,7 @@ impl Core {
         &self,
         id: &UnitId,
         decisions: &[Decision],
-        outcomes: &mut BTreeMap<Key, Outcome>,
+        outcomes: &mut BySetting<Outcome>,
     ) {
         let later = self.queue.waiting(id).map_or(&[][..], |work| &work.written);
         for Target { key, value, .. } in decisions.iter().map(|decision| &decision.target) {
@@ -347,7 +357,7 @@ impl Core {
 
     fn schedule(&mut self, id: &UnitId, now: Time) {
         let Some((pod, container)) = self.ledger.family(id) else { return };
-        let unit = container.map_or(&pod.unit, |container| &container.unit);
+        let unit = pod.unit_of(container);
         let wake = if self.levels(id).is_empty() {
             let give_up = container.map(|container| container.give_up);
             [unit.window.map(|window| window.until), give_up]

@@ -1,28 +1,25 @@
-//! What `get` and `explain` show.
+//! Each pod and container as rows of settings, for `get`, `explain` and the metrics.
 
-use cgwarden_proto::admin::{
-    Claim as ClaimView, Container as ContainerView, Drift, ExplainResponse, Setting,
-};
+use cgwarden_proto::admin::{Claim as ClaimView, Container as ContainerView};
 
-use super::{Denial, Engine, core::Core, date, policies::rivalry};
+use super::{Engine, core::Core, date};
 use crate::{
-    identity::{Target, UnitId},
-    ledger::{Container, Pause, Pod, Time, WindowKind},
-    plan,
+    identity::UnitId,
+    ledger::{Container, Pod, Time, WindowKind},
     policy::Manager,
-    setting::{Curve, File, Key, Settings, State, Status, Value, v1},
+    setting::{File, Key, State, Status, Value, v1},
 };
 
-const OOM_SCORE_ADJ: &str = "oom_score_adj";
+pub const OOM_SCORE_ADJ: &str = "oom_score_adj";
 
 /// One setting, before its file is read.
-struct Row {
-    file: String,
-    key: Option<Key>,
-    wanted: Option<String>,
-    claims: Vec<ClaimView>,
+pub struct Row {
+    pub file: String,
+    pub key: Option<Key>,
+    pub wanted: Option<String>,
+    pub claims: Vec<ClaimView>,
     /// `None` for a file of kubelet's that is only shown.
-    status: Option<Status>,
+    pub status: Option<Status>,
 }
 
 impl Engine {
@@ -34,109 +31,6 @@ impl Engine {
             (&a.namespace, &a.pod, &a.container).cmp(&(&b.namespace, &b.pod, &b.container))
         });
         views
-    }
-
-    pub fn explain(&self, target: &Target) -> Result<ExplainResponse, Denial> {
-        let core = self.0.lock();
-        let (pod, ids) = core.find(target)?;
-        let curve = core.ledger.curve();
-        let print = |settings: &Settings| {
-            settings.iter().map(|(key, value)| (key.to_string(), key.print(value, curve))).collect()
-        };
-        let mut response = ExplainResponse {
-            namespace: pod.namespace.clone(),
-            pod: pod.name.clone(),
-            uid: pod.uid.to_string(),
-            cgroup: pod.path.as_ref().map(|path| format!("/{}", path.as_str())),
-            containers: ids.iter().filter_map(|id| core.view(id)).collect(),
-            settings: Vec::new(),
-            sandbox_resources: print(&pod.sandbox_resources),
-            sandbox_overhead: print(&pod.sandbox_overhead),
-            warnings: ids
-                .iter()
-                .flat_map(|id| core.warnings(id))
-                .collect::<std::collections::BTreeSet<_>>()
-                .into_iter()
-                .collect(),
-        };
-        let describe = |id: &UnitId| {
-            let window = core
-                .ledger
-                .unit(id)
-                .and_then(|unit| unit.window)
-                .map(|window| window.kind.name().to_owned());
-            (core.ledger.name(id), core.levels(id).to_vec(), window, core.rows(id, true))
-        };
-        let units: Vec<_> = ids.iter().map(describe).collect();
-        drop(core);
-
-        let drifts = self.0.store.last_drifts(&response.uid).unwrap_or_default();
-        for (name, levels, window, rows) in units {
-            let id = name.id.map(|id| id.to_string());
-            for row in rows {
-                let (actual, effective) = self.read_row(&row, &levels, curve);
-                let last_drift = drifts.iter().find(|event| {
-                    event["id"].as_str() == id.as_deref() && event["file"] == row.file
-                });
-                response.settings.push(Setting {
-                    container: name.container.clone(),
-                    id: id.clone(),
-                    device: row.key.and_then(|key| key.line).map(Into::into),
-                    file: row.file,
-                    wanted: row.wanted,
-                    actual,
-                    effective,
-                    managers: row.claims.iter().map(|claim| claim.manager.clone()).collect(),
-                    claims: row.claims,
-                    state: row
-                        .status
-                        .as_ref()
-                        .map_or("followed", |status| status.state.name())
-                        .into(),
-                    reason: row.status.and_then(|status| status.reason),
-                    last_drift: last_drift.and_then(drift),
-                    window: window.clone(),
-                });
-            }
-        }
-        Ok(response)
-    }
-
-    /// What the innermost directory that has the file holds, and what that comes to.
-    fn read_row(
-        &self,
-        row: &Row,
-        levels: &[String],
-        curve: Curve,
-    ) -> (Option<String>, Option<String>) {
-        let Some(key) = &row.key else {
-            let first = levels
-                .first()
-                .filter(|_| row.file == OOM_SCORE_ADJ)
-                .and_then(|level| self.0.tree.processes(level).next());
-            let score = first.and_then(|pid| {
-                procfs::process::Process::new(pid.try_into().ok()?).ok()?.oom_score_adj().ok()
-            });
-            return (score.map(|score| score.to_string()), score.map(|score| score.to_string()));
-        };
-        let node = std::sync::Arc::clone(&self.0.lock().world.node);
-        let read = |level: &String| Some((level.clone(), self.0.tree.value(level, key)?));
-        let Some((level, actual)) = levels.iter().rev().find_map(read) else { return (None, None) };
-        let ancestors = if plan::depends_on_ancestors(key.file, &node) {
-            self.0.tree.ancestors(&level, key)
-        } else {
-            Vec::new()
-        };
-        let effective = match plan::effective(&actual, &ancestors) {
-            Value::Ids(ids) if ids.is_empty() && key.file == File::Cpus => {
-                Value::Ids(node.cpus.clone())
-            }
-            Value::Ids(ids) if ids.is_empty() && key.file == File::Mems => {
-                Value::Ids(node.mems.clone())
-            }
-            effective => effective,
-        };
-        (Some(key.print(&actual, curve)), Some(key.print(&effective, curve)))
     }
 }
 
@@ -152,15 +46,6 @@ fn sole(manager: &Manager, value: Option<String>) -> ClaimView {
 
 fn operation(manager: &Manager) -> &'static str {
     if *manager == Manager::Runtime { "Update" } else { "Apply" }
-}
-
-fn drift(event: &serde_json::Value) -> Option<Drift> {
-    let text = |value: &serde_json::Value| value.as_str().map(str::to_owned);
-    Some(Drift {
-        time: text(&event["time"])?,
-        found: text(&event["found"])?,
-        writer: text(&event["writer"]["comm"]),
-    })
 }
 
 impl Core {
@@ -190,9 +75,9 @@ impl Core {
     }
 
     /// The stacks of claims are the costly part, and only `explain` shows them.
-    fn rows(&self, id: &UnitId, with_claims: bool) -> Vec<Row> {
+    pub(super) fn rows(&self, id: &UnitId, with_claims: bool) -> Vec<Row> {
         let Some((pod, container)) = self.ledger.family(id) else { return Vec::new() };
-        let unit = container.map_or(&pod.unit, |container| &container.unit);
+        let unit = pod.unit_of(container);
         let problem = self.places.get(id).and_then(|place| place.problem.as_ref());
         let row = |key: Key| {
             let want = unit.wanted.get(&key);
@@ -234,7 +119,7 @@ impl Core {
     }
 
     /// Shares are shown as the weight that meets them, whichever curve that is on.
-    fn show(&self, key: &Key, value: &Value, found: Option<&Value>) -> String {
+    pub(super) fn show(&self, key: &Key, value: &Value, found: Option<&Value>) -> String {
         let met = found
             .filter(|found| matches!(value, Value::Shares(_)) && key.file.is_met(value, found, 1));
         key.print(
@@ -280,49 +165,6 @@ impl Core {
             Manager::Policy(name) => self.policy_times.get(name).copied(),
             _ => container.map(|container| container.since),
         }
-    }
-
-    fn warnings(&self, id: &UnitId) -> Vec<String> {
-        let Some(((pod, container), unit)) = self.ledger.family(id).zip(self.ledger.unit(id))
-        else {
-            return Vec::new();
-        };
-        let paused = |what: &str, end: Time| {
-            format!(
-                "{what} is paused until {}",
-                if end == Time::MAX { "it is resumed".into() } else { date(end) }
-            )
-        };
-        let of_node = self.world.pause.map(|pause| match pause {
-            Pause::Until(end) => paused("the node", end),
-            Pause::Restored => {
-                "the node is restored, so only the runtime's claims count until it is resumed"
-                    .into()
-            }
-        });
-        let is_ours = |name: &str| {
-            name.is_empty() || container.is_some_and(|container| container.name == name)
-        };
-        let own = pod
-            .pauses
-            .iter()
-            .filter(|(name, _)| is_ours(name))
-            .map(|(name, end)| paused(if name.is_empty() { "the pod" } else { name }, *end));
-        let frozen = self
-            .ledger
-            .local(pod, container)
-            .frozen
-            .iter()
-            .map(|frozen| format!("{} is immutable", frozen.file));
-        let rivals = unit.wanted.iter().filter_map(|(key, want)| rivalry(key, want));
-        of_node
-            .into_iter()
-            .chain(own)
-            .chain(frozen)
-            .chain(rivals)
-            .chain(self.rollouts.notes(&pod.uid))
-            .chain(self.floor_notes(pod, container))
-            .collect()
     }
 
     fn rows_without_file(&self, pod: &Pod, container: &Container) -> Vec<Row> {

@@ -122,7 +122,11 @@ pub struct Process {
 impl Process {
     /// The first few of an OOM kill's `count` victims, of which only these are known.
     pub fn list(known: &[Self], count: u64) -> String {
-        let named: Vec<_> = known.iter().take(5).map(|process| format!("{} (pid {})", process.comm, process.pid)).collect();
+        let named: Vec<_> = known
+            .iter()
+            .take(5)
+            .map(|process| format!("{} (pid {})", process.comm, process.pid))
+            .collect();
         match count.saturating_sub(named.len() as u64) {
             0 => named.join(", "),
             rest if named.is_empty() => format!("{rest} unnamed"),

@@ -5,6 +5,7 @@ mod container;
 mod fact;
 mod files;
 mod frozen;
+mod kill;
 mod oom;
 mod ownership;
 mod pod;
@@ -25,7 +26,7 @@ pub use self::{
     container::Container,
     fact::{ContainerFact, Fact, PodFact, PodObject, Stage, Via},
     frozen::Frozen,
-    oom::{Kill, LimitHit},
+    kill::{Kill, LimitHit},
     ownership::{Hold, Operators, Owner, amount_of},
     pod::{Creation, Pod},
     runtime::Runtime,
@@ -42,7 +43,7 @@ use crate::{
 /// A point on the monotonic clock, which counts from boot and so outlasts the agent.
 pub type Time = Duration;
 
-/// Each has a metric series, so this bounds those.
+/// The most ended containers that are remembered. Each keeps its metric series alive.
 const MAX_ENDED: usize = 10_000;
 
 /// Everything that the agent knows of this node's pods.
@@ -138,8 +139,7 @@ impl Ledger {
     }
 
     pub fn unit(&self, id: &UnitId) -> Option<&Unit> {
-        self.family(id)
-            .map(|(pod, container)| container.map_or(&pod.unit, |container| &container.unit))
+        self.family(id).map(|(pod, container)| pod.unit_of(container))
     }
 
     pub fn name(&self, id: &UnitId) -> Name {
@@ -230,7 +230,7 @@ impl Ledger {
         }
     }
 
-    /// Forgets all but its name, which is kept `until` then.
+    /// Forgets all but its name and memory limits, which are kept `until` then.
     pub fn end_container(&mut self, id: &ContainerId, until: Time) -> Option<&Ended> {
         let container = self.containers.remove(id)?;
         self.mark_unsaved(UnitId::Container(id.clone()));

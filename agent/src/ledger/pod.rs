@@ -145,11 +145,16 @@ impl Pod {
 
     /// A running container, or else the pod's own cgroup, under the policies approved for it.
     pub fn running<'a>(&'a self, container: Option<&'a Container>) -> Subject<'a> {
-        let unit = container.map_or(&self.unit, |container| &container.unit);
+        let unit = self.unit_of(container);
         Subject {
             approved: Some(&unit.approvals.versions),
             ..self.subject(container.map(|container| &*container.name))
         }
+    }
+
+    /// That container's, or else its own.
+    pub fn unit_of<'a>(&'a self, container: Option<&'a Container>) -> &'a Unit {
+        container.map_or(&self.unit, |container| &container.unit)
     }
 
     pub fn is_paused(&self, container: Option<&str>) -> bool {
@@ -195,6 +200,6 @@ impl Pod {
             None => creation.name == name && creation.attempt == attempt,
         };
         let index = self.creations.iter().position(is_it)?;
-        Some(self.creations.swap_remove(index))
+        Some(self.creations.remove(index))
     }
 }

@@ -134,7 +134,7 @@ impl Runtime {
                     created.get(key) != now.get(key) && !matches!(key.file, File::Cpus | File::Mems)
                 };
                 let is_unified = |key: &&Key| stored.unified.contains_key(&key.file.to_string());
-                // The others stay in doubt even if they are as created: half of a doubled limit is.
+                // The others stay in doubt even if unchanged: our half of a doubled limit is the original.
                 doubt.keys.extend(now.keys().filter(differs).filter(is_unified).cloned());
                 doubt.created = Some(created);
             }

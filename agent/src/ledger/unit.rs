@@ -1,13 +1,13 @@
 //! How far the enforcement of one cgroup has come.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Approvals, Time, Want, Wanted};
 use crate::{
     identity::Writer,
-    setting::{File, Key, Settings, State, Status, Value},
+    setting::{BySetting, File, Key, Settings, State, Status, Value},
 };
 
 pub const START_WINDOW: Duration = Duration::from_mins(2);
@@ -52,7 +52,7 @@ pub struct Unit {
     #[serde(skip)]
     pub wanted: Wanted,
     #[serde(skip)]
-    pub tracks: BTreeMap<Key, Track>,
+    pub tracks: BySetting<Track>,
     /// Moves on with every change that makes an earlier reading unfit to judge by.
     #[serde(skip)]
     pub generation: u64,
@@ -195,6 +195,7 @@ impl Unit {
             wanted.get(key).and_then(|want: &Want| Some(want.claim.as_ref()?.value.clone()))
         };
         let cause: Arc<str> = cause.into();
+        self.tracks.reserve(wanted.len().saturating_sub(self.tracks.len()));
         for key in self.wanted.keys().chain(wanted.keys()) {
             let track = self.tracks.entry(key.clone()).or_default();
             if self.wanted.get(key) != wanted.get(key) || self.is_paused != is_paused {

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::{Frozen, Operators, Runtime, World};
 use crate::{
     policy::{self, Basis, Floor, Manager, Rule, Subject, koordinator::Member},
-    setting::{Curve, File, Key, Settings, State, Status, Value, v1},
+    setting::{BySetting, Curve, File, Key, Settings, State, Status, Value, v1},
 };
 
-pub type Wanted = BTreeMap<Key, Want>;
+pub type Wanted = BySetting<Want>;
 
 /// The outcome of all claims on one setting.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,7 +65,7 @@ impl Bid {
 }
 
 /// The bids on each setting, the highest first.
-type Bids = BTreeMap<Key, Vec<Bid>>;
+type Bids = BySetting<Vec<Bid>>;
 
 impl Want {
     /// Offers must come from the highest down.
@@ -192,7 +192,7 @@ impl World {
             curve,
             node: &self.node,
         });
-        let refused: BTreeMap<Key, _> = runtime
+        let refused: BySetting<_> = runtime
             .refusals
             .iter()
             .filter_map(|(name, why)| Some((File::unified(name).ok()?.into(), why)))
@@ -201,7 +201,8 @@ impl World {
             bids.entry(key.clone()).or_default();
         }
 
-        let (mut wanted, mut decided) = (Wanted::new(), Settings::new());
+        let (mut wanted, mut decided) =
+            (Wanted::with_capacity(bids.len()), Settings::with_capacity(bids.len()));
         for (key, bids) in bids {
             let mut want = Want::default();
             let basis = Basis {
@@ -268,6 +269,14 @@ impl World {
             if let File::HugetlbMax(size) = key.file {
                 wanted.insert(File::HugetlbRsvdMax(size).into(), want.clone());
             }
+            // A bid that cannot be met must not take that limit away.
+            if want.claim.is_none()
+                && let Some(mirrored) = wanted.remove(&key)
+            {
+                want.claim = mirrored.claim;
+                want.stack.extend(mirrored.stack);
+            }
+            want.stack.shrink_to_fit();
             wanted.insert(key, want);
         }
         wanted

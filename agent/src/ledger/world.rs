@@ -77,8 +77,7 @@ impl World {
         let approved = subject.approved.filter(|_| !self.skips_gates);
         let latest = self
             .catalog
-            .policies()
-            .iter()
+            .candidates(subject.labels)
             .filter(|policy| approved.is_none() || !policy.is_gated());
         let mut all: Vec<_> = latest.filter(|policy| self.selects(policy, subject)).collect();
         if let Some(approved @ [_, ..]) = approved {
@@ -96,8 +95,7 @@ impl World {
     pub(super) fn gated(&self, subject: &Subject<'_>) -> Vec<Version> {
         let gated = self
             .catalog
-            .policies()
-            .iter()
+            .candidates(subject.labels)
             .filter(|policy| policy.is_gated() && self.selects(policy, subject));
         gated.filter_map(|policy| self.catalog.version(&policy.name)).collect()
     }

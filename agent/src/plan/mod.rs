@@ -13,8 +13,6 @@ mod target;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 pub use self::{
     effect::{depends_on_ancestors, effective, prospect},
     guard::is_bounded_by_parent,
@@ -26,20 +24,20 @@ pub use self::{
 };
 use crate::{
     ledger::{Time, Unit, WindowKind, World},
-    setting::{Curve, File, Key, Reading, Value},
+    setting::{BySetting, Curve, File, Key, Reading, Value},
 };
 
 /// What was read of one cgroup.
 #[derive(Debug, Default)]
 pub struct Survey {
     /// Its directory, and then crun's child of that if there is one.
-    pub levels: Vec<BTreeMap<Key, Reading>>,
+    pub levels: Vec<BySetting<Reading>>,
     /// What is in use, for the limits that are about to be lowered.
-    pub usage: BTreeMap<Key, Usage>,
+    pub usage: BySetting<Usage>,
     /// The parent's files, where they bound what the kernel takes.
-    pub parent: BTreeMap<Key, Reading>,
+    pub parent: BySetting<Reading>,
     /// Each ancestor's directory and value, the nearest first. Left out of a plain repair.
-    pub ancestors: BTreeMap<Key, Vec<(String, Value)>>,
+    pub ancestors: BySetting<Vec<(String, Value)>>,
 }
 
 /// How much of a limited resource is in use.

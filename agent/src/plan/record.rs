@@ -1,6 +1,6 @@
 //! Enters the result of a verification in the ledger, and says what is worth reporting.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     Action, Decision, Pass, Survey, Target, effect,
@@ -9,7 +9,7 @@ use super::{
 use crate::{
     ledger::{Question, Retry, Sighting, Time, Unit, WindowKind},
     policy::Manager,
-    setting::{Controller, Curve, File, Key, State, Status, Value, systemd},
+    setting::{BySetting, Controller, Curve, File, Key, State, Status, Value, systemd},
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -86,12 +86,15 @@ impl Decision {
         let Target { key, value: Some(value), relaxed: false, .. } = &self.target else {
             return false;
         };
-        let is_known = [&unit.settled, &unit.intended].iter().any(|all| all.get(key) == Some(value));
+        let is_known =
+            [&unit.settled, &unit.intended].iter().any(|all| all.get(key) == Some(value));
         if self.action != Action::Write || is_known {
             return false;
         }
         let earlier = unit.intended.insert(key.clone(), value.clone());
-        let is_written = |earlier: &Value| self.found.as_ref().is_some_and(|found| pass.is_met(key, earlier, found));
+        let is_written = |earlier: &Value| {
+            self.found.as_ref().is_some_and(|found| pass.is_met(key, earlier, found))
+        };
         unit.settled.extend(earlier.filter(is_written).map(|earlier| (key.clone(), earlier)));
         true
     }
@@ -124,7 +127,7 @@ impl Decision {
 pub fn record(
     unit: &mut Unit,
     decisions: Vec<Decision>,
-    mut outcomes: BTreeMap<Key, Outcome>,
+    mut outcomes: BySetting<Outcome>,
     survey: &Survey,
     pass: Pass<'_>,
 ) -> Vec<(Key, Note)> {
@@ -242,7 +245,7 @@ impl Entry<'_> {
             return State::Deferred.because("it is off while the runtime updates the container");
         }
         self.notes.extend(self.unit.intended.remove(key).map(|_| Note::Unsaved));
-let before = self.unit.settled.insert(key.clone(), value.clone());
+        let before = self.unit.settled.insert(key.clone(), value.clone());
         let why = self.unit.tracks.get_mut(key).and_then(|track| track.cause.take());
         let by_runtime = target.manager == Some(Manager::Runtime);
         // Within a window the runtime tells systemd its own values, over whatever we told it.

@@ -67,7 +67,7 @@ impl Model {
         let survey = Survey { levels: vec![level], ..Survey::default() };
         let decisions =
             judge(&self.unit, Some(&self.runtime), &targets(&self.unit, keys, pass), &survey, pass);
-        let mut outcomes = BTreeMap::new();
+        let mut outcomes = BySetting::new();
         for Step { key, text, .. } in order(&decisions, &survey, pass) {
             let mut next = self.files.clone();
             next.insert(key.clone(), key.read(&text).unwrap());

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Id, Kind, Object, Policy};
-use crate::document::{Problem, Tree};
+use super::{Id, Kind, Object, Policy, labels};
+use crate::document::{self, Problem, Tree};
 
 /// Of all kinds and sources together.
 const MAX_DOCUMENTS: usize = 2000;
@@ -16,6 +16,13 @@ pub struct Loaded {
     /// The file's path.
     pub origin: String,
     pub documents: Vec<Result<Arc<Tree>, Problem>>,
+}
+
+impl Loaded {
+    pub fn parse(origin: &str, bytes: &[u8]) -> Self {
+        let documents = document::parse(bytes).into_iter().map(|tree| tree.map(Arc::new));
+        Self { origin: origin.into(), documents: documents.collect() }
+    }
 }
 
 /// A good document, kept so that a broken edit is survived across a restart too.
@@ -81,6 +88,8 @@ pub struct Catalog {
     entries: BTreeMap<Id, Arc<Entry>>,
     /// The lowest claim first.
     policies: Vec<Arc<Policy>>,
+    /// The [`labels::bits`] that each of those needs.
+    label_bits: Vec<u64>,
     /// The edits and deletions of apps that wait for their last member to end.
     held_back: BTreeMap<Id, Option<Arc<Entry>>>,
 }
@@ -132,6 +141,7 @@ impl Catalog {
         };
         self.policies = self.entries.values().filter_map(policy).collect();
         self.policies.sort_by_key(|policy| policy.priority);
+        self.label_bits = self.policies.iter().map(|policy| policy.selector.label_bits()).collect();
         self
     }
 
@@ -210,6 +220,16 @@ impl Catalog {
         &self.policies
     }
 
+    /// The same, less most of those that cannot select a pod with these labels.
+    pub fn candidates(
+        &self,
+        labels: &BTreeMap<String, String>,
+    ) -> impl Iterator<Item = &Arc<Policy>> + use<'_> {
+        let held = labels::bits(labels);
+        let all = self.policies.iter().zip(&self.label_bits);
+        all.filter(move |(_, needed)| *needed & !held == 0).map(|(policy, _)| policy)
+    }
+
     /// The devices that the policies name.
     pub fn devices(&self) -> impl Iterator<Item = &String> {
         self.policies.iter().flat_map(|policy| policy.devices())
@@ -239,7 +259,6 @@ impl Catalog {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::document::parse;
 
     fn policy(name: &str, priority: &str) -> String {
         format!(
@@ -248,10 +267,7 @@ mod tests {
     }
 
     fn reload(catalog: &mut Catalog, files: &[(&str, String)]) -> (String, usize) {
-        let load = |(origin, text): &(&str, String)| Loaded {
-            origin: (*origin).into(),
-            documents: parse(text.as_bytes()).into_iter().map(|tree| tree.map(Arc::new)).collect(),
-        };
+        let load = |(origin, text): &(&str, String)| Loaded::parse(origin, text.as_bytes());
         let (next, problems) = catalog.reloaded(files.iter().map(load).collect());
         *catalog = Catalog::restore(next.stored().cloned().collect());
         let names: Vec<_> =

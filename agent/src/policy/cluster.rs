@@ -70,7 +70,8 @@ impl PodSpec {
     pub fn as_kubelet_asks(&self, name: &str) -> Option<Settings> {
         let Declared { requests, limits, .. } = self.container(name).filter(|_| !self.is_ahead)?;
         let cpu = limits.cpu.or(self.limits.cpu);
-        let shares = shares_for(requests.cpu.or(cpu).unwrap_or(0));
+        // The API server copies a limit into a missing request, so beside a limit none means 0.
+        let shares = shares_for(requests.cpu.or(cpu.filter(|_| limits.cpu.is_none())).unwrap_or(0));
         let values = [
             (File::CpuWeight, Some(Value::Shares(shares))),
             (File::CpuMax, cpu.map(|cpu| Value::Bandwidth(bandwidth_for(Limit::new(cpu))))),
@@ -94,4 +95,18 @@ pub struct NodeInfo {
     /// Koordinator's CPU normalization ratio, in thousandths.
     pub cpu_ratio: Option<u64>,
     pub topology: Option<Topology>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_of_no_cpu_gets_the_fewest_shares_whatever_the_limit() {
+        let cpu = |amount: &str| Amounts::new(&[("cpu".into(), amount.into())].into());
+        let app =
+            Declared { name: "app".into(), is_init: false, requests: cpu("0"), limits: cpu("1") };
+        let asked = PodSpec { containers: vec![app], ..PodSpec::default() }.as_kubelet_asks("app");
+        assert_eq!(asked.unwrap()[&File::CpuWeight.into()], Value::Shares(2));
+    }
 }

@@ -4,7 +4,7 @@ use super::{
     Policy, Rule, Rules,
     amount::Amount,
     object::check_name,
-    parse::{bandwidth, burst, rules_for},
+    parse::{bandwidth, burst, check_io_limit, rules_for},
     spec::{Document, Inject, Io, Section, Text},
 };
 use crate::{
@@ -127,9 +127,7 @@ fn compile_section(section: &Section, is_pod: bool, checker: &mut Checker<'_>) -
         checker.within(group, |checker| checker.take(field, added));
     }
     for (index, entry) in io.iter().enumerate() {
-        checker.within("io", |checker| {
-            checker.within(index, |checker| add_io(&mut rules, entry, checker))
-        });
+        checker.item("io", index, |checker| add_io(&mut rules, entry, checker));
     }
     match oom_score_adj {
         Some(_) if is_pod => checker.refuse("oomScoreAdj", "is only for containers"),
@@ -162,12 +160,7 @@ fn add_io(rules: &mut Rules, entry: &Io, checker: &mut Checker<'_>) {
     let limits = [("rbps", rbps), ("wbps", wbps), ("riops", riops), ("wiops", wiops)].map(
         |(field, text)| {
             let limit = text.as_ref().map_or(Ok(Limit::Max), |text| {
-                match Limit::parse(text.0.trim(), Units::Kubernetes)? {
-                    Limit::At(0 | 1) => {
-                        Err(Invalid("the kernel takes no limit below 2; write max for none".into()))
-                    }
-                    limit => Ok(limit),
-                }
+                Limit::parse(text.0.trim(), Units::Kubernetes).and_then(check_io_limit)
             });
             checker.take(field, limit).unwrap_or(Limit::Max)
         },
@@ -222,6 +215,10 @@ mod tests {
     fn each_mistake_names_its_cause() {
         for (spec, cause) in [
             ("priority: high", "expected a whole number"),
+            ("priority: 1.0.0", "expected a whole number"),
+            ("selector: {matchLabels: {app: 'web, db'}}", "a label's name or value"),
+            ("selector: {nodeLabels: {pool: 'a b'}}", "a label's name or value"),
+            ("container: {unified: {io.max: '8:0 rbps=0'}}", "below 2"),
             ("mode: audit", "not one of Enforce, Audit"),
             ("selector: {namespaces: shop}", "expected a list"),
             ("selector: {percent: 101}", "from 0 to 100"),

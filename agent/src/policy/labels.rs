@@ -1,6 +1,9 @@
 //! Kubernetes label selectors.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -37,53 +40,75 @@ enum Operator {
 impl LabelSelector {
     /// Also makes sure that nothing in it could change the meaning of [`Self::query`].
     pub(super) fn check(&self, checker: &mut Checker<'_>) {
+        check_labels("matchLabels", &self.match_labels, checker);
         Requirement::check_all(&self.match_expressions, checker);
-        let plain = self
-            .match_labels
-            .iter()
-            .flat_map(|(key, value)| [key, value])
-            .map(|text| ("matchLabels", text));
-        let listed = self
-            .match_expressions
-            .iter()
-            .flat_map(|requirement| requirement.values.iter().chain([&requirement.key]));
-        for (field, text) in plain.chain(listed.map(|text| ("matchExpressions", text))) {
-            if !text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
-                checker.refuse(field, Invalid::new(text, "a label's name or value"));
-            }
-        }
     }
 
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        has_all(labels, &self.match_labels)
             && self.match_expressions.iter().all(|requirement| requirement.is_met(labels))
     }
 
     /// As the API server and `kubectl --selector` take it.
     pub fn query(&self) -> String {
         let plain = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let listed =
-            self.match_expressions.iter().map(
-                |Requirement { key, operator, values }| match operator {
-                    Operator::In => format!("{key} in ({})", values.join(",")),
-                    Operator::NotIn => format!("{key} notin ({})", values.join(",")),
-                    Operator::Exists => key.clone(),
-                    Operator::DoesNotExist => format!("!{key}"),
-                },
-            );
+        let listed = self.match_expressions.iter().map(Requirement::query);
         plain.chain(listed).collect::<Vec<_>>().join(",")
+    }
+}
+
+pub(super) fn has_all(
+    labels: &BTreeMap<String, String>,
+    needed: &BTreeMap<String, String>,
+) -> bool {
+    needed.iter().all(|(key, value)| labels.get(key) == Some(value))
+}
+
+/// A bit for each label. Labels that lack one of a selector's bits cannot match it.
+pub(super) fn bits(labels: &BTreeMap<String, String>) -> u64 {
+    let hasher = BuildHasherDefault::<DefaultHasher>::new();
+    labels.iter().fold(0, |bits, label| bits | 1 << (hasher.hash_one(label) % 64))
+}
+
+pub(super) fn check_labels(
+    field: &str,
+    labels: &BTreeMap<String, String>,
+    checker: &mut Checker<'_>,
+) {
+    labels
+        .iter()
+        .flat_map(|(key, value)| [key, value])
+        .for_each(|text| check_text(field, text, checker));
+}
+
+fn check_text(field: &str, text: &str, checker: &mut Checker<'_>) {
+    if !text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
+        checker.refuse(field, Invalid::new(text, "a label's name or value"));
     }
 }
 
 impl Requirement {
     pub(super) fn check_all(requirements: &[Self], checker: &mut Checker<'_>) {
         for (index, requirement) in requirements.iter().enumerate() {
+            for text in requirement.values.iter().chain([&requirement.key]) {
+                check_text("matchExpressions", text, checker);
+            }
             let takes_values = matches!(requirement.operator, Operator::In | Operator::NotIn);
             if takes_values == requirement.values.is_empty() {
                 let verb = if takes_values { "needs" } else { "takes no" };
                 let message = format!("{:?} {verb} values", requirement.operator);
                 checker.within("matchExpressions", |checker| checker.refuse(index, message));
             }
+        }
+    }
+
+    fn query(&self) -> String {
+        let Self { key, operator, values } = self;
+        match operator {
+            Operator::In => format!("{key} in ({})", values.join(",")),
+            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
+            Operator::Exists => key.clone(),
+            Operator::DoesNotExist => format!("!{key}"),
         }
     }
 

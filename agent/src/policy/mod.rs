@@ -11,6 +11,7 @@ mod floor;
 pub mod flow;
 pub mod koordinator;
 mod labels;
+mod manager;
 mod object;
 mod parse;
 mod rule;
@@ -20,7 +21,6 @@ pub mod transition;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     sync::Arc,
 };
 
@@ -33,6 +33,7 @@ pub use self::{
     floor::Floor,
     flow::{FlowSchema, PriorityLevel},
     labels::LabelSelector,
+    manager::Manager,
     object::{Id, Kind, Object},
     parse::typed_rules,
     rule::{Basis, Rule},
@@ -41,7 +42,7 @@ pub use self::{
     transition::TransitionRules,
 };
 use self::{selector::Selector, spec::OnShrink};
-use crate::setting::{File, Invalid, Key, Node, State, Value};
+use crate::setting::{File, Key, Node, State, Value};
 
 /// A valid policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -126,50 +127,21 @@ impl Policy {
                 )
             }
         });
-        rules.files.iter().map(|(key, rule)| (key.clone(), rule.clone())).chain(io).collect()
-    }
-}
-
-/// Who makes a claim.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Manager {
-    /// Kubelet, and whatever else shaped the runtime's request.
-    Runtime,
-    /// Koordinator's labels and annotations.
-    Koordinator,
-    /// The pod's `set.cgwarden.io` annotations.
-    Annotation,
-    Policy(Arc<str>),
-    Operator(Arc<str>),
-}
-
-impl Manager {
-    /// Checks a name that an operator gives, which must not pass for another kind of manager.
-    pub fn operator_name(name: &str) -> Result<Arc<str>, Invalid> {
-        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@:".contains(c));
-        let is_taken = [Self::Runtime, Self::Koordinator, Self::Annotation]
-            .iter()
-            .any(|other| other.to_string() == name);
-        if is_plain && !is_taken && (1..=128).contains(&name.len()) {
-            return Ok(name.into());
+        let mut all: Vec<_> =
+            rules.files.iter().map(|(key, rule)| (key.clone(), rule.clone())).collect();
+        for (key, rule) in io {
+            // Two paths can be on one disk here, and on two elsewhere.
+            match (all.iter_mut().find(|(known, _)| *known == key), &rule) {
+                (
+                    Some((_, Rule::Fixed(Value::Fields(known)))),
+                    Rule::Fixed(Value::Fields(more)),
+                ) => {
+                    known.iter_mut().zip(more).for_each(|(known, more)| *known = *more.min(known));
+                }
+                _ => all.push((key, rule)),
+            }
         }
-        Err(Invalid::new(
-            name,
-            "a manager's name: up to 128 letters, digits and -_.@:, and not runtime, koordinator or annotation",
-        ))
-    }
-}
-
-impl fmt::Display for Manager {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Runtime => f.write_str("runtime"),
-            Self::Koordinator => f.write_str("koordinator"),
-            Self::Annotation => f.write_str("annotation"),
-            Self::Policy(name) => write!(f, "policy/{name}"),
-            Self::Operator(name) => f.write_str(name),
-        }
+        all
     }
 }
 

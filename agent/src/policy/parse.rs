@@ -48,6 +48,10 @@ pub(super) fn rules_for(file: File, text: &str, r#override: bool) -> Parsed {
             bandwidth.period.map(check_period).transpose()?;
             Ok((key, Rule::Fixed(value)))
         }
+        Value::Fields(ref limits) if file == File::IoMax => {
+            limits.iter().try_for_each(|limit| check_io_limit(*limit).map(drop))?;
+            Ok((key, Rule::Fixed(value)))
+        }
         value => Ok((key, Rule::Fixed(value))),
     };
     file.parse(text, Units::Kubernetes)?.into_iter().map(rule).collect()
@@ -69,6 +73,15 @@ pub(super) fn bandwidth(cpu: &Cpu) -> (&'static str, Option<Parsed>) {
         }
         (Err(invalid), _) => ("limit", Some(Err(invalid))),
         (_, Err(invalid)) => ("period", Some(Err(invalid))),
+    }
+}
+
+pub(super) fn check_io_limit(limit: Limit) -> Result<Limit, Invalid> {
+    match limit {
+        Limit::At(0 | 1) => {
+            Err(Invalid("the kernel takes no limit below 2; write max for none".into()))
+        }
+        limit => Ok(limit),
     }
 }
 

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Annotations, Declared, PodSpec, Version, app::Member, labels::Requirement};
+use super::{
+    Annotations, Declared, PodSpec, Version,
+    app::Member,
+    labels::{self, Requirement},
+};
 use crate::{
     document::Checker,
     identity::Qos,
@@ -79,11 +83,17 @@ impl Selector {
         if self.percent.is_some_and(|percent| percent > 100) {
             checker.refuse("percent", "must be from 0 to 100");
         }
+        labels::check_labels("matchLabels", &self.match_labels, checker);
+        labels::check_labels("nodeLabels", &self.node_labels, checker);
         Requirement::check_all(&self.match_expressions, checker);
     }
 
+    pub(super) fn label_bits(&self) -> u64 {
+        labels::bits(&self.match_labels)
+    }
+
     pub(super) fn matches_node(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.node_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        labels::has_all(labels, &self.node_labels)
     }
 
     pub(super) fn matches(&self, policy: &str, subject: &Subject<'_>) -> bool {
@@ -95,7 +105,7 @@ impl Selector {
             && (subject.container.is_none() || allows(&self.containers, subject.container))
             && (self.qos_classes.is_empty()
                 || subject.qos.is_some_and(|qos| self.qos_classes.contains(&qos)))
-            && self.match_labels.iter().all(|(key, value)| subject.labels.get(key) == Some(value))
+            && labels::has_all(subject.labels, &self.match_labels)
             && self.match_expressions.iter().all(|requirement| requirement.is_met(subject.labels))
             && self.kube_director.as_ref().is_none_or(|Membership { app, role }| {
                 Member::of(subject.labels).is_some_and(|member| {

@@ -2,21 +2,14 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::{
-    document,
-    policy::{Catalog, FlowSchema, Id, Kind, Loaded, Object, PriorityLevel, flow::Request},
-};
+use crate::policy::{Catalog, FlowSchema, Id, Kind, Loaded, Object, PriorityLevel, flow::Request};
 
 /// How much work runs at once, shared among the levels.
 const SEATS: u64 = 10;
 const CATCH_ALL: &str = "catch-all";
 
 static BUILT_IN: LazyLock<Catalog> = LazyLock::new(|| {
-    let documents = document::parse(include_bytes!("flows.yaml"))
-        .into_iter()
-        .map(|tree| tree.map(Arc::new))
-        .collect();
-    Catalog::default().reloaded(vec![Loaded { origin: String::new(), documents }]).0
+    Catalog::default().reloaded(vec![Loaded::parse("", include_bytes!("flows.yaml"))]).0
 });
 
 #[derive(Clone, Debug, PartialEq, Eq)]

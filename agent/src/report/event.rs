@@ -115,12 +115,11 @@ pub struct SettingState {
 }
 
 /// What showed that a pod or container has ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Trigger {
     Hook,
     Kernel,
-    #[default]
     Sweep,
 }
 
@@ -206,7 +205,7 @@ impl Event {
             }
             Detail::Oom { count, victims, limit, fatal, .. } => {
                 let victims = Process::list(victims, *count);
-log!(warn, count, victims, limit = limit.name(), fatal, "OOM kill")
+                log!(warn, count, victims, limit = limit.name(), fatal, "OOM kill")
             }
             Detail::Contested(setting) | Detail::Unenforced(setting) => {
                 let SettingState { file, wanted, manager, state, reason, .. } = setting;

@@ -17,8 +17,9 @@ pub mod systemd;
 pub mod v1;
 mod value;
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
@@ -35,8 +36,9 @@ pub use self::{
     value::{Reading, Value},
 };
 
-/// Values by setting.
-pub type Settings = BTreeMap<Key, Value>;
+/// A cgroup has few settings, and a B-tree would keep room for eleven in each of its maps.
+pub type BySetting<T> = LiteMap<Key, T>;
+pub type Settings = BySetting<Value>;
 
 /// Why a text is no valid name or value. The message quotes the text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

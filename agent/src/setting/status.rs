@@ -19,7 +19,7 @@ pub enum State {
     Ineffective,
     /// This kernel or cgroup has no such file.
     Unsupported,
-    /// There is nothing to take a share of, or no such device or directory.
+    /// Something that the value depends on is not known: a limit, a device, a directory or an app.
     Unresolved,
     /// Not safe to write now.
     Deferred,

@@ -104,7 +104,10 @@ fn bandwidth_changes(
     let period = bandwidth.period.unwrap_or(DEFAULT_PERIOD);
     let unset_period = if period == DEFAULT_PERIOD { NONE } else { period };
     let wanted = [("CPUQuotaPerSecUSec", rate, rate), ("CPUQuotaPeriodUSec", period, unset_period)];
-    let differs = |(name, number, same): &(&str, u64, u64)| matches!(held.get(*name), Some(Property::Number(held)) if held != number && held != same);
+    let differs = |(name, number, same): &(&str, u64, u64)| match held.get(*name) {
+        Some(Property::Number(held)) => held != number && held != same,
+        _ => false,
+    };
     wanted.into_iter().filter(differs).map(|(name, number, _)| (name, Property::Number(number)))
 }
 
@@ -113,7 +116,7 @@ mod tests {
     use super::{Property::*, *};
 
     fn change(file: File, text: &str, name: &str, held: Property) -> Option<Property> {
-        let files = [(file.into(), Key::from(file).read(text).unwrap())].into();
+        let files = Settings::from_iter([(file.into(), Key::from(file).read(text).unwrap())]);
         changes(&files, &[(name.to_owned(), held)].into(), 4096).pop().map(|(_, value)| value)
     }
 

@@ -5,7 +5,6 @@ use std::{
     io::{self, Read},
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
-    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -16,7 +15,7 @@ use nix::{
 };
 
 use crate::{
-    document::{self, MAX_FILE_BYTES, Problem},
+    document::{MAX_FILE_BYTES, Problem},
     policy::Loaded,
 };
 
@@ -43,14 +42,20 @@ pub fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 pub fn load(origin: &Path, opened: io::Result<impl Read>) -> Loaded {
+    let origin = origin.display().to_string();
+    match opened.and_then(read) {
+        Ok(bytes) => Loaded::parse(&origin, &bytes),
+        Err(error) => Loaded {
+            origin,
+            documents: vec![Err(Problem::new(format!("cannot read it: {error}")))],
+        },
+    }
+}
+
+/// All of a file, or enough of it to show that it is too large.
+pub fn read(file: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let documents = match opened
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
-    {
-        Ok(_) => document::parse(&bytes).into_iter().map(|tree| tree.map(Arc::new)).collect(),
-        Err(error) => vec![Err(Problem::new(format!("cannot read it: {error}")))],
-    };
-    Loaded { origin: origin.display().to_string(), documents }
+    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// Follows one directory, which need not exist.

@@ -1,4 +1,5 @@
-//! The ways in which facts, policies and questions reach the engine. They only translate.
+//! The ways in which facts, policies and questions reach the engine, and the gatekeeper that asks
+//! transition rules.
 
 pub mod admin;
 mod call;

@@ -59,9 +59,19 @@ impl Batch {
 
 impl Writer<'_> {
     pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
-        let transaction = self.0.transaction()?;
+        // Not rusqlite's transactions, which compile these two words anew each time.
+        self.0.prepare_cached("BEGIN")?.execute([])?;
+        let committed =
+            self.write(batch).and_then(|()| Ok(self.0.prepare_cached("COMMIT")?.execute([])?));
+        if !self.0.is_autocommit() {
+            self.0.execute_batch("ROLLBACK")?;
+        }
+        committed.map(drop)
+    }
+
+    fn write(&self, batch: &Batch) -> Result<(), Error> {
         let run = |sql: &str, values: &[&str]| {
-            transaction.prepare_cached(sql)?.execute(rusqlite::params_from_iter(values))
+            self.0.prepare_cached(sql)?.execute(rusqlite::params_from_iter(values))
         };
         for (id, record) in &batch.units {
             match (id, record) {
@@ -82,8 +92,7 @@ impl Writer<'_> {
         for (key, value) in &batch.meta {
             run("REPLACE INTO meta VALUES (?, ?)", &[key, value])?;
         }
-        history::append(&transaction, &batch.events, self.1)?;
-        Ok(transaction.commit()?)
+        history::append(&self.0, &batch.events, self.1)
     }
 }
 

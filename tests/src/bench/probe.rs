@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     ffi::OsString,
-    fs::{self, File},
+    fs::File,
     io::{Read, Seek, SeekFrom, Write},
     os::{fd::AsFd, unix::fs::FileExt},
     path::Path,

@@ -13,6 +13,7 @@ mod webhook;
 
 use std::{
     fmt::Debug,
+    fs,
     io::{Read, Write},
     net::TcpStream,
     path::Path,
@@ -133,4 +134,3 @@ pub fn counter(pid: u32, file: &str, label: &str) -> u64 {
         None => read(format!("/proc/{pid}/{file}").into()).unwrap(),
     }
 }
-

@@ -1,7 +1,7 @@
 //! Finding cgroups under every driver and runtime.
 
 use crate::harness::{
-    Agent, Cgroup, Driver, Hook, MI, Resources, Runtime, files, is_v2, usual, with_memory,
+    Agent, Cgroup, Driver, Hook, MI, Resources, Runtime, Workload, files, is_v2, usual, with_memory,
 };
 
 super::scenarios! {
@@ -88,6 +88,12 @@ fn a_container_outside_its_pod_is_reported_and_left_alone() {
     agent.expect_event("warning", "same cgroup driver");
     assert_eq!([stray.read(files().memory), stray.parent().read(files().memory)], ["max"; 2]);
     assert!(!app.exists());
+
+    // Its directory has the longest name that there is, and that ends in its id.
+    stray.write(files().memory, 8 * MI);
+    stray.write(files().swap, if is_v2() { 0 } else { 8 * MI });
+    assert_eq!(Workload::spawn(&stray, 0).order("take 64"), None);
+    assert_eq!(agent.expect_event("oom", "workload")["container"], "app");
 }
 
 fn values_are_written_as_the_cgroup_appears() {

@@ -148,7 +148,7 @@ fn a_kill_for_the_whole_node_names_its_container() {
     let agent = Agent::start("");
     let mut app = agent.pod("web").run("app", unlimited());
     let _decoys = Workload::decoys();
-app.order("take 400");
+    app.order("take 400");
     assert_eq!(app.order("take 500"), None);
     let event = agent.expect_event("oom", "workload");
     assert_eq!([&event["container"], &event["limit"]], ["app", "node"]);

@@ -74,7 +74,7 @@ fn kill(times: usize, kinds: &[Kind]) {
             app.workload.iter().chain(&others).map(|process| u64::from(process.pid())).collect();
         victims.sort_unstable();
         let _decoys = (*kind == Kind::NodeWide).then(Workload::decoys);
-let die = |app: &mut Container<'_>| assert_eq!(app.order("take 400"), None);
+        let die = |app: &mut Container<'_>| assert_eq!(app.order("take 400"), None);
         if *kind == Kind::RemovedAtOnce {
             agent.while_frozen(|| {
                 die(&mut app);

@@ -74,7 +74,7 @@ fn hooks(tree: &Tree) -> Vec<Finding> {
             NO_EBPF,
         )
     };
-    match Ebpf::probe(tree.version() != "v2") {
+    match Ebpf::probe(tree.has_memory_on_v1()) {
         Err(error) => vec![failed("ebpf", error)],
         Ok(hooks) => {
             let named =

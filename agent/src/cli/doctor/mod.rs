@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::{
     client::AdminSocket,
     host::Host,
-    output::{Output, plain, print_json, print_table},
+    output::{Output, Stdout, plain, print_json, print_table},
 };
 use crate::cgroup::Tree;
 
@@ -67,5 +67,5 @@ fn print(findings: &[Finding]) -> io::Result<()> {
         |finding: &Finding| [finding.check.clone(), finding.state.into(), finding.detail.clone()];
     print_table(["CHECK", "STATE", "DETAIL"], findings.iter().map(row))?;
     let mut advised = findings.iter().filter_map(|finding| Some((&finding.check, finding.advice?)));
-    advised.try_for_each(|(check, advice)| writeln!(io::stdout(), "\n{}: {advice}", plain(check)))
+    advised.try_for_each(|(check, advice)| writeln!(Stdout, "\n{}: {advice}", plain(check)))
 }

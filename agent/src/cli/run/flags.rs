@@ -7,7 +7,7 @@ use std::{
 };
 
 use clap::{ValueEnum, builder::BoolishValueParser};
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::{
     cli::{client::AdminSocket, host::Host},
@@ -17,7 +17,6 @@ use crate::{
 };
 
 #[derive(Debug, clap::Args)]
-
 pub struct Run {
     /// Where policy files are read from; changes apply at once
     #[arg(
@@ -87,7 +86,7 @@ pub struct Run {
         env = "CGWARDEN_METRICS_ADDR",
         value_name = "ADDRESS",
         default_value = "127.0.0.1:9467",
- value_parser = address
+        value_parser = address
     )]
     pub(super) metrics_addr: SocketAddr,
     /// Whether anything is written or adjusted
@@ -204,5 +203,10 @@ fn buffer_size(text: &str) -> Result<u32, String> {
 }
 
 fn log_filter(text: &str) -> Result<String, String> {
+    // The filter would take such a word for a module's name, and log nothing.
+    let is_slip = |part: &&str| !part.contains('=') && part.parse::<LevelFilter>().is_err();
+    if let Some(word) = text.split(',').find(is_slip) {
+        return Err(format!("{word:?} is not error, warn, info, debug or trace"));
+    }
     EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())
 }

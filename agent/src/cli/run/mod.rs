@@ -96,10 +96,10 @@ impl Run {
             .into_iter()
             .chain(store_problem)
             .for_each(|warning| engine.warn(Name::default(), warning));
-        self.follow_policies(
-            &engine,
-            is_registered && self.hook_failure_policy == OnFailure::Ignore,
-        )?;
+        self.follow_policies(&engine)?;
+        if is_registered && self.hook_failure_policy == OnFailure::Ignore {
+            engine.note_proxy_ignores_refusals();
+        }
         let peers = peers.start(&engine)?;
         memory::give_back();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cgroup = version, observer = backend, metrics = %scrapes.local_addr()?, "started");
@@ -193,7 +193,7 @@ impl Run {
             let loaded = if tree.is_plain_folder() {
                 Err(anyhow::anyhow!("the cgroup root is a plain folder"))
             } else {
-                Ebpf::load(self.event_buffer, tree.version() != "v2").map_err(anyhow::Error::from)
+                Ebpf::load(self.event_buffer, tree.has_memory_on_v1()).map_err(anyhow::Error::from)
             };
             match loaded {
                 Ok(ebpf) => return Ok(Box::new(ebpf)),
@@ -215,30 +215,17 @@ impl Run {
     }
 
     /// Loads the policies now, and again on each change.
-    fn follow_policies(&self, engine: &Engine, proxy_ignores_refusals: bool) -> anyhow::Result<()> {
+    fn follow_policies(&self, engine: &Engine) -> anyhow::Result<()> {
         let (engine, directory) = (engine.clone(), self.policy_dir.clone());
-        let mut warned = Vec::new();
-        let mut take = move |files| {
-            match files {
-                Ok(files) => engine.load_policy_files(files),
-                Err(error) => engine.warn(
-                    Name::default(),
-                    format!(
-                        "cannot list {}; the policies stay as they are: {error}",
-                        directory.display()
-                    ),
+        let take = move |files| match files {
+            Ok(files) => engine.load_policy_files(files),
+            Err(error) => engine.warn(
+                Name::default(),
+                format!(
+                    "cannot list {}; the policies stay as they are: {error}",
+                    directory.display()
                 ),
-            }
-            let failing = engine.failing_policies();
-            for policy in
-                failing.iter().filter(|policy| proxy_ignores_refusals && !warned.contains(*policy))
-            {
-                let message = format!(
-                    "policy {policy} says failurePolicy: Fail, which the hook proxy only honours with --hook-failure-policy fail"
-                );
-                engine.warn(Name::default(), message);
-            }
-            warned = failing;
+            ),
         };
         let mut watcher =
             Watcher::new(&self.policy_dir).context("cannot watch the policy directory")?;

@@ -209,7 +209,7 @@ proptest! {
 #[test]
 fn a_pod_is_lifted_by_each_container_s_claim_in_force() {
     let mut operators = Operators {
-        pod_limits: [(File::MemoryMax.into(), Value::number(100))].into(),
+        pod_limits: Settings::from_iter([(File::MemoryMax.into(), Value::number(100))]),
         ..Operators::default()
     };
     let mut claim = |container: &str, manager, value, lift: Option<u64>| {

@@ -67,8 +67,8 @@ impl Case {
                 .unit_mut(&id)
                 .unwrap()
                 .tracks
-                .values_mut()
-                .for_each(|track| track.status = State::Enforced.into());
+                .iter_mut()
+                .for_each(|(_, track)| track.status = State::Enforced.into());
         }
     }
 

@@ -152,3 +152,25 @@ fn on_v1_swap_is_added_to_the_winning_limit() {
     assert_eq!(wanted(&world, "memory.high"), "policy/p0 unsupported");
     assert_eq!(wanted(&world, "cpu.cfs_quota_us"), "50000 by runtime");
 }
+
+#[test]
+fn a_refused_annotation_leaves_the_limit_on_reservations() {
+    let world = World::example(Node::example_v2(), &["container: {hugetlb: {2MB: 64Mi}}"]);
+    let annotations = Annotations::example(&[("set.cgwarden.io/hugetlb.2MB.rsvd.max", "1")]);
+    let subject = Subject { annotations: &annotations, ..World::example_subject() };
+    assert_eq!(
+        wanted_of(&subject, &world, "hugetlb.2MB.rsvd.max"),
+        "67108864 by policy/p0; annotation refused"
+    );
+}
+
+#[test]
+fn a_policy_s_entries_for_one_disk_all_count() {
+    let mut node = Node::example_v2();
+    node.disks = ["/var", "/home"].map(|path| (path.into(), Ok("8:0".parse().unwrap()))).into();
+    let spec = "container: {io: [{device: /var, rbps: 10, riops: 3}, {device: /home, rbps: 20, wbps: 50}], unified: {io.max: '8:0 wiops=7'}}";
+    assert_eq!(
+        wanted(&World::example(node, &[spec]), "io.max 8:0"),
+        "8:0 rbps=10 wbps=50 riops=3 wiops=7 by policy/p0"
+    );
+}

@@ -134,7 +134,7 @@ fn each(
     check: impl Fn(&Value, &mut Checker<'_>),
 ) {
     for (index, item) in items(&parent[field]).enumerate().filter(|(_, item)| !item.is_null()) {
-        checker.within(field, |checker| checker.within(index, |checker| check(item, checker)));
+        checker.item(field, index, |checker| check(item, checker));
     }
 }
 

@@ -143,7 +143,7 @@ fn each<T>(
     check: impl Fn(&T, &mut Checker<'_>),
 ) {
     for (index, item) in items.iter().enumerate() {
-        checker.within(field, |checker| checker.within(index, |checker| check(item, checker)));
+        checker.item(field, index, |checker| check(item, checker));
     }
 }
 

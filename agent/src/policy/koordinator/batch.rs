@@ -59,21 +59,25 @@ fn has_batch(declared: &Declared) -> bool {
 
 impl Koordinator<'_> {
     /// The Pod spec knows of init containers and sidecars, so it goes before the annotation.
-    pub(super) fn batch_containers(&self) -> &[Declared] {
+    fn batch_containers(&self) -> &[Declared] {
         let of_spec = self.subject.spec.map(|spec| &spec.containers[..]);
         let lists = of_spec.into_iter().chain([&self.intent().batch[..]]);
         let mut lists = lists.filter(|list| self.class() == "BE" && list.iter().any(has_batch));
         lists.next().unwrap_or_default()
     }
 
+    /// `None` for a container with ordinary resources, such as an injected sidecar.
+    pub(super) fn batch_amounts(&self, name: &str) -> Option<&Declared> {
+        self.batch_containers().iter().find(|declared| declared.name == name && has_batch(declared))
+    }
+
     pub(super) fn batch_container(&self, name: &str, runtime: &Settings) -> Settings {
-        let mut listed = self.batch_containers().iter().filter(|declared| has_batch(declared));
-        let Some(declared) = listed.find(|declared| declared.name == name) else {
+        let Some(declared) = self.batch_amounts(name) else {
             return Settings::new();
         };
         let Budget { request, cpu, memory } = Budget::of(declared);
         let mut settings =
-            Settings::from([(File::CpuWeight.into(), Value::Shares(shares_for(request)))]);
+            Settings::from_iter([(File::CpuWeight.into(), Value::Shares(shares_for(request)))]);
         // "No limit" needs no claim, unless it has to replace one.
         if cpu != Limit::Max || quota_of(runtime) != Limit::Max {
             let bandwidth = self.normalized(bandwidth_for(cpu));
@@ -117,7 +121,7 @@ impl Koordinator<'_> {
         let shares = shares_for(peak.request);
         let weight =
             if is_v1 { Value::Shares(shares) } else { Value::number(Curve::Linear.weight(shares)) };
-        Settings::from([
+        Settings::from_iter([
             (File::CpuWeight.into(), weight),
             (File::CpuMax.into(), super::bandwidth(peak.cpu)),
             (File::MemoryMax.into(), Value::Limit(peak.memory)),

@@ -1,8 +1,8 @@
-//! Koordinator's annotations on pods and on a node's topology, parsed.
+//! Koordinator's annotations on pods, parsed.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     document::{Problem, Tree},
@@ -109,10 +109,8 @@ impl Intent {
             OOM_SCORE => self.oom_score = Some(score(parse(text)?)?),
             _ => {
                 let scores = parse::<BTreeMap<String, i64>>(text)?.into_iter();
-                self.oom_scores =
-                    scores
-                        .map(|(name, n)| Ok((name, score(n)?)))
-                        .collect::<Result<_, Problem>>()?;
+                let checked = scores.map(|(name, number)| Ok((name, score(number)?)));
+                self.oom_scores = checked.collect::<Result<_, Problem>>()?;
             }
         }
         Ok(())
@@ -123,52 +121,8 @@ impl Intent {
     }
 }
 
-/// The CPU pools that koordlet publishes in the node's `NodeResourceTopology`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Topology {
-    pub(super) shared: Vec<Pool>,
-    pub(super) best_effort: Vec<Pool>,
-    pub(super) system: IdSet,
-    /// Whether kubelet's CPU manager hands out cpusets itself.
-    pub(super) is_static: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub(super) struct Pool {
-    pub node: u8,
-    pub cpuset: IdSet,
-}
-
-impl Topology {
-    /// From that object's annotations.
-    pub fn new(annotations: &BTreeMap<String, String>) -> Result<Self, String> {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Manager {
-            policy: String,
-        }
-        fn get<T: DeserializeOwned + Default>(
-            annotations: &BTreeMap<String, String>,
-            name: &str,
-        ) -> Result<T, String> {
-            let parsed = annotations.get(name).map_or_else(|| Ok(T::default()), |text| parse(text));
-            parsed.map_err(|problem| ignored(name, problem))
-        }
-        Ok(Self {
-            shared: get(annotations, "node.koordinator.sh/cpu-shared-pools")?,
-            best_effort: get(annotations, "node.koordinator.sh/be-cpu-shared-pools")?,
-            system: get::<Pool>(annotations, "node.koordinator.sh/system-qos-resource")?.cpuset,
-            is_static: get::<Manager>(annotations, "kubelet.koordinator.sh/cpu-manager-policy")?
-                .policy
-                == "static",
-        })
-    }
-}
-
 /// Through a tree, so that a number may be written as a string and the reverse.
-fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Problem> {
+pub(super) fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Problem> {
     match serde_json::from_str(text).map_err(Problem::new)? {
         serde_json::Value::Null => Ok(T::default()),
         json => Tree::from(json).read(),

@@ -5,11 +5,12 @@ mod intent;
 mod qos;
 #[cfg(test)]
 mod tests;
+mod topology;
 
 use std::collections::BTreeMap;
 
-use self::intent::Pool;
-pub use self::intent::{Intent, Topology};
+use self::topology::Pool;
+pub use self::{intent::Intent, topology::Topology};
 use super::{Amounts, NodeInfo, Rule, Subject};
 use crate::{
     identity::Qos,

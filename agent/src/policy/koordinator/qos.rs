@@ -40,7 +40,7 @@ impl Koordinator<'_> {
 
     /// A container's request and limit.
     fn memory_of(&self, name: &str) -> Result<(u64, Option<u64>), Status> {
-        if let Some(batch) = self.batch_containers().iter().find(|batch| batch.name == name) {
+        if let Some(batch) = self.batch_amounts(name) {
             return Ok((batch.requests.batch_memory.unwrap_or(0), batch.limits.batch_memory));
         }
         let declared = self.subject.declared(name)?;

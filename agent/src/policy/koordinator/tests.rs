@@ -257,6 +257,19 @@ fn memory_qos_needs_the_request() {
 }
 
 #[test]
+fn memory_qos_takes_an_ordinary_sidecar_s_own_request_in_a_batch_pod() {
+    let mut case = Case::new("BE", &[("koordinator.sh/memoryQOS", r#"{"minLimitPercent": 50}"#)]);
+    let declared =
+        |name: &str, requests| Declared { name: name.into(), requests, ..Declared::default() };
+    let containers = vec![
+        declared("app", Amounts { batch_memory: Some(4 << 30), ..Amounts::default() }),
+        declared("proxy", Amounts { memory: Some(1 << 30), ..Amounts::default() }),
+    ];
+    case.spec = Some(PodSpec { containers, ..PodSpec::default() });
+    assert_eq!(case.container("proxy", 0), "memory.min=536870912");
+}
+
+#[test]
 fn a_container_s_own_oom_score_wins() {
     let case = Case::new(
         "",

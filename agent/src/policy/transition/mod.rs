@@ -77,9 +77,7 @@ impl TransitionRules {
         checker.within("spec", |checker| {
             checker.within("selector", |checker| selector.check(checker));
             let compile = |(index, rule)| {
-                checker.within("rules", |checker| {
-                    checker.within(index, |checker| Rule::compile(rule, checker))
-                })
+                checker.item("rules", index, |checker| Rule::compile(rule, checker))
             };
             Some(Self {
                 rules: rules.into_iter().enumerate().filter_map(compile).collect(),

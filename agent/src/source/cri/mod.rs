@@ -127,12 +127,19 @@ impl Cri {
         if inquiry.all || inquiry.relist {
             facts.extend(self.list(&mut client, inquiry.all).await?);
         }
-        for fact in facts {
-            let Stored { is_running, resources, created } = stored(&mut client, &fact.id).await?;
-            let fact = Fact::Container(Stage::Found, ContainerFact { resources, created, ..fact });
-            self.engine.tell_all(Via::Cri { asked }, is_running.then_some(fact));
-        }
-        Ok(())
+        let mut found = Vec::new();
+        let asking = async {
+            for fact in facts {
+                let Stored { is_running, resources, created } =
+                    stored(&mut client, &fact.id).await?;
+                let fact = ContainerFact { resources, created, ..fact };
+                found.extend(is_running.then_some(Fact::Container(Stage::Found, fact)));
+            }
+            Ok(())
+        };
+        let result = asking.await;
+        self.engine.tell_all(Via::Cri { asked }, found);
+        result
     }
 
     /// The running containers: all, or those that the engine does not know.

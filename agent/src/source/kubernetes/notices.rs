@@ -97,7 +97,7 @@ fn describe(detail: &Detail) -> Option<(&'static str, String)> {
     let (reason, setting) = match detail {
         Detail::Oom { count, victims, limit, fatal, .. } => {
             let victims = Process::list(victims, *count);
-let fate = if *fatal { "ended" } else { "lives on" };
+            let fate = if *fatal { "ended" } else { "lives on" };
             let limit = limit.name();
             return Some((
                 "OOMKill",

@@ -23,7 +23,7 @@ use crate::{
 
 /// Every agent has had its turn to write a status by then.
 const SPREAD: Duration = Duration::from_secs(5);
-/// Fits clusters of up to about e to this power nodes.
+/// Keeps the first writer almost alone among up to e^9, about 8,000, agents.
 const STEEPNESS: f64 = 9.0;
 const RETRY: Duration = Duration::from_mins(1);
 const MAX_MESSAGE_LEN: usize = 4096;

@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Debug,
     sync::Arc,
+    time::Duration,
 };
 
 use futures_util::StreamExt;
@@ -18,12 +19,18 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use tokio::sync::{Notify, oneshot};
+use tokio::{
+    sync::{Notify, oneshot},
+    time::timeout,
+};
 
 use crate::{document::Tree, enforce::Engine, identity::Name, policy::Kind};
 
 /// The kinds without which nothing should be decided. Any other may not be installed.
 const NEEDED: [&str; 3] = ["cgrouppolicies", "nodes", "pods"];
+
+/// A watch resumes after a failure with no event. After this much silence a list shows if it has.
+const RELIST_AFTER: Duration = Duration::from_secs(30);
 
 pub struct Link {
     pub engine: Engine,
@@ -95,13 +102,21 @@ impl Link {
         let api: Api<K> = Api::all_with(self.client.clone(), resource);
         // From the API server's cache: a list by node would otherwise read every pod from etcd.
         let config = watcher::Config::default().fields(fields).any_semantic();
-        let mut events = watcher::watcher(api, config).default_backoff().boxed_local();
+        let start =
+            || watcher::watcher(api.clone(), config.clone()).default_backoff().boxed_local();
+        let mut events = start();
         let name = |object: &K| {
             let meta = object.meta();
             (meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
         };
         let (kind, mut list) = (resource.plural.as_str(), Objects::new());
-        while let Some(event) = events.next().await {
+        loop {
+            let is_failing = self.failing.borrow().contains(kind);
+            let patience = if is_failing { RELIST_AFTER } else { Duration::MAX };
+            let Ok(Some(event)) = timeout(patience, events.next()).await else {
+                events = start();
+                continue;
+            };
             match event {
                 Ok(Event::Init) => {
                     list.clear();

@@ -1,0 +1,47 @@
+//! Who makes a claim.
+
+use std::{fmt, sync::Arc};
+
+use crate::setting::Invalid;
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Manager {
+    /// Kubelet, and whatever else shaped the runtime's request.
+    Runtime,
+    /// Koordinator's labels and annotations.
+    Koordinator,
+    /// The pod's `set.cgwarden.io` annotations.
+    Annotation,
+    Policy(Arc<str>),
+    Operator(Arc<str>),
+}
+
+impl Manager {
+    /// Checks a name that an operator gives, which must not pass for another kind of manager.
+    pub fn operator_name(name: &str) -> Result<Arc<str>, Invalid> {
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@:".contains(c));
+        let is_taken = [Self::Runtime, Self::Koordinator, Self::Annotation]
+            .iter()
+            .any(|other| other.to_string() == name);
+        if is_plain && !is_taken && (1..=128).contains(&name.len()) {
+            return Ok(name.into());
+        }
+        Err(Invalid::new(
+            name,
+            "a manager's name: up to 128 letters, digits and -_.@:, and not runtime, koordinator or annotation",
+        ))
+    }
+}
+
+impl fmt::Display for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Runtime => f.write_str("runtime"),
+            Self::Koordinator => f.write_str("koordinator"),
+            Self::Annotation => f.write_str("annotation"),
+            Self::Policy(name) => write!(f, "policy/{name}"),
+            Self::Operator(name) => f.write_str(name),
+        }
+    }
+}
