@@ -31,6 +31,6 @@ pub mod nri {
 pub mod admin {
     tonic::include_proto!("cgwarden.v1");
 
-    /// The encoded `FileDescriptorSet`, for reflection.
+    /// The encoded `FileDescriptorSet`.
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/admin"));
 }

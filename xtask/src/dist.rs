@@ -1,4 +1,4 @@
-//! What is released, and the files in `deploy` that are made from other sources.
+//! What is released.
 
 use std::{
     fs,
@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::{
     conda, guest,
@@ -15,7 +15,7 @@ use crate::{
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const CHART: &str = "deploy/chart";
+pub const CHART: &str = "deploy/chart";
 
 /// Makes the static binary, the chart package and the image archive, and returns their folder.
 pub fn build() -> Result<PathBuf> {
@@ -54,32 +54,4 @@ pub fn install_from_git(root: &Path) -> Result<()> {
         .env("CARGO_TARGET_DIR", host::scratch("install")?)
         .current_dir(std::env::temp_dir())
         .run()
-}
-
-/// With `check`, fails if a file is stale instead of writing it.
-pub fn generate(check: bool) -> Result<()> {
-    let update = |path: &str, text: String| {
-        let text = format!("# Made by `cargo xtask generate`.\n{text}\n");
-        if check {
-            ensure!(
-                fs::read_to_string(path)? == text,
-                "{path} is stale; run `cargo xtask generate`"
-            );
-        } else {
-            fs::write(path, text)?;
-        }
-        Ok(())
-    };
-    let definition = Command::new(guest::programs()?.join("cgwarden")).arg("crd").read()?;
-    update(&format!("{CHART}/crds/cgrouppolicies.yaml"), definition)?;
-
-    let helm =
-        |arguments: &str| Command::new(conda::helm()?).args(arguments.split(' ')).arg(CHART).read();
-    helm(
-        "lint --strict --set podMonitor.enabled=true,proxy.enabled=true,koordinator.enabled=true",
-    )?;
-    update(
-        "deploy/cgwarden.yaml",
-        helm("template cgwarden --namespace kube-system --set mode=audit")?,
-    )
 }

@@ -55,13 +55,25 @@ impl Kernel {
             Self::V7_2 => "forky",
         };
         download(&format!("vmlinuz-{}", name(&self)), suite, |suite| {
-            let image = suite
-                .dependency("linux-image-cloud-amd64", "linux-image-")?
-                .context("the suite has no cloud kernel")?;
-            let package = suite.dependency(&image, "linux-binary-")?.unwrap_or(image);
-            debian::find(&suite.unpack(&package)?, "vmlinuz")
+            let image = debian::find(&cloud_kernel(suite)?, "vmlinuz")?;
+            if !image.to_string_lossy().contains(&format!("-{}", name(&self))) {
+                host::step(&format!(
+                    "Debian has moved on from {}, to {}",
+                    name(&self),
+                    image.display()
+                ));
+            }
+            Ok(image)
         })
     }
+}
+
+/// Unpacks the package with a suite's kernel image.
+pub fn cloud_kernel(suite: &Suite) -> Result<PathBuf> {
+    let image = suite
+        .dependency("linux-image-cloud-amd64", "linux-image-")?
+        .context("the suite has no cloud kernel")?;
+    suite.unpack(&suite.dependency(&image, "linux-binary-")?.unwrap_or(image))
 }
 
 /// A file from a Debian suite, fetched once.

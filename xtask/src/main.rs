@@ -6,6 +6,7 @@ mod debian;
 mod dist;
 mod ebpf;
 mod fuzz;
+mod generate;
 mod guest;
 mod host;
 mod image;
@@ -114,7 +115,7 @@ fn run(task: Task) -> Result<()> {
         Task::Dist => {
             dist::build().map(|folder| host::step(&format!("Done: {}", folder.display())))
         }
-        Task::Generate => dist::generate(false),
+        Task::Generate => generate::run(false),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::update(),
     }

@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::{
@@ -28,6 +28,8 @@ const KUBERNETES: [&str; 4] = [
     "runc=1.4.1",
 ];
 const MODULES: [&str; 3] = ["overlay.ko", "veth.ko", "dummy.ko"];
+/// It needs a build of its own, which takes minutes.
+const INSTALLED_SCENARIO: &str = "endurance::the_program_from_cargo_install_does_the_main_job";
 const SERVICE: &str = "\
 [Service]
 ExecStart=/bin/sh -c 'tar -xf /payload.tar -C / --no-overwrite-dir && exec /payload/node $$(cat /payload/arguments)'
@@ -83,9 +85,9 @@ impl Node {
         let root = host::emptied("node/payload")?;
         let folder = root.join("payload");
         command("cp --recursive").arg(dist::build()?).arg(&folder).run()?;
-        command("cp --recursive deploy docs").arg(&folder).run()?;
+        command("cp --recursive deploy docs README.md").arg(&folder).run()?;
         fs::copy(guest::programs()?.join("cgwarden-tests"), folder.join("node"))?;
-        if self == Self::Current && arguments.contains(&guest::WITH_SLOW) {
+        if self == Self::Current && runs_slow(arguments, INSTALLED_SCENARIO) {
             dist::install_from_git(&folder.join("installed"))?;
         }
         fs::write(
@@ -106,6 +108,15 @@ impl Node {
         let archive = host::scratch("node")?.join("payload.tar");
         image::tar(&root, &archive)?;
         Ok(archive)
+    }
+}
+
+/// Whether these arguments select that slow scenario.
+fn runs_slow(arguments: &[&str], name: &str) -> bool {
+    match arguments {
+        [.., guest::WITH_SLOW] => true,
+        [.., guest::WITH_SLOW, filter] => name.contains(filter),
+        _ => false,
     }
 }
 
@@ -165,9 +176,7 @@ fn add_programs(root: &Path) -> Result<()> {
 }
 
 fn add_kernel(root: &Path, image: &Path) -> Result<()> {
-    let suite = Suite::open("trixie")?;
-    let package = suite.dependency("linux-image-cloud-amd64", "linux-image-")?;
-    let unpacked = suite.unpack(&package.context("the suite has no cloud kernel")?)?;
+    let unpacked = guest::cloud_kernel(&Suite::open("trixie")?)?;
     fs::copy(debian::find(&unpacked, "vmlinuz")?, image)?;
     fs::create_dir_all(root.join("opt/modules"))?;
     for name in MODULES {

@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 use anyhow::{Result, ensure};
 
 use crate::{
-    conda, dist, ebpf, fuzz,
+    conda, ebpf, fuzz, generate,
     guest::{self, Cgroup, Guest, Kernel},
     host::{self, Run, command},
     node::Node,
@@ -38,7 +38,7 @@ pub fn run(all: bool) -> Result<()> {
     host::step("The alert rules");
     alerts()?;
     host::step("The generated files");
-    dist::generate(true)?;
+    generate::run(true)?;
 
     let initramfs = guest::initramfs()?;
     let mut failures = Vec::new();

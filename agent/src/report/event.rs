@@ -34,7 +34,6 @@ pub enum Detail {
         wanted: String,
         found: String,
         action: &'static str,
-        #[serde(skip_serializing_if = "Option::is_none")]
         reason: Option<String>,
         writer: Option<Writer>,
         /// From the foreign write to the read-back of ours.

@@ -31,7 +31,7 @@ pub fn run(site: &Site<'_>) {
                 &fifo,
             );
         }
-        agent.launch(None);
+        super::kernel::launch(agent);
         for wave in 0..WAVES {
             let flood = &site.settings[wave % FILES.len() * count..][..LOUD];
             for (rival, flood) in

@@ -82,9 +82,9 @@ pub fn run() {
     fairness::run(&site);
     scale(&site, &large);
     kills(&site, &floor, &bare);
+    synchronize(&site);
     removals([(&site, agent.pid()), (&floor, bare.0.id())]);
     drop(bare);
-    synchronize(&site);
     if Path::new(crate::init::MARKER).exists() {
         println!("\nguest file: latency.svg {chart}");
     } else {
@@ -98,7 +98,7 @@ fn log(site: &Site<'_>) -> std::path::PathBuf {
 }
 
 /// Under a soft limit of 1,024 descriptors. The rival needs more, to keep every file open.
-fn launch(agent: &Agent) {
+pub fn launch(agent: &Agent) {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, 1024, hard).unwrap();
     agent.launch(None);

@@ -16,7 +16,7 @@ use std::{path::Path, process::ExitCode};
 
 const USAGE: &str = "usage: cgwarden-bench hooks | cgwarden-bench kernel --on-this-machine
 
-kernel loads eBPF, makes some 3,500 cgroups of its own and causes OOM kills in them.
+kernel loads eBPF, makes some 5,000 cgroups of its own and causes OOM kills in them.
 Both need the cgwarden to measure in the same folder as this program.";
 
 pub fn run(arguments: &[String]) -> ExitCode {

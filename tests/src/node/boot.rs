@@ -89,7 +89,7 @@ const SERVICES: [(&str, &str); 6] = [
 
 pub fn boot(flavor: Flavor) {
     FLAVOR.set(flavor).unwrap();
-    // The bus has timed out when it started amid a reload and the control plane, so it goes first.
+    // The bus can time out if it starts amid a reload and the control plane, so it goes first.
     until("the system bus", || try_sh("systemctl start dbus").is_ok());
     sh(MACHINE);
     // The kernel patches its scheduler as the first quota comes and the last goes, which can crash QEMU

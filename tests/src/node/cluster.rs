@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Cgroup, MI, http, until, wait_for};
 
-const API: &str = "127.0.0.1:8001";
+pub const API: &str = "127.0.0.1:8001";
 pub const POLICIES: &str = "/apis/cgwarden.io/v1alpha1/cgrouppolicies";
 pub const HELM_INSTALL: &str =
     "helm upgrade --install cgwarden /payload/cgwarden-*.tgz --namespace kube-system";
@@ -172,14 +172,14 @@ pub fn expect_readiness(address: &str, status: u16) {
     });
 }
 
-/// One of the agent's commands, from the host. Empty if it fails.
+/// One of the agent's commands, from the host. Only what it prints, whatever its exit code.
 pub fn cgwarden(arguments: &str) -> String {
     let output = Command::new("/payload/cgwarden").args(arguments.split(' ')).output().unwrap();
     String::from_utf8(output.stdout).unwrap()
 }
 
 pub fn events(filter: &str) -> Vec<Value> {
-    cgwarden(&format!("events -o json {filter}"))
+    wait_for("the history", || try_sh(&format!("/payload/cgwarden events -o json {filter}")))
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect()

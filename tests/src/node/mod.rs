@@ -5,6 +5,7 @@ mod cluster;
 mod demo;
 mod plugin;
 mod pod;
+mod prometheus;
 mod scenarios;
 
 use std::{os::unix::process::CommandExt, panic, process::Command};

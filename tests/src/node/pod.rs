@@ -68,7 +68,7 @@ impl Pod {
             .next()
             .unwrap();
         let found = wait_for("its cgroup", || {
-            try_sh(&format!("find /sys/fs/cgroup/kubepods* -type d -name '*{id}*'"))
+            try_sh(&format!("find /sys/fs/cgroup/kubepods* -type d -name '*{id}*' | grep ."))
         });
         let scope = Cgroup(found.trim_start_matches("/sys/fs/cgroup").into());
         let inner =

@@ -14,23 +14,17 @@ super::scenarios! {
     hostile_names_stay_text,
 }
 
-fn printed(agent: &Agent, arguments: &str) -> String {
-    let output = agent.cli(arguments);
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
 fn get_explain_and_events_answer_people_and_programs() {
     let agent = Agent::with_policy("container: {memory: {max: 50%}}");
-    let parsed =
-        |arguments: &str| serde_json::from_str::<Value>(&printed(&agent, arguments)).unwrap();
+    let parsed = |arguments: &str| serde_json::from_str::<Value>(&agent.done(arguments)).unwrap();
     assert_eq!(parsed("get -o json"), json!([]));
     let (app, other) = (agent.pod("web").run("app", usual()), agent.pod("db").run("app", usual()));
 
     let listed = json!({"namespace": "shop", "pod": "web", "container": "app", "id": app.id, "cgroup": app.cgroup.0, "state": "enforced"});
     assert_eq!(parsed("get -o json")[1], listed);
     assert!(
-        printed(&agent, "get")
+        agent
+            .done("get")
             .ends_with(&format!("shop       web  app        {}  enforced\n", &app.id[..12]))
     );
 
@@ -48,7 +42,7 @@ fn get_explain_and_events_answer_people_and_programs() {
         json!(fields),
         json!(["33554432", "33554432", "33554432", ["policy/p", "runtime"], "enforced", null])
     );
-    let text = printed(&agent, "explain shop/web").split_whitespace().collect::<Vec<_>>().join(" ");
+    let text = agent.done("explain shop/web").split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
         text.contains("32Mi 32Mi 32Mi enforced policy/p > runtime")
             && text.starts_with("Pod shop/web"),
@@ -82,8 +76,8 @@ fn get_explain_and_events_answer_people_and_programs() {
     app.assert_drift_count(3);
     assert!(following.wait().unwrap().success());
 
-    assert_eq!(printed(&agent, "events --type drift --since 1h shop/db/app").lines().count(), 1);
-    assert_eq!(printed(&agent, "events --type drift --since 0s"), "");
+    assert_eq!(agent.done("events --type drift --since 1h shop/db/app").lines().count(), 1);
+    assert_eq!(agent.done("events --type drift --since 0s"), "");
 }
 
 fn hostile_names_stay_text() {
@@ -109,14 +103,14 @@ fn hostile_names_stay_text() {
         (agent.metric("drift_total"), agent.metric("drift_total writer=\"other\"")),
         (30, 6)
     );
-    assert_eq!(printed(&agent, "events --type drift").lines().count(), 30);
+    assert_eq!(agent.done("events --type drift").lines().count(), 30);
     assert!(agent.log().lines().all(|line| serde_json::from_str::<Value>(line).is_ok()));
     for text in [
         metrics,
         agent.log(),
-        printed(&agent, "get"),
-        printed(&agent, "events"),
-        printed(&agent, &format!("explain {}", app.id)),
+        agent.done("get"),
+        agent.done("events"),
+        agent.done(&format!("explain {}", app.id)),
     ] {
         assert!(!text.contains('\x1b'), "{text}");
     }

@@ -1,7 +1,9 @@
-//! The names that programs rely on: flags, JSON fields and metrics. They are only ever added to.
+//! The names that programs rely on: flags, RPCs, JSON fields and metrics. They are only ever added to.
 
 use std::collections::BTreeSet;
 
+use cgwarden_proto::{admin, hooks};
+use prost_reflect::{DescriptorPool, FieldDescriptor};
 use serde_json::{Value, json};
 
 use crate::harness::{Agent, Container, Hook, NriSocket, Runtime, until, usual};
@@ -57,6 +59,23 @@ fn add_flags(agent: &Agent, names: &mut BTreeSet<(String, String)>) {
     }
 }
 
+fn add_rpcs(names: &mut BTreeSet<(String, String)>) {
+    for encoded in [hooks::DESCRIPTORS, admin::DESCRIPTORS] {
+        let pool = DescriptorPool::decode(encoded).unwrap();
+        for service in pool.services() {
+            let group = format!("rpc {}", service.full_name());
+            names.extend(service.methods().map(|method| (group.clone(), method.name().into())));
+        }
+        for message in pool.all_messages().filter(|message| !message.is_map_entry()) {
+            let group = format!("message {}", message.full_name());
+            let field = |field: FieldDescriptor| {
+                (group.clone(), format!("{}={}", field.name(), field.number()))
+            };
+            names.extend(message.fields().map(field));
+        }
+    }
+}
+
 /// Causes one event of each type.
 fn act(agent: &Agent) -> Container<'_> {
     let pod = agent.pod("web");
@@ -92,6 +111,7 @@ fn flags_fields_and_metrics_match_their_snapshot() {
     drop(socket);
     let mut names = BTreeSet::new();
     add_flags(&agent, &mut names);
+    add_rpcs(&mut names);
     let _app = act(&agent);
     let (good, bad) = (agent.folder.join("good.yaml"), agent.folder.join("bad.yaml"));
     std::fs::write(&good, Agent::policy_text("d", "container: {memory: {low: 1Mi}}")).unwrap();

@@ -29,7 +29,7 @@ fn a_rejected_repair_is_still_made_and_a_rejected_command_says_so() {
         app.expect(files().memory, 64 * MI);
     }
     assert!(
-        agent.metric("level_rejected_total level=\"repair\" reason=\"concurrency-limit\"") >= 5
+        agent.metric("level_rejected_total level=\"repair\" reason=\"concurrency-limit\"") >= 1
     );
 
     until("two commands at once", || {

@@ -1,17 +1,16 @@
 //! The chart, the custom resource, and what passes between the agent and the API server.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use crate::{
     harness::{MI, http, until, until_eq, wait_for},
     node::{
         cluster::{
-            POLICIES, add_policy, agent_address, delete_policy, events, get, install, policy,
-            restart_agent, send, sh, try_send, without_api,
+            API, POLICIES, add_policy, agent_address, agent_pids, delete_policy, events, get,
+            install, policy, restart_agent, send, sh, try_send, without_api,
         },
         pod::Pod,
+        prometheus::Prometheus,
     },
 };
 
@@ -47,8 +46,7 @@ pub fn the_chart_installs_in_audit_mode_and_upgrades_to_enforce() {
             "resourceAttributes": {"verb": verb, "resource": resource, "group": group},
         }});
         let request = "POST /apis/authorization.k8s.io/v1/subjectaccessreviews";
-        let (_, answer) =
-            http("127.0.0.1:8001", request, "application/json", &review.to_string()).unwrap();
+        let (_, answer) = http(API, request, "application/json", &review.to_string()).unwrap();
         assert_eq!(
             serde_json::from_str::<Value>(&answer).unwrap()["status"]["allowed"],
             false,
@@ -122,11 +120,7 @@ pub fn labels_requests_and_annotations_count() {
 }
 
 pub fn an_oom_kill_shows_on_the_pod_and_in_prometheus() {
-    let job = json!({"job_name": "cgwarden", "honor_labels": true, "scrape_interval": "3s", "static_configs": [{"targets": [agent_address()]}]});
-    fs::write("/run/prometheus.yml", json!({"scrape_configs": [job]}).to_string()).unwrap();
-    sh(
-        "systemd-run --unit scraper prometheus --config.file /run/prometheus.yml --storage.tsdb.path /run/prometheus",
-    );
+    let prometheus = Prometheus::start();
     // Kubelet has the whole container killed otherwise.
     add_policy("hog", json!({"container": {"memory": {"oomGroup": false}}}));
     let pod = Pod::run("hog", "hog", "dd if=/dev/zero of=/dev/null bs=200M count=1; echo $?");
@@ -139,13 +133,8 @@ pub fn an_oom_kill_shows_on_the_pod_and_in_prometheus() {
             && described.contains("Restart Count:  0"),
         "{described}"
     );
-    let query = "GET /api/v1/query?query=cgwarden_oom_kills_total%7Bnamespace=%22default%22,pod=%22hog%22,container=%22app%22%7D";
-    until_eq("the kill count", &"1", || {
-        let (_, answer) = http("127.0.0.1:9090", query, "text/plain", "").unwrap_or_default();
-        serde_json::from_str::<Value>(&answer).unwrap_or_default()["data"]["result"][0]["value"][1]
-            .clone()
-    });
-    sh("systemctl stop scraper");
+    let query = r#"cgwarden_oom_kills_total{namespace="default",pod="hog",container="app"}"#;
+    until_eq("the kill count", &Ok("1".to_owned()), || prometheus.query(query));
     delete_policy("hog");
 }
 
@@ -172,4 +161,19 @@ pub fn policies_hold_while_the_api_server_is_away() {
         pod.expect(&[("memory.high", &(48 * MI))]);
     });
     pod.expect(&[("memory.high", &"max")]);
+    let expect_connected = |value: u8| {
+        let line = format!("cgwarden_connected{{peer=\"kubernetes\"}} {value}");
+        until(&line, || {
+            http(&address, "GET /metrics", "text/plain", "")
+                .is_some_and(|(_, text)| text.contains(&line))
+        });
+    };
+    expect_connected(1);
+
+    // Watches that are cut, and resume with nothing to tell.
+    without_api(|| {
+        sh(&format!("nsenter --net --target {} ss --kill dport = 443", agent_pids()[0]));
+        expect_connected(0);
+    });
+    expect_connected(1);
 }

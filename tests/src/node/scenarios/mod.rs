@@ -2,6 +2,7 @@
 
 mod api;
 mod endurance;
+mod manual;
 mod neighbours;
 mod operator;
 mod rollouts;
@@ -33,7 +34,7 @@ macro_rules! listed {
     };
 }
 
-/// The first installs the chart, and the last two change its values and remove it.
+/// The first installs the chart, and the last three change its values or remove it.
 pub fn run(arguments: &[String]) -> bool {
     let mut scenarios = Vec::from(listed![
         api::the_chart_installs_in_audit_mode_and_upgrades_to_enforce,
@@ -55,6 +56,7 @@ pub fn run(arguments: &[String]) -> bool {
         endurance::twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod needs Time,
         neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours,
         operator::the_chart_pauses_and_restores_the_fleet_before_an_uninstall,
+        manual::install_operate_and_uninstall_as_written needs Time,
     ]);
     let (flags, filters): (Vec<_>, Vec<_>) =
         arguments.iter().partition(|argument| *argument == "--include-ignored");

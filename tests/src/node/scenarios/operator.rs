@@ -4,23 +4,16 @@ use std::{fs, process::Command};
 
 use serde_json::{Value, json};
 
+use super::manual::{cgw, remove_agent_pod};
 use crate::{
-    harness::{MI, Terminal, http, until, wait_for},
+    harness::{MI, Terminal, until, wait_for},
     node::{
         Flavor,
-        cluster::{
-            add_policy, agent_address, agent_pids, agent_pod, cgwarden, get, install, send, sh,
-        },
+        cluster::{add_policy, cgwarden, get, install, sh},
         pod::Pod,
+        prometheus::Prometheus,
     },
 };
-
-/// Runs a command through the manual's own shell function.
-fn on_node_of(pod: &str, command: &str) -> String {
-    let manual = fs::read_to_string("/payload/docs/operations.md").unwrap();
-    let function = manual.lines().find(|line| line.starts_with("cgw()")).unwrap();
-    sh(&format!("{function}\ncgw default/{pod} {command}"))
-}
 
 pub fn with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart() {
     let hog = "dd if=/dev/zero of=/dev/null bs=100M count=1";
@@ -30,9 +23,8 @@ pub fn with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart() {
         "lifted",
         &format!("[ $(cat memory.max) = {} ] || {{ {hog}; cat memory.peak; }}", 64 * MI),
     );
-    let printed = on_node_of(
-        "lifted",
-        "set default/lifted/app memory.max=160Mi --force-conflicts --with-pod --ttl 1h",
+    let printed = cgw(
+        "cgw default/lifted set default/lifted/app memory.max=160Mi --force-conflicts --with-pod --ttl 1h",
     );
     assert!(printed.contains("default/lifted/app  memory.max  64Mi  160Mi  enforced"), "{printed}");
 
@@ -45,7 +37,7 @@ pub fn with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart() {
     assert!(pod.output_of(1)[0].parse::<i64>().unwrap() > 100 * MI);
     assert_eq!(pod.events("oom"), [] as [Value; 0]);
 
-    let examined = on_node_of("lifted", "doctor");
+    let examined = cgw("cgw default/lifted doctor");
     let driver = if Flavor::get().has_systemd_driver { "systemd" } else { "cgroupfs" };
     assert!(
         examined.contains(&format!("{driver}, with pods in"))
@@ -68,14 +60,7 @@ pub fn with_pod_lets_a_pod_use_more_than_its_limit_across_a_restart() {
 }
 
 pub fn every_dashboard_query_has_data() {
-    let labels = json!({"node": "node"});
-    let job = json!({"job_name": "cgwarden", "honor_labels": true, "scrape_interval": "2s", "static_configs": [{"targets": [agent_address()], "labels": labels}]});
-    let config =
-        json!({"scrape_configs": [job], "rule_files": ["/payload/deploy/monitoring/alerts.yaml"]});
-    fs::write("/run/dashboard.yml", config.to_string()).unwrap();
-    sh(
-        "systemd-run --unit dashboard prometheus --config.file /run/dashboard.yml --storage.tsdb.path /run/dashboard",
-    );
+    let prometheus = Prometheus::start();
     add_policy("busy", json!({"container": {"memory": {"oomGroup": false}}}));
     let pod = Pod::run("busy", "busy", "dd if=/dev/zero of=/dev/null bs=200M count=1");
     pod.assert_no_drift();
@@ -95,26 +80,8 @@ pub fn every_dashboard_query_has_data() {
             .replace("$node", ".*")
             .replace("$__rate_interval", "1m")
             .replace("$__range", "1h");
-        let encoded =
-            query.bytes().fold("query=".to_owned(), |text, byte| format!("{text}%{byte:02x}"));
-        wait_for(&query, || {
-            let (_, answer) = http(
-                "127.0.0.1:9090",
-                "POST /api/v1/query",
-                "application/x-www-form-urlencoded",
-                &encoded,
-            )
-            .unwrap_or_default();
-            if serde_json::from_str::<Value>(&answer).unwrap_or_default()["data"]["result"][0]
-                .is_object()
-            {
-                Ok(())
-            } else {
-                Err(answer)
-            }
-        });
+        wait_for(&query, || prometheus.query(&query));
     }
-    sh("systemctl stop dashboard");
 }
 
 pub fn the_chart_pauses_and_restores_the_fleet_before_an_uninstall() {
@@ -143,9 +110,7 @@ pub fn the_chart_pauses_and_restores_the_fleet_before_an_uninstall() {
         "a ready agent has nothing left to put back"
     );
     sh("helm uninstall cgwarden --namespace kube-system");
-    // This cluster runs no garbage collector, which would watch every kind of object.
-    send("DELETE /api/v1/namespaces/kube-system/pods", &json!({}));
-    until("the agent to go", || agent_pids().is_empty() && agent_pod().is_null());
+    remove_agent_pod();
 
     let twin = Pod::run("twin", "undone", "");
     assert_eq!(files.map(|file| pod.inner.read(file)), files.map(|file| twin.inner.read(file)));

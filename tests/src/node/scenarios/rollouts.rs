@@ -8,7 +8,8 @@ use crate::{
     harness::{Agent, Container, Driver, MI, Webhook, http, until, until_eq, usual, wait_for},
     node::{
         cluster::{
-            POLICIES, add_policy, cgwarden, define, delete_policy, get, policy, send, sh, try_send,
+            API, POLICIES, add_policy, cgwarden, define, delete_policy, get, policy, send, sh,
+            try_send,
         },
         pod::Pod,
     },
@@ -56,7 +57,7 @@ fn replica<'a>(agent: &'a Agent, node: &str, name: &str) -> Container<'a> {
 
 /// How often the API server has been asked about rules and budgets.
 fn gate_requests() -> Vec<String> {
-    let (_, metrics) = http("127.0.0.1:8001", "GET /metrics", "text/plain", "").unwrap();
+    let (_, metrics) = http(API, "GET /metrics", "text/plain", "").unwrap();
     let counts = metrics.lines().filter(|line| {
         line.starts_with("apiserver_request_total") && line.contains("verb=\"GET\"")
     });
@@ -129,13 +130,17 @@ pub fn three_agents_keep_one_budget() {
     let first = &webhook.requests()[0]["resources"][0];
     assert_eq!(first["parameters"]["node"], nodes[index_of(first["name"].as_str().unwrap()) % 3]);
 
-    let idle = gate_requests();
-    for app in &apps {
-        app.write("pids.max", 7);
-        app.expect("pids.max", 100);
-    }
-    sh("kubectl get rolloutbudgets --all-namespaces");
-    assert!(!idle.is_empty() && gate_requests() == idle, "{idle:#?}");
+    // The last request of the rollout may still be on its way. A round of repairs then adds none.
+    let mut rounds = 0..3;
+    until("repairs that ask the API server nothing", || {
+        let idle = gate_requests();
+        assert!(!idle.is_empty() && rounds.next().is_some(), "{idle:#?}");
+        for app in &apps {
+            app.write("pids.max", 7);
+            app.expect("pids.max", 100);
+        }
+        gate_requests() == idle
+    });
 
     // A PostCheck that fails stops the change after one pod, and a revert frees that one.
     webhook.reset();

@@ -1,0 +1,35 @@
+//! The files in `deploy` that are made from other sources.
+
+use std::{fs, process::Command};
+
+use anyhow::{Result, ensure};
+
+use crate::{conda, dist::CHART, guest, host::Run};
+
+/// With `check`, fails if a file is stale instead of writing it.
+pub fn run(check: bool) -> Result<()> {
+    let update = |path: &str, text: String| {
+        let text = format!("# Made by `cargo xtask generate`.\n{text}\n");
+        if check {
+            ensure!(
+                fs::read_to_string(path)? == text,
+                "{path} is stale; run `cargo xtask generate`"
+            );
+        } else {
+            fs::write(path, text)?;
+        }
+        Ok(())
+    };
+    let definition = Command::new(guest::programs()?.join("cgwarden")).arg("crd").read()?;
+    update(&format!("{CHART}/crds/cgrouppolicies.yaml"), definition)?;
+
+    let helm =
+        |arguments: &str| Command::new(conda::helm()?).args(arguments.split(' ')).arg(CHART).read();
+    helm(
+        "lint --strict --set podMonitor.enabled=true,proxy.enabled=true,koordinator.enabled=true",
+    )?;
+    update(
+        "deploy/cgwarden.yaml",
+        helm("template cgwarden --namespace kube-system --set mode=audit")?,
+    )
+}
