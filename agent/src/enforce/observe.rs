@@ -77,45 +77,45 @@ impl Core {
     }
 
     fn written(&mut self, cgroup: CgroupId, name: &str, sighting: Sighting) {
-        // A runtime that writes huge page limits itself leaves us nothing to put back.
-        if let Some(unit) = self.owners.get(&cgroup).and_then(|id| self.ledger.unit_mut(id))
-            && unit.is_in(WindowKind::Start)
-            && sighting.writer.is_some()
-        {
-            unit.untouched.retain(|key, _| File::named(name) != Some(key.file));
-        }
-        let Some((id, (pod, container))) =
-            self.owners.get(&cgroup).and_then(|id| Some((id, self.ledger.family(id)?)))
-        else {
-            return;
-        };
-        let below =
-            pod.containers.iter().filter(|_| container.is_none()).cloned().map(UnitId::Container);
-        let cares =
-            |id: &UnitId, file| self.ledger.unit(id).is_some_and(|unit| unit.cares_about(file));
+        let Some(id) = self.owners.get(&cgroup).cloned() else { return };
+        let Some(unit) = self.ledger.unit_mut(&id) else { return };
         match (name, File::named(name)) {
             (_, Some(file)) => {
-                if cares(id, file) || file.companions().iter().any(|file| cares(id, *file)) {
-                    let written = &mut self.queue.mark(id).written;
+                // A runtime that writes huge page limits itself leaves us nothing to put back.
+                if unit.is_in(WindowKind::Start) && sighting.writer.is_some() {
+                    unit.untouched.retain(|key, _| key.file != file);
+                }
+                if unit.cares_about(file)
+                    || file.companions().iter().any(|file| unit.cares_about(*file))
+                {
+                    let written = &mut self.queue.mark(&id).written;
                     written.retain(|(other, _)| *other != file);
                     written.push((file, sighting));
                 }
-                let id = id.clone();
                 self.written_above(&id, file);
             }
             // The children's files come and go with this one.
             ("cgroup.subtree_control", _) => {
-                below.chain([id.clone()]).for_each(|id| self.queue.mark(&id).all = true)
+                let ids = match &id {
+                    UnitId::Pod(uid) => self.ledger.family_ids(uid),
+                    UnitId::Container(_) => vec![id],
+                };
+                for id in &ids {
+                    self.queue.mark(id).all = true;
+                }
             }
-            ("memory.events", _) if container.is_some() => self.queue.mark(id).count_kills = true,
+            ("memory.events", _) if matches!(id, UnitId::Container(_)) => {
+                self.queue.mark(&id).count_kills = true
+            }
             _ => {}
         }
     }
 
     /// A pod's new value can cap its containers' values, or stop capping them.
     pub fn written_above(&mut self, id: &UnitId, file: File) {
-        let Some((pod, None)) =
-            self.ledger.family(id).filter(|_| depends_on_ancestors(file, &self.world.node))
+        let UnitId::Pod(uid) = id else { return };
+        let Some(pod) =
+            self.ledger.pod(uid).filter(|_| depends_on_ancestors(file, &self.world.node))
         else {
             return;
         };

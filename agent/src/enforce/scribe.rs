@@ -9,8 +9,8 @@ use std::{
 use super::Shared;
 use crate::{identity::Name, report::Event, store::Batch};
 
-/// About a megabyte of log.
-const COMMITS_PER_CHECKPOINT: u32 = 64;
+/// About two megabytes of log. The first commit after a checkpoint syncs, and may be a hook's.
+const COMMITS_PER_CHECKPOINT: u32 = 200;
 
 pub fn spawn(shared: Arc<Shared>) -> io::Result<()> {
     thread::Builder::new().name("cgwarden-scribe".into()).spawn(move || run(&shared)).map(drop)

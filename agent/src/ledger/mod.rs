@@ -139,7 +139,10 @@ impl Ledger {
     }
 
     pub fn unit(&self, id: &UnitId) -> Option<&Unit> {
-        self.family(id).map(|(pod, container)| pod.unit_of(container))
+        match id {
+            UnitId::Pod(uid) => self.pods.get(uid).map(|pod| &pod.unit),
+            UnitId::Container(id) => self.containers.get(id).map(|container| &container.unit),
+        }
     }
 
     pub fn name(&self, id: &UnitId) -> Name {

@@ -10,6 +10,7 @@ use std::{
     io::{self, IsTerminal},
     os::unix::fs::DirBuilderExt,
     path::Path,
+    thread,
 };
 
 use anyhow::{Context, bail};
@@ -31,6 +32,7 @@ use crate::{
     identity::Name,
     ledger::{Conventions, Pause, Time},
     observer::{Ebpf, Inotify, Observer},
+    policy::Loaded,
     report,
     source::{
         admin::Admin,
@@ -39,8 +41,17 @@ use crate::{
         registration::{OnFailure, Registrar},
         socket,
     },
-    store::Store,
+    store::{Restored, Store},
 };
+
+/// The stored state and the policy files, as they are at the start.
+struct FromDisk {
+    store: Store,
+    restored: Restored,
+    store_problem: Option<String>,
+    watcher: Watcher,
+    policies: io::Result<Vec<Loaded>>,
+}
 
 impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
@@ -58,7 +69,13 @@ impl Run {
         let tree = Tree::open(self.host.cgroup_root.as_deref())?;
         let version = tree.version();
         let mut warnings = Vec::new();
-        let observer = self.observer(&tree, &mut warnings)?;
+        // Each takes about as long as the other. The thread has ended before capabilities are dropped.
+        let (observer, from_disk) = thread::scope(|scope| {
+            let reading = scope.spawn(|| self.read_disk());
+            (self.observer(&tree, &mut warnings), reading.join().expect("a panic aborts"))
+        });
+        let (observer, FromDisk { store, restored, store_problem, watcher, policies }) =
+            (observer?, from_disk?);
         let backend = observer.backend();
         if let Err(error) = privileges::drop_unneeded(backend == "ebpf", &self.host.host_root) {
             warnings.push(format!("cannot give up the capabilities that are not needed: {error}"));
@@ -72,9 +89,6 @@ impl Run {
             .await
             .with_context(|| format!("cannot serve metrics on {}", self.metrics_addr))?;
 
-        let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?;
-        let (mut store, restored, store_problem) = Store::open(&self.state_dir, boot.trim())?;
-        store.history = self.history;
         let engine = Engine::new(self.config(&peers), tree, observer, store, restored)?;
         if store_problem.is_some() {
             engine.metrics().store_error();
@@ -96,7 +110,7 @@ impl Run {
             .into_iter()
             .chain(store_problem)
             .for_each(|warning| engine.warn(Name::default(), warning));
-        self.follow_policies(&engine)?;
+        self.follow_policies(&engine, watcher, policies)?;
         if is_registered && self.hook_failure_policy == OnFailure::Ignore {
             engine.note_proxy_ignores_refusals();
         }
@@ -139,6 +153,16 @@ impl Run {
         engine.stop();
         tracing::info!("stopped; every cgroup keeps its values");
         result
+    }
+
+    fn read_disk(&self) -> anyhow::Result<FromDisk> {
+        let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?;
+        let (mut store, restored, store_problem) = Store::open(&self.state_dir, boot.trim())?;
+        store.history = self.history;
+        let mut watcher =
+            Watcher::new(&self.policy_dir).context("cannot watch the policy directory")?;
+        let policies = watcher.read();
+        Ok(FromDisk { store, restored, store_problem, watcher, policies })
     }
 
     fn start_logging(&self) {
@@ -215,7 +239,12 @@ impl Run {
     }
 
     /// Loads the policies now, and again on each change.
-    fn follow_policies(&self, engine: &Engine) -> anyhow::Result<()> {
+    fn follow_policies(
+        &self,
+        engine: &Engine,
+        watcher: Watcher,
+        first: io::Result<Vec<Loaded>>,
+    ) -> anyhow::Result<()> {
         let (engine, directory) = (engine.clone(), self.policy_dir.clone());
         let take = move |files| match files {
             Ok(files) => engine.load_policy_files(files),
@@ -227,9 +256,7 @@ impl Run {
                 ),
             ),
         };
-        let mut watcher =
-            Watcher::new(&self.policy_dir).context("cannot watch the policy directory")?;
-        take(watcher.read());
+        take(first);
         Ok(watcher.follow(self.resync, take)?)
     }
 }
