@@ -27,7 +27,8 @@ const KUBERNETES: [&str; 4] = [
     "kubernetes-client=1.34.3",
     "runc=1.4.1",
 ];
-const MODULES: [&str; 3] = ["overlay.ko", "veth.ko", "dummy.ko"];
+/// They load in the order of their names. The last two let `ss` cut a connection.
+const MODULES: [&str; 5] = ["overlay.ko", "veth.ko", "dummy.ko", "inet_diag.ko", "tcp_diag.ko"];
 /// It needs a build of its own, which takes minutes.
 const INSTALLED_SCENARIO: &str = "endurance::the_program_from_cargo_install_does_the_main_job";
 const SERVICE: &str = "\
