@@ -42,7 +42,7 @@ fn a_foreign_write_is_undone_and_its_writer_named() {
     let wanted = if is_v2() { 0 } else { 64 * MI }.to_string();
     let expected = json!({
         "time": event["time"], "type": "drift", "namespace": "shop", "pod": "web", "container": "app", "uid": event["uid"], "id": app.id,
-        "file": swap, "wanted": wanted, "found": max, "action": "repaired",
+        "file": swap, "wanted": wanted, "found": max, "action": "repaired", "reason": null,
         "writer": {"pid": event["writer"]["pid"], "comm": "tuner", "uid": 0, "parent": "sh", "parent_pid": script.id(), "cgroup": service.0},
     });
     assert_eq!((event, app.read(swap)), (expected, wanted));
