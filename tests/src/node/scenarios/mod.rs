@@ -26,6 +26,8 @@ enum Needs {
     OneNode,
     /// Minutes, on one node.
     Time,
+    /// Minutes, on each node.
+    TimeOnEach,
 }
 
 macro_rules! listed {
@@ -54,8 +56,8 @@ pub fn run(arguments: &[String]) -> bool {
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
         endurance::the_program_from_cargo_install_does_the_main_job needs Time,
         endurance::twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod needs Time,
-        neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours,
-        operator::the_chart_pauses_and_restores_the_fleet_before_an_uninstall,
+        neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours needs TimeOnEach,
+        operator::the_chart_pauses_and_restores_the_fleet_before_an_uninstall needs TimeOnEach,
         manual::install_operate_and_uninstall_as_written needs Time,
     ]);
     let (flags, filters): (Vec<_>, Vec<_>) =
@@ -69,7 +71,7 @@ pub fn run(arguments: &[String]) -> bool {
         let lacking = match needs {
             Needs::Systemd if !flavor.has_systemd_driver => " (needs the systemd driver)",
             Needs::OneNode | Needs::Time if !flavor.is_current() => " (runs on the current node)",
-            Needs::Time if flags.is_empty() => " (needs --all)",
+            Needs::Time | Needs::TimeOnEach if flags.is_empty() => " (needs --all)",
             _ => "",
         };
         let trial = Trial::test(format!("{name}{lacking}"), move || {
