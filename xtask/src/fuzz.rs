@@ -23,6 +23,8 @@ pub fn run(seconds: u32) -> Result<()> {
     ))
     .env("CARGO_TARGET_DIR", &folder)
     .env("RUSTFLAGS", FLAGS)
+    // Size does not matter here, and a crash needs its symbols.
+    .envs([("CARGO_PROFILE_RELEASE_LTO", "off"), ("CARGO_PROFILE_RELEASE_STRIP", "none")])
     .run()?;
     Command::new(folder.join(TARGET).join("release/cgwarden-fuzz"))
         .args([
