@@ -56,7 +56,9 @@ impl Kernel {
         };
         download(&format!("vmlinuz-{}", name(&self)), suite, |suite| {
             let image = debian::find(&cloud_kernel(suite)?, "vmlinuz")?;
-            if !image.to_string_lossy().contains(&format!("-{}", name(&self))) {
+            // The version is in the file's name or in its folder's.
+            let version = format!("{}.", name(&self));
+            if !image.to_string_lossy().split(['/', '-']).any(|part| part.starts_with(&version)) {
                 host::step(&format!(
                     "Debian has moved on from {}, to {}",
                     name(&self),

@@ -46,7 +46,8 @@ fn two_hundred_oom_kills_are_each_counted_once() {
 }
 
 fn kill(times: usize, kinds: &[Kind]) {
-    let (agent, mut random) = (Agent::start(""), Rng::with_seed(3));
+    // The first container's series has to outlast the run.
+    let (agent, mut random) = (Agent::start("--linger 2h"), Rng::with_seed(3));
     let mut kinds: Vec<_> =
         kinds.iter().filter(|kind| is_v2() || **kind != Kind::Group).cycle().take(times).collect();
     random.shuffle(&mut kinds);
