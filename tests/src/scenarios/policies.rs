@@ -12,6 +12,7 @@ super::scenarios! {
     an_audited_policy_is_reported_and_never_written,
     audit_mode_changes_nothing_at_all,
     fail_refuses_a_container_that_cannot_be_met,
+    fail_gets_a_warning_where_the_proxy_ignores_it,
     injection_adds_to_new_pods_and_containers,
     pod_settings_are_enforced_and_caps_explained needs V2,
 }
@@ -199,6 +200,21 @@ fn fail_refuses_a_container_that_cannot_be_met() {
 
     agent.terminate();
     assert!(registration().contains("\"Ignore\""));
+}
+
+fn fail_gets_a_warning_where_the_proxy_ignores_it() {
+    let fail = "failurePolicy: Fail, container: {cpuset: {cpus: 1}}";
+    let agent = Agent::with_policy(fail);
+    agent.set_policy("lenient", Some("container: {unified: {pids.max: 64}}"));
+    agent.set_policy("audited", Some(&format!("mode: Audit, {fail}")));
+    agent.set_policy("later", Some(fail));
+    let warnings = agent.events("warning");
+    let warned: Vec<_> = warnings
+        .iter()
+        .filter_map(|warning| warning["message"].as_str()?.split_once(" says failurePolicy: Fail"))
+        .map(|(policy, _)| policy)
+        .collect();
+    assert_eq!(warned, ["policy p", "policy later"]);
 }
 
 fn injection_adds_to_new_pods_and_containers() {

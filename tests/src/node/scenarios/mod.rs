@@ -54,6 +54,7 @@ pub fn run(arguments: &[String]) -> bool {
         rollouts::a_real_pod_has_its_readiness_gate_and_its_floor needs OneNode,
         api::policies_hold_while_the_api_server_is_away needs OneNode,
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
+        operator::restore_does_not_wait_for_a_unit_that_systemd_lacks needs OneNode,
         endurance::the_program_from_cargo_install_does_the_main_job needs Time,
         endurance::twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod needs Time,
         neighbours::direct_only_and_koordinator_work_beside_a_plugin_that_sets_ours needs TimeOnEach,

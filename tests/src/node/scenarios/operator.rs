@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::manual::{cgw, remove_agent_pod};
 use crate::{
-    harness::{MI, Terminal, until, wait_for},
+    harness::{Agent, Driver, MI, Terminal, until, usual, wait_for},
     node::{
         Flavor,
         cluster::{add_policy, cgwarden, get, install, sh},
@@ -82,6 +82,18 @@ pub fn every_dashboard_query_has_data() {
             .replace("$__range", "1h");
         wait_for(&query, || prometheus.query(&query));
     }
+}
+
+pub fn restore_does_not_wait_for_a_unit_that_systemd_lacks() {
+    let agent = Agent::start("--kubernetes off");
+    // Its directories are named like units, but made by hand.
+    let mut app = agent.unannounced_pod("web", Driver::Systemd).run("app", usual());
+    agent.set_policy("p", Some("container: {memory: {max: 48Mi}}"));
+    app.expect("memory.max", 48 * MI);
+    agent.done("restore");
+    assert_eq!(app.read("memory.max"), (64 * MI).to_string());
+    agent.expect_metric("connected peer=\"systemd\"", 1);
+    app.exit();
 }
 
 pub fn the_chart_pauses_and_restores_the_fleet_before_an_uninstall() {
