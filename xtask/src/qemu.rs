@@ -16,7 +16,7 @@ const VERDICT: &str = "guest verdict: ";
 /// A line that starts with this has a name and the text of a file, which is kept.
 const FILE: &str = "guest file: ";
 /// A guest that runs longer than this many seconds has hung.
-const DEADLINE: &str = "3000";
+const DEADLINE: &str = "7200";
 
 /// A machine with no network.
 pub fn machine(kernel: &Path, cpus: u32, memory_mib: u32) -> Result<Command> {

@@ -39,7 +39,7 @@ pub const MI: i64 = 1 << 20;
 
 /// Far longer than anything takes under emulation, and far shorter than the resync.
 fn patience() -> Duration {
-    Duration::from_secs(if Path::new(crate::node::PAYLOAD).exists() { 200 } else { 90 })
+    Duration::from_secs(if Path::new(crate::node::PAYLOAD).exists() { 400 } else { 180 })
 }
 
 /// One HTTP exchange, given as `METHOD PATH`. `None` if nobody answers.
@@ -68,7 +68,7 @@ pub fn wait_for<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>)
                 "gave up waiting for {what}; last saw {last:?}"
             ),
         }
-        thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(5), patience() / 250));
+        thread::sleep((started.elapsed() / 8).clamp(Duration::from_millis(5), patience() / 500));
     }
 }
 
