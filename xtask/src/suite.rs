@@ -11,15 +11,14 @@ use crate::{
     node::Node,
 };
 
-/// Each guest, and whether it runs without `--all`.
-const GUESTS: [(Kernel, Cgroup, bool); 7] = [
-    (Kernel::V6_12, Cgroup::V2, true),
-    (Kernel::V5_10, Cgroup::V1, true),
-    (Kernel::V7_2, Cgroup::V2, false),
-    (Kernel::V5_10, Cgroup::V2, false),
-    (Kernel::V6_1, Cgroup::V2, false),
-    (Kernel::V6_1, Cgroup::V1, false),
-    (Kernel::V6_1, Cgroup::Hybrid, false),
+/// The guests that `--all` runs whole, after 6.12 with v2.
+const OTHER_GUESTS: [(Kernel, Cgroup); 6] = [
+    (Kernel::V5_10, Cgroup::V1),
+    (Kernel::V7_2, Cgroup::V2),
+    (Kernel::V5_10, Cgroup::V2),
+    (Kernel::V6_1, Cgroup::V2),
+    (Kernel::V6_1, Cgroup::V1),
+    (Kernel::V6_1, Cgroup::Hybrid),
 ];
 
 pub fn run(all: bool) -> Result<()> {
@@ -42,13 +41,12 @@ pub fn run(all: bool) -> Result<()> {
 
     let initramfs = guest::initramfs()?;
     let mut failures = Vec::new();
-    for (index, (kernel, cgroup, always)) in GUESTS.into_iter().enumerate() {
-        if always || all {
-            // The slow scenarios test the agent's bookkeeping, so one kernel is enough for them.
-            failures.extend(
-                Guest::new(kernel, cgroup)?.test(&initramfs, all && index == 0, None).err(),
-            );
-        }
+    // The slow scenarios test the agent's bookkeeping, so one kernel is enough for them.
+    failures.extend(Guest::new(Kernel::V6_12, Cgroup::V2)?.test(&initramfs, all, None).err());
+    let (others, filter) =
+        if all { (&OTHER_GUESTS[..], None) } else { (&OTHER_GUESTS[..1], Some("effects")) };
+    for &(kernel, cgroup) in others {
+        failures.extend(Guest::new(kernel, cgroup)?.test(&initramfs, false, filter).err());
     }
     failures.extend(Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&initramfs, &["demo"]).err());
     let nodes = if all { &[Node::Current, Node::Old, Node::Crun][..] } else { &[Node::Current] };

@@ -52,7 +52,7 @@ pub fn run(arguments: &[String]) -> bool {
         settings::a_percentage_does_not_compound_without_the_database,
         rollouts::three_agents_keep_one_budget needs Time,
         rollouts::a_real_pod_has_its_readiness_gate_and_its_floor needs Time,
-        api::policies_hold_while_the_api_server_is_away needs OneNode,
+        api::policies_hold_while_the_api_server_is_away needs Time,
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
         operator::restore_does_not_wait_for_a_unit_that_systemd_lacks needs OneNode,
         endurance::the_program_from_cargo_install_does_the_main_job needs Time,
