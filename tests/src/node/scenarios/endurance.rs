@@ -15,6 +15,7 @@ use crate::{
 
 /// With more, kubelet and the control plane fall behind under emulation.
 const RESIDENTS: usize = 12;
+const CROWD: &str = "/api/v1/namespaces/default/pods?labelSelector=app=crowd";
 
 pub fn twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod() {
     add_policy(
@@ -22,8 +23,8 @@ pub fn twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod() {
         json!({"container": {"cpu": {"limit": "50%"}, "memory": {"high": "75%", "swap": "8Mi"}}}),
     );
     let manifest = |number: usize| Pod::manifest(&format!("crowd-{number}"), "crowd", "");
-    (0..RESIDENTS).for_each(|number| Pod::submit(&manifest(number)));
-    let mut pods: Vec<_> = (0..RESIDENTS).map(|number| Pod::running(&manifest(number))).collect();
+    // One by one: all at once, they starve an emulated node for longer than its own timeouts.
+    let mut pods: Vec<_> = (0..RESIDENTS).map(|number| Pod::start(&manifest(number))).collect();
     let (address, earlier) = (agent_address(), events("--type drift").len());
     let expect = |pods: &[Pod]| {
         for pod in pods {
@@ -33,7 +34,9 @@ pub fn twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod() {
                 ("memory.swap.max", &(8 * MI)),
             ]);
         }
+        assert_first_starts(pods.len());
     };
+    expect(&pods);
     for round in 0..6 {
         sh("systemctl restart containerd");
         expect_readiness(&address, 200);
@@ -50,22 +53,29 @@ pub fn twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod() {
         pods.push(Pod::running(&manifest(RESIDENTS + round)));
         expect(&pods);
     }
-    let listed = get("/api/v1/namespaces/default/pods?labelSelector=app=crowd");
-    assert!(
-        listed["items"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|pod| pod["status"]["containerStatuses"][0]["restartCount"] == 0)
-    );
     let failures = get("/api/v1/namespaces/default/events?fieldSelector=reason=Failed");
     assert!(!failures.to_string().contains("crowd-"), "{failures:#}");
     assert_eq!(events("--type drift")[earlier..], [] as [Value; 0]);
     delete_policy("crowd");
     drop(pods);
-    until("the crowd to leave", || {
-        get("/api/v1/namespaces/default/pods?labelSelector=app=crowd")["items"] == json!([])
-    });
+    until("the crowd to leave", || get(CROWD)["items"] == json!([]));
+}
+
+/// At least so many pods of the crowd have a container, and none has needed a second one.
+fn assert_first_starts(least: usize) {
+    let crowd = get(CROWD);
+    let statuses: Vec<_> = crowd["items"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(|pod| {
+            Some((&pod["metadata"]["name"], pod["status"]["containerStatuses"].get(0)?))
+        })
+        .collect();
+    assert!(statuses.len() >= least, "{crowd:#}");
+    for (name, status) in statuses {
+        assert_eq!(status["restartCount"], 0, "{name}: {status:#}");
+    }
 }
 
 pub fn the_program_from_cargo_install_does_the_main_job() {
