@@ -29,6 +29,8 @@ pub fn run(arguments: &[String]) {
                     .args(&arguments[2..])
                     .env("KUBECONFIG", "/root/.kube/config");
                 cluster::sh("kubectl apply --filename /payload/deploy/chart/crds");
+                // Under emulation, the node's own services can keep both CPUs busy.
+                cluster::sh("systemctl set-property --runtime guest.service CPUWeight=10000");
                 bench.status().unwrap().success()
             }
             "demo" => {
