@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Agent, Driver, MI, until, usual},
+    harness::{Agent, Driver, MI, until_eq, usual},
     node::{
         cluster::{
             add_policy, agent_address, delete_policy, events, expect_readiness, get, restart_agent,
@@ -23,7 +23,7 @@ pub fn twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod() {
         json!({"container": {"cpu": {"limit": "50%"}, "memory": {"high": "75%", "swap": "8Mi"}}}),
     );
     let manifest = |number: usize| Pod::manifest(&format!("crowd-{number}"), "crowd", "");
-    // One by one: all at once, they starve an emulated node for longer than its own timeouts.
+    // They come and go one by one: all at once, they starve an emulated node past its own timeouts.
     let mut pods: Vec<_> = (0..RESIDENTS).map(|number| Pod::start(&manifest(number))).collect();
     let (address, earlier) = (agent_address(), events("--type drift").len());
     let expect = |pods: &[Pod]| {
@@ -57,8 +57,12 @@ pub fn twelve_restarts_and_an_outage_lose_no_setting_and_fail_no_pod() {
     assert!(!failures.to_string().contains("crowd-"), "{failures:#}");
     assert_eq!(events("--type drift")[earlier..], [] as [Value; 0]);
     delete_policy("crowd");
-    drop(pods);
-    until("the crowd to leave", || get(CROWD)["items"] == json!([]));
+    while let Some(pod) = pods.pop() {
+        drop(pod);
+        until_eq("the crowd's size", &Some(pods.len()), || {
+            get(CROWD)["items"].as_array().map(Vec::len)
+        });
+    }
 }
 
 /// At least so many pods of the crowd have a container, and none has needed a second one.
