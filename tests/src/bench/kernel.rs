@@ -279,7 +279,7 @@ fn kills(site: &Site<'_>, floor: &Site<'_>, bare: &Helper) {
         let procs = site.containers[index].path("cgroup.procs");
         Helper::start(&["hog", procs.to_str().unwrap()], Path::new("/dev/null"))
     };
-    for index in 0..15 {
+    for index in 0..60 {
         bare.pause();
         let ours = (hog(site, index), tails[0].next("OOM kill").0);
         bare.resume();
