@@ -72,6 +72,13 @@ pub fn define(api_version: &str, kind: &str, plural: &str, scope: &str) {
     }
 }
 
+/// Makes a namespace, unless an earlier scenario has: no controller here would finish deleting one.
+pub fn ensure_namespace(name: &str) {
+    if get(&format!("/api/v1/namespaces/{name}"))["kind"] != "Namespace" {
+        send("POST /api/v1/namespaces", &json!({"metadata": {"name": name}}));
+    }
+}
+
 pub fn policy(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "cgwarden.io/v1alpha1", "kind": "CgroupPolicy", "metadata": {"name": name}, "spec": spec})
 }

@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use crate::{
     harness::{MI, Terminal, until, wait_for},
     node::{
-        cluster::{agent_pids, agent_pod, cgwarden, events, get, send, sh, try_send, try_sh},
+        cluster::{
+            agent_pids, agent_pod, cgwarden, ensure_namespace, events, get, send, sh, try_send,
+            try_sh,
+        },
         pod::Pod,
     },
 };
@@ -58,7 +61,7 @@ pub fn remove_agent_pod() {
 }
 
 fn start_web_pod() {
-    sh("kubectl create namespace shop");
+    ensure_namespace("shop");
     let manifest = Pod::manifest("web", "web", "");
     wait_for("the pod to be admitted", || try_send("POST /api/v1/namespaces/shop/pods", &manifest));
     until("the pod to run", || {

@@ -8,8 +8,8 @@ use crate::{
     harness::{Agent, Container, Driver, MI, Webhook, http, until, until_eq, usual, wait_for},
     node::{
         cluster::{
-            API, POLICIES, add_policy, cgwarden, define, delete_policy, get, policy, send, sh,
-            try_send,
+            API, POLICIES, add_policy, cgwarden, define, delete_policy, ensure_namespace, get,
+            policy, send, sh, try_send,
         },
         pod::Pod,
     },
@@ -68,7 +68,7 @@ fn gate_requests() -> Vec<String> {
 }
 
 pub fn three_agents_keep_one_budget() {
-    send("POST /api/v1/namespaces", &json!({"metadata": {"name": "shop"}}));
+    ensure_namespace("shop");
     let webhook = Webhook::start();
     let mut after = webhook.config();
     after["parameters"] =
@@ -163,6 +163,7 @@ pub fn three_agents_keep_one_budget() {
     let next = index_of(&webhook.next_pod());
     assert_eq!(with(300), [holder, next].into());
     delete_policy("fleet");
+    send(&format!("DELETE {PODS}"), &json!({}));
 }
 
 pub fn a_real_pod_has_its_readiness_gate_and_its_floor() {
