@@ -5,17 +5,13 @@
 
 mod cgroup;
 mod cli;
-mod document;
 mod enforce;
 mod gate;
-mod identity;
 mod ledger;
 mod observer;
 mod plan;
-mod policy;
 mod queue;
 mod report;
-mod setting;
 mod source;
 mod store;
 

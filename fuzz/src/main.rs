@@ -8,13 +8,9 @@
 
 #[path = "../../agent/src/source/nri/frames.rs"]
 mod frames;
-#[path = "../../agent/src/identity/mod.rs"]
-mod identity;
-#[path = "../../agent/src/setting/mod.rs"]
-mod setting;
 
-use self::{
-    frames::Decoder,
+use self::frames::Decoder;
+use cgwarden_model::{
     identity::{ContainerId, PodPath, PodUid, Target},
     setting::{Curve, File, Key, Quantity, Units},
 };

@@ -6,13 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use cgwarden_model::setting::{Device, quote};
 use nix::{
     fcntl::{self, OFlag, OpenHow, ResolveFlag},
     sys::stat::{Mode, major, minor},
 };
 use procfs::process::Process;
-
-use crate::setting::{Device, quote};
 
 pub(super) fn resolve(device: &str, host_root: &Path) -> Result<Device, String> {
     let number = device.parse().or_else(|_| holder(device, host_root))?;

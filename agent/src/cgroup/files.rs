@@ -5,10 +5,10 @@ use std::{
     sync::{Arc, PoisonError},
 };
 
+use cgwarden_model::setting::{File, Key, Reading, Settings, Value};
 use nix::{errno::Errno, fcntl::OFlag, sys::uio, unistd};
 
 use super::{Hierarchy, Tree};
-use crate::setting::{File, Key, Reading, Settings, Value};
 
 /// The kernel's answer to a write.
 #[derive(Debug, thiserror::Error)]

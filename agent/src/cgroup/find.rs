@@ -3,6 +3,10 @@
 use std::{collections::VecDeque, path::PathBuf};
 
 use cgwarden_common::CgroupId;
+use cgwarden_model::{
+    identity::{ContainerId, PodPath, PodUid},
+    setting::Controller,
+};
 use nix::{
     dir::{Dir, Type},
     fcntl::OFlag,
@@ -10,10 +14,6 @@ use nix::{
 };
 
 use super::{Hierarchy, Tree};
-use crate::{
-    identity::{ContainerId, PodPath, PodUid},
-    setting::Controller,
-};
 
 /// A walk of the tree stops at this depth, and after this many directories.
 const MAX_DEPTH: usize = 12;

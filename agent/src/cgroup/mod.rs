@@ -27,7 +27,7 @@ use nix::{
 };
 
 pub use self::{find::Directory, node::own_pod};
-use crate::setting::{Controller, File};
+use cgwarden_model::setting::{Controller, File};
 
 /// Why the cgroup file system cannot be used.
 #[derive(Debug, thiserror::Error)]

@@ -6,10 +6,10 @@ use std::{
 };
 
 use cgroups_rs::fs::hierarchies::mountinfo_self;
+use cgwarden_model::setting::Controller;
 use procfs::process::Process;
 
 use super::{Error, Hierarchy};
-use crate::setting::Controller;
 
 const USUAL_ROOT: &str = "/sys/fs/cgroup";
 

@@ -2,13 +2,13 @@
 
 use std::{fs, path::Path};
 
-use procfs::{Current, Meminfo, process::Process};
-
-use super::{Tree, disk};
-use crate::{
+use cgwarden_model::{
     identity::PodUid,
     setting::{Controller, IdSet, Node},
 };
+use procfs::{Current, Meminfo, process::Process};
+
+use super::{Tree, disk};
 
 impl Tree {
     /// Looks at the machine afresh. Device paths are relative to `host_root`.

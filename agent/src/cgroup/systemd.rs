@@ -2,12 +2,11 @@
 
 use std::{collections::BTreeMap, io, path::PathBuf, time::Duration};
 
+use cgwarden_model::setting::systemd::Property;
 use zbus::{
     Connection,
     zvariant::{DynamicType, OwnedObjectPath, OwnedValue, Value},
 };
-
-use crate::setting::systemd::Property;
 
 const SERVICE: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";

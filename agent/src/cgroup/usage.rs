@@ -1,7 +1,8 @@
 //! What a cgroup uses, and what the OOM killer did to it.
 
+use cgwarden_model::setting::{Controller, File};
+
 use super::{Tree, files::entry};
-use crate::setting::{Controller, File};
 
 impl Tree {
     /// How much is in use of what `file` limits. `None` if it limits nothing that can be held.

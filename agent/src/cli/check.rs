@@ -7,14 +7,14 @@ use std::{
     process::ExitCode,
 };
 
+use cgwarden_model::{
+    document::Problem,
+    policy::{Catalog, Loaded, Object},
+};
 use serde::Serialize;
 
 use super::output::{Output, Stdout, plain, print_json};
-use crate::{
-    document::Problem,
-    policy::{Catalog, Loaded, Object},
-    source::files,
-};
+use crate::source::files;
 
 #[derive(Debug, clap::Args)]
 pub struct Check {

@@ -3,17 +3,17 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use anyhow::{anyhow, bail, ensure};
+use cgwarden_model::{
+    document::Problem,
+    policy::{Manager, typed_rules},
+    setting::{File, Invalid},
+};
 use cgwarden_proto::admin::ClaimRequest;
 
 use super::{
     changes, check,
     client::{AdminSocket, milliseconds, refusal, target},
     output::Output,
-};
-use crate::{
-    document::Problem,
-    policy::{Manager, typed_rules},
-    setting::{File, Invalid},
 };
 
 const USUAL_MANAGER: &str = "operator";

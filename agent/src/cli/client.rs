@@ -3,10 +3,9 @@
 use std::{io, os::unix::net::UnixStream, path::PathBuf, time::Duration};
 
 use anyhow::{Context, anyhow};
+use cgwarden_model::identity::Target;
 use cgwarden_proto::admin::admin_client::AdminClient;
 use tonic::transport::{Channel, Endpoint};
-
-use crate::identity::Target;
 
 #[derive(Debug, clap::Args)]
 pub struct AdminSocket {

@@ -5,8 +5,9 @@ use std::{
     process::ExitCode,
 };
 
+use cgwarden_model::policy;
+
 use super::output::{Output, print_json};
-use crate::policy;
 
 #[derive(Debug, clap::Args)]
 pub struct Crd {

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use cgwarden_model::{event::Detail, identity::Process};
 use cgwarden_proto::admin::EventsRequest;
 use clap::builder::PossibleValuesParser;
 use serde::Deserialize;
@@ -14,7 +15,6 @@ use super::{
     client::{AdminSocket, milliseconds, refusal, target},
     output::{Output, plain, readable},
 };
-use crate::{identity::Process, report::Detail};
 
 #[derive(Debug, clap::Args)]
 pub struct Events {

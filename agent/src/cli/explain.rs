@@ -5,6 +5,7 @@ use std::{
     io::{self, Write},
 };
 
+use cgwarden_model::policy::{GROUP, VERSION};
 use cgwarden_proto::admin::{Claim, ExplainRequest, ExplainResponse, Setting};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -13,7 +14,6 @@ use super::{
     client::{AdminSocket, refusal, target},
     output::{Output, has_colour, plain, print_json, readable, table},
 };
-use crate::policy::{GROUP, VERSION};
 
 #[derive(Debug, clap::Args)]
 pub struct Explain {

@@ -2,9 +2,8 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use cgwarden_model::setting::File;
 use serde::Serialize;
-
-use crate::setting::File;
 
 #[derive(Debug, clap::Args)]
 pub struct Output {

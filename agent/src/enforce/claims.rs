@@ -2,6 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use cgwarden_model::{
+    event::Detail,
+    identity::{ManagedId, PodUid, Target},
+    policy::{Basis, Rule},
+    setting::{File, Key, Settings, Value},
+};
 use cgwarden_proto::admin::Change;
 use tokio::sync::oneshot;
 
@@ -10,13 +16,7 @@ use super::{
     core::{Alarm, Core},
     date, now,
 };
-use crate::{
-    identity::{PodUid, Target, UnitId},
-    ledger::{Container, Frozen, Hold, Operators, Owner, Wanted},
-    policy::{Basis, Rule},
-    report::Detail,
-    setting::{File, Key, Settings, Value},
-};
+use crate::ledger::{Container, Frozen, Hold, Operators, Owner, Wanted};
 
 /// The most claims that one pod may have.
 const MAX_CLAIMS: usize = 512;
@@ -48,9 +48,9 @@ impl Engine {
         let (operators, made, released) = self.0.try_claim(&core, &id, request)?;
 
         // On v1 a pod's limit has to grow before its container's can.
-        let mut ids = vec![UnitId::Pod(uid.clone()), id.clone()];
+        let mut ids = vec![ManagedId::Pod(uid.clone()), id.clone()];
         ids.dedup();
-        let previewed = |id: &UnitId| {
+        let previewed = |id: &ManagedId| {
             let wanted = core.world.in_files(core.ledger.claims(id, &core.world, &operators));
             self.0.preview(&core, id, &core.world, &wanted, |_| true)
         };
@@ -111,7 +111,7 @@ impl Shared {
     fn try_claim(
         &self,
         core: &Core,
-        id: &UnitId,
+        id: &ManagedId,
         request: &ClaimRequest,
     ) -> Result<(Operators, Vec<Hold>, Vec<Hold>), Denial> {
         let (pod, container) =
@@ -159,7 +159,7 @@ impl Shared {
 
 impl Core {
     /// Percentages are worked out now, because a resize ends the claim.
-    fn holds_for(&self, id: &UnitId, request: &ClaimRequest) -> Result<Vec<Hold>, Denial> {
+    fn holds_for(&self, id: &ManagedId, request: &ClaimRequest) -> Result<Vec<Hold>, Denial> {
         let Some((pod, container)) = self.ledger.family(id) else { return Ok(Vec::new()) };
         let name = container.map(|container| container.name.as_str());
         let in_force = self.ledger.claims(id, &self.world, &pod.operators).into_iter();
@@ -251,7 +251,7 @@ impl Core {
     }
 
     /// Replaces what was foreseen with how it turned out.
-    pub fn update_states(&self, id: &UnitId, changes: &mut [Change]) {
+    pub fn update_states(&self, id: &ManagedId, changes: &mut [Change]) {
         let Some(unit) = self.ledger.unit(id) else { return };
         for (key, track) in &unit.tracks {
             let is_line = |change: &Change| {
@@ -290,7 +290,7 @@ impl Core {
         }
     }
 
-    pub fn follow_resize(&mut self, id: &UnitId) {
+    pub fn follow_resize(&mut self, id: &ManagedId) {
         if let Some((pod, Some(container))) =
             self.ledger.family(id).filter(|(pod, _)| pod.operators.count() > 0)
         {
@@ -308,9 +308,9 @@ impl Core {
         let before = pod.operators.clone();
         let ended = pod.operators.follow(container, runtime);
         if pod.operators != before {
-            self.ledger.mark_unsaved(UnitId::Pod(uid.clone()));
+            self.ledger.mark_unsaved(ManagedId::Pod(uid.clone()));
             self.report_holds(uid, &ended, "resized");
-            self.resolve(&UnitId::Pod(uid.clone()), "a resize ended the claim");
+            self.resolve(&ManagedId::Pod(uid.clone()), "a resize ended the claim");
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Engine, core::Core};
-use crate::{
-    identity::{PodUid, UnitId},
-    ledger::{Conventions, PodObject},
+use cgwarden_model::{
+    identity::{ManagedId, PodUid},
     policy::{Annotations, NodeInfo},
 };
+
+use super::{Engine, core::Core};
+use crate::ledger::{Conventions, PodObject};
 
 /// By namespace and name.
 pub type PodObjects = BTreeMap<(String, String), PodObject>;
@@ -55,7 +56,7 @@ impl Core {
         let object = self.objects.get(&(pod.namespace.clone(), pod.name.clone()));
         let known = pod.annotations.clone();
         if object.is_some_and(|object| object.uid == *uid && pod.update(object)) {
-            self.ledger.mark_unsaved(UnitId::Pod(uid.clone()));
+            self.ledger.mark_unsaved(ManagedId::Pod(uid.clone()));
             self.scribe_called = true;
             self.announce_annotations(uid, &known);
             self.resolve_family(uid, "the Pod changed");

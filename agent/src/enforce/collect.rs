@@ -1,14 +1,15 @@
 //! The end of pods and containers.
 
+use cgwarden_model::{
+    event::{Detail, Trigger},
+    identity::{ContainerId, ManagedId, Name, PodUid},
+};
+
 use super::{
     Shared,
     core::{Alarm, Core},
 };
-use crate::{
-    identity::{ContainerId, Name, PodUid, UnitId},
-    ledger::Time,
-    report::{Detail, Trigger},
-};
+use crate::ledger::Time;
 
 impl Core {
     /// The pod's directory is kubelet's, and is never removed.
@@ -18,10 +19,10 @@ impl Core {
         for id in pod.containers.clone() {
             self.end_container(&id, trigger, now);
         }
-        self.call_gatekeeper(&UnitId::Pod(uid.clone()));
+        self.call_gatekeeper(&ManagedId::Pod(uid.clone()));
         self.ledger.end_pod(uid);
         self.release_apps();
-        self.release(&UnitId::Pod(uid.clone()), name, trigger);
+        self.release(&ManagedId::Pod(uid.clone()), name, trigger);
     }
 
     pub fn end_container(&mut self, id: &ContainerId, trigger: Trigger, now: Time) {
@@ -33,9 +34,9 @@ impl Core {
         };
         self.timers.set_by(Alarm::Linger, until);
         if let Some(uid) = &name.uid {
-            self.resolve(&UnitId::Pod(uid.clone()), "a container ended");
+            self.resolve(&ManagedId::Pod(uid.clone()), "a container ended");
         }
-        self.release(&UnitId::Container(id.clone()), name, trigger);
+        self.release(&ManagedId::Container(id.clone()), name, trigger);
     }
 
     /// Ends a container whose empty cgroup is still there. The runtime gets time to remove it.
@@ -48,12 +49,12 @@ impl Core {
     ) {
         if !self.world.audit {
             self.timers.set(Alarm::Leftover(directory.clone()), Some(now + self.gc_grace));
-            self.leftovers.insert(directory, self.ledger.name(&UnitId::Container(id.clone())));
+            self.leftovers.insert(directory, self.ledger.name(&ManagedId::Container(id.clone())));
         }
         self.end_container(id, trigger, now);
     }
 
-    fn release(&mut self, id: &UnitId, name: Name, trigger: Trigger) {
+    fn release(&mut self, id: &ManagedId, name: Name, trigger: Trigger) {
         for cgroup in self.places.remove(id).unwrap_or_default().watched {
             self.observer.unwatch(cgroup);
             self.owners.remove(&cgroup);

@@ -7,6 +7,11 @@ use std::{
 };
 
 use cgwarden_common::CgroupId;
+use cgwarden_model::{
+    event::{Detail, Event, Trigger},
+    identity::{ManagedId, Name},
+    setting::File,
+};
 use tokio::sync::oneshot;
 
 use super::{
@@ -15,13 +20,11 @@ use super::{
     rollouts::Rollouts,
 };
 use crate::{
-    identity::{Name, UnitId},
     ledger::{Ledger, Pause, Sighting, Time, World},
     observer::Observer,
     plan::Pass,
     queue::{Flows, Queue, Timers},
-    report::{Detail, Event, OomSeries, Trigger},
-    setting::File,
+    report::OomSeries,
 };
 
 /// Events beyond this many that wait for the scribe are dropped, and counted.
@@ -39,10 +42,10 @@ pub struct Core {
     /// The most containers that are tracked, and the most pods.
     pub max_containers: usize,
 
-    pub places: HashMap<UnitId, Place>,
+    pub places: HashMap<ManagedId, Place>,
     /// Whose each watched directory is.
-    pub owners: HashMap<CgroupId, UnitId>,
-    pub queue: Queue<UnitId, Work>,
+    pub owners: HashMap<CgroupId, ManagedId>,
+    pub queue: Queue<ManagedId, Work>,
     pub chores: VecDeque<Chore>,
     pub timers: Timers<Alarm>,
     /// The empty cgroups that are to be removed, and whose they were.
@@ -65,7 +68,7 @@ pub struct Core {
     /// The pause that an operator asked for, beneath any that `--mode` sets.
     pub asked_pause: Option<Pause>,
     /// What was restored and has not been verified yet.
-    pub unverified: HashSet<UnitId>,
+    pub unverified: HashSet<ManagedId>,
 
     pub objects: PodObjects,
     pub inquiry: Inquiry,
@@ -74,8 +77,8 @@ pub struct Core {
     pub nri_problem: Option<String>,
     pub has_systemd: bool,
     /// Whose values systemd is still to be told, and whose it is being told now.
-    pub untold: BTreeSet<UnitId>,
-    pub telling: Option<UnitId>,
+    pub untold: BTreeSet<ManagedId>,
+    pub telling: Option<ManagedId>,
 
     pub outbox: Vec<Event>,
     pub events_dropped: u64,
@@ -137,7 +140,7 @@ pub enum Chore {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Alarm {
-    Unit(UnitId),
+    Unit(ManagedId),
     Leftover(String),
     Kills,
     CountLost,
@@ -232,7 +235,7 @@ impl Core {
     }
 
     /// Empty if the cgroup has not been found.
-    pub fn levels(&self, id: &UnitId) -> &[String] {
+    pub fn levels(&self, id: &ManagedId) -> &[String] {
         self.places.get(id).map_or(&[], |place| &place.levels)
     }
 
@@ -249,7 +252,7 @@ impl Core {
     }
 
     /// Works out what is wanted of a cgroup, and queues it if that changed. True if so.
-    pub fn resolve(&mut self, id: &UnitId, cause: &str) -> bool {
+    pub fn resolve(&mut self, id: &ManagedId, cause: &str) -> bool {
         self.follow_resize(id);
         let changed = self.ledger.resolve(id, &self.world, cause);
         if changed {

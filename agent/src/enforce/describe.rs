@@ -1,10 +1,13 @@
 //! From what happened to a setting to an event.
 
+use cgwarden_model::{
+    event::{Detail, SettingReport},
+    setting::{Curve, Key, State},
+};
+
 use crate::{
     ledger::Time,
     plan::{DriftAction, Note},
-    report::{Detail, SettingState},
-    setting::{Curve, Key, State},
 };
 
 pub fn describe(key: &Key, note: Note, curve: Curve, now: Time) -> Option<Detail> {
@@ -36,7 +39,7 @@ pub fn describe(key: &Key, note: Note, curve: Curve, now: Time) -> Option<Detail
             manager: manager.map(|manager| manager.to_string()),
         },
         Note::Became { status, wanted, found, manager, sighting } => {
-            let setting = SettingState {
+            let setting = SettingReport {
                 file,
                 wanted: wanted.map(print),
                 found: found.map(print),

@@ -1,5 +1,9 @@
 //! What `explain` adds to the rows of settings: what the files hold, the history and warnings.
 
+use cgwarden_model::{
+    identity::{ManagedId, Target},
+    setting::{Curve, File, Settings, Value},
+};
 use cgwarden_proto::admin::{Drift, ExplainResponse, Setting};
 
 use super::{
@@ -10,10 +14,8 @@ use super::{
     view::{OOM_SCORE_ADJ, Row},
 };
 use crate::{
-    identity::{Target, UnitId},
     ledger::{Pause, Time},
     plan,
-    setting::{Curve, File, Settings, Value},
 };
 
 impl Engine {
@@ -40,7 +42,7 @@ impl Engine {
                 .into_iter()
                 .collect(),
         };
-        let describe = |id: &UnitId| {
+        let describe = |id: &ManagedId| {
             let window = core
                 .ledger
                 .unit(id)
@@ -131,7 +133,7 @@ fn drift(event: &serde_json::Value) -> Option<Drift> {
 }
 
 impl Core {
-    fn warnings(&self, id: &UnitId) -> Vec<String> {
+    fn warnings(&self, id: &ManagedId) -> Vec<String> {
         let Some(((pod, container), unit)) = self.ledger.family(id).zip(self.ledger.unit(id))
         else {
             return Vec::new();

@@ -1,15 +1,15 @@
 //! What the runtime tells us, and what we answer.
 
+use cgwarden_model::{
+    event::Trigger,
+    identity::{ManagedId, Name, PodUid},
+    policy::Inject,
+    setting::Resources,
+};
 use tokio::sync::oneshot;
 
 use super::{Engine, Shared, core::Core, now};
-use crate::{
-    identity::{Name, PodUid, UnitId},
-    ledger::{Creation, Fact, PodFact, Runtime, Time, Via, WindowKind},
-    policy::Inject,
-    report::Trigger,
-    setting::Resources,
-};
+use crate::ledger::{Creation, Fact, PodFact, Runtime, Time, Via, WindowKind};
 
 /// The edits to make to a request.
 #[derive(Debug, Default)]
@@ -75,7 +75,7 @@ impl Shared {
                 Ok(Answer::default())
             }
             Fact::PodResizing(uid) => {
-                core.open_pod_update(&UnitId::Pod(uid), now);
+                core.open_pod_update(&ManagedId::Pod(uid), now);
                 Ok(Answer::default())
             }
             Fact::Creating { pod, name, attempt, id, resources } => {
@@ -94,7 +94,7 @@ impl Core {
         if self.ledger.pods().len() >= self.max_containers && self.ledger.pod(&fact.uid).is_none() {
             return Err(Refusal::Full(self.max_containers, "pods"));
         }
-        let id = UnitId::Pod(fact.uid.clone());
+        let id = ManagedId::Pod(fact.uid.clone());
         let known =
             self.ledger.pod(&fact.uid).map(|pod| pod.annotations.clone()).unwrap_or_default();
         if self.ledger.learn_pod(fact, now) {
@@ -115,7 +115,7 @@ impl Core {
     }
 
     /// A resize rewrites the pod's files too.
-    pub fn open_pod_update(&mut self, pod: &UnitId, now: Time) {
+    pub fn open_pod_update(&mut self, pod: &ManagedId, now: Time) {
         if let Some(unit) = self.ledger.unit_mut(pod).filter(|unit| !unit.wanted.is_empty()) {
             unit.open(WindowKind::Update, now);
             self.ledger.mark_unsaved(pod.clone());
@@ -124,7 +124,7 @@ impl Core {
     }
 
     /// Ends when the next verification has.
-    pub fn wait_for(&mut self, id: &UnitId) -> oneshot::Receiver<()> {
+    pub fn wait_for(&mut self, id: &ManagedId) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
         self.queue.mark(id).waiters.push(sender);
         receiver

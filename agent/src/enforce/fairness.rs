@@ -1,5 +1,10 @@
 //! What kind of request each piece of work is, and commands' turns.
 
+use cgwarden_model::{
+    event::Trigger,
+    identity::ManagedId,
+    policy::flow::{Class, Request},
+};
 use tokio::sync::oneshot;
 
 use super::{
@@ -7,12 +12,7 @@ use super::{
     core::{Alarm, Core, Work},
     now,
 };
-use crate::{
-    identity::UnitId,
-    policy::flow::{Class, Request},
-    queue::Rejection,
-    report::Trigger,
-};
+use crate::queue::Rejection;
 
 impl Engine {
     /// Runs a command once its level has a seat, off the thread that answers hooks.
@@ -58,7 +58,7 @@ impl Core {
         if !self.queue.needs_sorting() {
             return;
         }
-        let describe = |id: &UnitId, work: &Work| {
+        let describe = |id: &ManagedId, work: &Work| {
             let (class, pod) = (work.class(), self.ledger.family(id).map(|(pod, _)| pod));
             let account = pod.and_then(|pod| pod.spec.as_ref()?.service_account.as_deref());
             Request {

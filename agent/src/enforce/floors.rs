@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{core::Core, policies::APP_CHANGED};
-use crate::{
+use cgwarden_model::{
     identity::Name,
-    ledger::{Container, Pod, amount_of},
     policy::{Amounts, Catalog, Id, Member},
     setting::{DEFAULT_PERIOD, File, Limit, Quantity},
 };
+
+use super::{core::Core, policies::APP_CHANGED};
+use crate::ledger::{Container, Pod, amount_of};
 
 impl Core {
     fn apps_in_use(&self) -> BTreeSet<Id> {

@@ -2,16 +2,17 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use cgwarden_model::{
+    event::Trigger,
+    identity::{ContainerId, Name},
+};
+
 use super::{
     Engine,
     core::{Alarm, Core},
     now,
 };
-use crate::{
-    identity::{ContainerId, Name},
-    ledger::Time,
-    report::Trigger,
-};
+use crate::ledger::Time;
 
 /// By then a container that is starting is listed as running.
 pub(super) const ASK_AFTER: Duration = Duration::from_secs(2);

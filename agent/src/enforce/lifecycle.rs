@@ -1,14 +1,14 @@
 //! The steps in a container's life, from when it has an id.
 
+use cgwarden_model::{
+    event::Trigger,
+    identity::{ContainerId, ManagedId},
+    setting::{File, Refusals},
+};
 use tokio::sync::oneshot;
 
 use super::{Answer, Refusal, Shared, core::Core};
-use crate::{
-    identity::{ContainerId, UnitId},
-    ledger::{Container, ContainerFact, Runtime, Stage, Time, Via, WindowKind},
-    report::Trigger,
-    setting::{File, Refusals},
-};
+use crate::ledger::{Container, ContainerFact, Runtime, Stage, Time, Via, WindowKind};
 
 impl Shared {
     pub(super) fn advance(
@@ -31,7 +31,8 @@ impl Shared {
             self.metrics.late_container();
         }
         let container = core.ledger.edit_container(id).ok_or(Refusal::NoPod)?;
-        let (unit_id, pod_id) = (UnitId::Container(id.clone()), UnitId::Pod(container.pod.clone()));
+        let (unit_id, pod_id) =
+            (ManagedId::Container(id.clone()), ManagedId::Pod(container.pod.clone()));
         let is_repeat = std::mem::take(&mut container.is_updated_by_proxy) && via == Via::Nri;
         match via {
             Via::Nri if is_repeat && stage == Stage::Updating => return Ok(answer),
@@ -134,7 +135,7 @@ impl Core {
     /// Takes in what a fact says of the runtime's values.
     fn absorb(&mut self, via: Via, stage: Stage, fact: &ContainerFact) -> Option<()> {
         let resources = fact.resources.as_ref().filter(|resources| !resources.is_empty())?;
-        let (pod, container) = self.ledger.family(&UnitId::Container(fact.id.clone()))?;
+        let (pod, container) = self.ledger.family(&ManagedId::Container(fact.id.clone()))?;
         let declared = pod.spec.as_ref().and_then(|spec| spec.as_kubelet_asks(&container?.name));
         let runtime = &mut self.ledger.edit_container(&fact.id)?.runtime;
         let known_refusals = runtime.refusals.clone();
@@ -160,7 +161,7 @@ impl Core {
             .map(|(_, why)| format!("part of the runtime's request is refused: {why}"))
             .collect();
         for message in messages {
-            self.warn(self.ledger.name(&UnitId::Container(id.clone())), message);
+            self.warn(self.ledger.name(&ManagedId::Container(id.clone())), message);
         }
     }
 
@@ -168,12 +169,12 @@ impl Core {
     /// call to systemd.
     fn prepare_update(
         &mut self,
-        container: &UnitId,
-        pod: &UnitId,
+        container: &ManagedId,
+        pod: &ManagedId,
         now: Time,
     ) -> Vec<oneshot::Receiver<()>> {
         self.open_pod_update(pod, now);
-        let in_the_way = |id: &&UnitId| {
+        let in_the_way = |id: &&ManagedId| {
             let blocks = |file| self.ledger.unit(id).is_some_and(|unit| unit.cares_about(file));
             self.telling.as_ref() == Some(id)
                 || [File::CpuIdle, File::CpuBurst, File::CfsBurst].into_iter().any(blocks)

@@ -1,10 +1,9 @@
 //! A container's claim against its pod's limit.
 
+use cgwarden_model::setting::{File, Key, Limit, Quantity, Value, v1};
+
 use super::{Denial, Shared, core::Core};
-use crate::{
-    ledger::{Container, Hold, Operators, Pod, amount_of},
-    setting::{File, Key, Limit, Quantity, Value, v1},
-};
+use crate::ledger::{Container, Hold, Operators, Pod, amount_of};
 
 impl Shared {
     /// A limit above the pod's would have no effect, so it is refused unless it lifts that too.
@@ -73,7 +72,7 @@ impl Shared {
         };
         let parts = v1::files(key.file, &core.world.node)
             .into_iter()
-            .flat_map(|file| v1::lift(&key.in_file(file), read));
+            .flat_map(|file| v1::to_v2(&key.in_file(file), read));
         parts
             .filter(|(lifted, _)| lifted == key)
             .map(|(_, value)| value)

@@ -2,13 +2,13 @@
 
 use std::io;
 
-use super::{Shared, core::Core, now};
-use crate::{
-    cgroup::Directory,
-    identity::{ContainerId, PodUid, UnitId},
-    ledger::WindowKind,
-    report::Trigger,
+use cgwarden_model::{
+    event::Trigger,
+    identity::{ContainerId, ManagedId, PodUid},
 };
+
+use super::{Shared, core::Core, now};
+use crate::{cgroup::Directory, ledger::WindowKind};
 
 /// What one look at the tree came to.
 #[derive(PartialEq, Eq)]
@@ -22,10 +22,10 @@ enum Look {
 
 impl Shared {
     /// True if it has directories that it did not have before.
-    pub(super) fn locate(&self, id: &UnitId, trigger: Trigger, end_if_empty: bool) -> bool {
+    pub(super) fn locate(&self, id: &ManagedId, trigger: Trigger, end_if_empty: bool) -> bool {
         let look = || match id {
-            UnitId::Pod(uid) => self.look_for_pod(uid, trigger),
-            UnitId::Container(id) => self.look_for_container(id, trigger, end_if_empty),
+            ManagedId::Pod(uid) => self.look_for_pod(uid, trigger),
+            ManagedId::Container(id) => self.look_for_container(id, trigger, end_if_empty),
         };
         let mut found_more = false;
         while let Some(result) = look().filter(|result| *result != Look::Done) {
@@ -51,7 +51,7 @@ impl Shared {
         let directories = self.tree.directories(path.as_str()).collect();
 
         let mut core = self.lock();
-        let id = UnitId::Pod(uid.clone());
+        let id = ManagedId::Pod(uid.clone());
         if !seen {
             let pod = core.ledger.edit_pod(uid)?;
             (pod.path, pod.seen) = (Some(path.clone()), true);
@@ -74,8 +74,8 @@ impl Shared {
         trigger: Trigger,
         end_if_empty: bool,
     ) -> Option<Look> {
-        let unit_id = UnitId::Container(id.clone());
-        let pod_id = UnitId::Pod(self.lock().ledger.container(id.as_str())?.pod.clone());
+        let unit_id = ManagedId::Container(id.clone());
+        let pod_id = ManagedId::Pod(self.lock().ledger.container(id.as_str())?.pod.clone());
         if self.lock().levels(&pod_id).is_empty() {
             self.locate(&pod_id, trigger, false);
         }
@@ -127,7 +127,7 @@ impl Core {
     /// Makes these the directories that are watched for `id`.
     fn place(
         &mut self,
-        id: &UnitId,
+        id: &ManagedId,
         levels: Vec<String>,
         directories: Vec<Directory>,
     ) -> Option<Look> {
@@ -177,7 +177,7 @@ impl Core {
             ),
             None => "it has no cgroup under its pod's".to_owned(),
         };
-        let id = UnitId::Container(id.clone());
+        let id = ManagedId::Container(id.clone());
         let Some(unit) = self.ledger.unit_mut(&id) else { return };
         unit.window = None;
         if self.places.entry(id.clone()).or_default().problem.replace(problem.clone()).as_ref()

@@ -57,6 +57,12 @@ pub use self::{
     rollouts::{Agenda, Readiness},
     target::Denial,
 };
+use cgwarden_model::{
+    event::{Event, Trigger},
+    identity::{Name, PodUid},
+    setting::File,
+};
+
 use self::{
     core::{Alarm, Core},
     policies::Sources,
@@ -64,11 +70,9 @@ use self::{
 };
 use crate::{
     cgroup::Tree,
-    identity::{Name, PodUid},
     ledger::{Conventions, Links, Pause, Time, World},
     observer::Observer,
-    report::{Event, Metrics, Trigger},
-    setting::File,
+    report::Metrics,
     store::{Restored, Store},
 };
 

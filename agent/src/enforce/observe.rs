@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use cgwarden_common::CgroupId;
+use cgwarden_model::{
+    event::Trigger,
+    identity::{ContainerId, ManagedId, Name},
+    setting::File,
+};
 
 use super::{
     core::{Alarm, Core},
     inquiry::ASK_AFTER,
 };
 use crate::{
-    identity::{ContainerId, Name, UnitId},
     ledger::{Kill, Sighting, Time, WindowKind},
     observer::Event,
     plan::depends_on_ancestors,
-    report::Trigger,
-    setting::File,
 };
 
 /// Events are only lost next to others, so the count is read just after some, and never when idle.
@@ -54,7 +56,7 @@ impl Core {
 
     fn created(&mut self, parent: CgroupId, name: &str, now: Time) {
         let id = match self.owners.get(&parent) {
-            Some(UnitId::Pod(uid)) => {
+            Some(ManagedId::Pod(uid)) => {
                 let container = self.ledger.container(ContainerId::in_directory_name(name));
                 let Some(id) =
                     container.filter(|container| container.pod == *uid).map(|c| c.id.clone())
@@ -68,7 +70,7 @@ impl Core {
                     container.seen = true;
                     container.unit.renew(WindowKind::Start, now);
                 }
-                UnitId::Container(id)
+                ManagedId::Container(id)
             }
             Some(id) if name == "container" => id.clone(),
             _ => return,
@@ -97,14 +99,14 @@ impl Core {
             // The children's files come and go with this one.
             ("cgroup.subtree_control", _) => {
                 let ids = match &id {
-                    UnitId::Pod(uid) => self.ledger.family_ids(uid),
-                    UnitId::Container(_) => vec![id],
+                    ManagedId::Pod(uid) => self.ledger.family_ids(uid),
+                    ManagedId::Container(_) => vec![id],
                 };
                 for id in &ids {
                     self.queue.mark(id).all = true;
                 }
             }
-            ("memory.events", _) if matches!(id, UnitId::Container(_)) => {
+            ("memory.events", _) if matches!(id, ManagedId::Container(_)) => {
                 self.queue.mark(&id).count_kills = true
             }
             _ => {}
@@ -112,14 +114,14 @@ impl Core {
     }
 
     /// A pod's new value can cap its containers' values, or stop capping them.
-    pub fn written_above(&mut self, id: &UnitId, file: File) {
-        let UnitId::Pod(uid) = id else { return };
+    pub fn written_above(&mut self, id: &ManagedId, file: File) {
+        let ManagedId::Pod(uid) = id else { return };
         let Some(pod) =
             self.ledger.pod(uid).filter(|_| depends_on_ancestors(file, &self.world.node))
         else {
             return;
         };
-        let children = pod.containers.iter().cloned().map(UnitId::Container);
+        let children = pod.containers.iter().cloned().map(ManagedId::Container);
         for child in children
             .filter(|child| self.ledger.unit(child).is_some_and(|unit| unit.cares_about(file)))
         {

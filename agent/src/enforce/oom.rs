@@ -2,17 +2,18 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use cgwarden_model::{
+    event::{Detail, LimitHit},
+    identity::{ContainerId, ManagedId, Name, Process},
+    setting::{Curve, File, Key, Settings, v1},
+};
+
 use super::{
     Shared,
     core::{Alarm, Chore, Core},
     now,
 };
-use crate::{
-    identity::{ContainerId, Name, Process, UnitId},
-    ledger::{Kill, LimitHit, Time},
-    report::Detail,
-    setting::{Curve, File, Key, Settings, v1},
-};
+use crate::ledger::{Kill, Time};
 
 /// How long to wait for more victims, if the observer does not say that there are none.
 const MORE_VICTIMS: Duration = Duration::from_millis(300);
@@ -92,7 +93,7 @@ impl Core {
                 let Some(container) = self.ledger.edit_container(&id) else { return true };
                 container.oom.observed(victims.len());
                 let limits = container.unit.memory_limits();
-                let id = UnitId::Container(id);
+                let id = ManagedId::Container(id);
                 self.queue.mark(&id).count_kills = true;
                 (self.ledger.name(&id), limits)
             }
@@ -119,10 +120,10 @@ impl Core {
         limits: Settings,
     ) {
         name.uid.iter().for_each(|uid| self.fail_transitions(uid));
-        let directory = |id: Option<UnitId>| self.levels(&id?).first().cloned();
+        let directory = |id: Option<ManagedId>| self.levels(&id?).first().cloned();
         let (container, pod) = (
-            directory(name.id.clone().map(UnitId::Container)),
-            directory(name.uid.clone().map(UnitId::Pod)),
+            directory(name.id.clone().map(ManagedId::Container)),
+            directory(name.uid.clone().map(ManagedId::Pod)),
         );
         self.chores.push_back(Chore::ReportKill(Box::new(KillReport {
             name,
@@ -137,7 +138,7 @@ impl Core {
 
     /// Reports the kills that only the kernel's counter knows of.
     fn report_missed(&mut self, id: &ContainerId, count: u64) {
-        let id = UnitId::Container(id.clone());
+        let id = ManagedId::Container(id.clone());
         if let Some(unit) = self.ledger.unit(&id).filter(|_| count > 0) {
             self.queue_report(
                 self.ledger.name(&id),
@@ -167,7 +168,7 @@ impl Shared {
         let Some(container) = core.ledger.container_mut(id) else { return };
         let missed = container.oom.read(counter, now());
         if counter > 0 {
-            core.ledger.mark_unsaved(UnitId::Container(id.clone()));
+            core.ledger.mark_unsaved(ManagedId::Container(id.clone()));
         }
         core.report_missed(id, missed);
     }

@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
+use cgwarden_model::{
+    event::Detail,
+    identity::{ManagedId, Name, PodUid, Target},
+};
+
 use super::{
     Denial, Engine,
     claims::wait,
     core::{Alarm, Core},
     now,
 };
-use crate::{
-    identity::{Name, PodUid, Target, UnitId},
-    ledger::{Pause, Time},
-    report::Detail,
-};
+use crate::ledger::{Pause, Time};
 
 pub(super) fn event(action: &'static str, ttl: Option<Duration>, reason: Option<String>) -> Detail {
     Detail::Operator {
@@ -113,7 +114,7 @@ impl Core {
         Ok((pod.uid.clone(), name.container.clone().unwrap_or_default(), name))
     }
 
-    fn wait_for_all(&mut self, id: &UnitId) -> tokio::sync::oneshot::Receiver<()> {
+    fn wait_for_all(&mut self, id: &ManagedId) -> tokio::sync::oneshot::Receiver<()> {
         self.queue.mark(id).all = true;
         self.wait_for(id)
     }

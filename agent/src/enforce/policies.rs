@@ -5,15 +5,15 @@ use std::{
     sync::{Arc, PoisonError},
 };
 
-use super::{Engine, core::Core, now};
-use crate::{
-    identity::{Name, UnitId},
-    ledger::Want,
+use cgwarden_model::{
+    event::Detail,
+    identity::{ManagedId, Name},
     policy::{Catalog, Kind, Loaded, Policy},
-    queue::Flows,
-    report::Detail,
     setting::{Key, Node},
 };
+
+use super::{Engine, core::Core, now};
+use crate::{ledger::Want, queue::Flows};
 
 pub(super) const APP_CHANGED: &str = "a KubeDirectorApp changed";
 pub(super) const MACHINE_CHANGED: &str = "the node's CPUs, swap or disks changed";
@@ -164,7 +164,7 @@ impl Core {
     }
 
     /// Reports each disagreement once, however many containers it is about.
-    pub fn announce_rivals(&mut self, id: &UnitId) {
+    pub fn announce_rivals(&mut self, id: &ManagedId) {
         let wanted = self.ledger.unit(id).into_iter().flat_map(|unit| &unit.wanted);
         let messages: Vec<_> = wanted.filter_map(|(key, want)| rivalry(key, want)).collect();
         for message in messages {

@@ -1,14 +1,16 @@
 //! What other claims would do, worked out by the real planner and without a write.
 
+use cgwarden_model::{
+    identity::ManagedId,
+    policy::{Catalog, Loaded, Manager},
+    setting::{Invalid, Key, State},
+};
 use cgwarden_proto::admin::Change;
 
 use super::{Denial, Engine, Shared, core::Core, now, survey::Depth};
 use crate::{
-    identity::UnitId,
     ledger::{Unit, Want, Wanted, World},
     plan::{self, Action, Pass},
-    policy::{Catalog, Loaded, Manager},
-    setting::{Invalid, Key, State},
 };
 
 impl Engine {
@@ -32,7 +34,7 @@ impl Engine {
         let is_named = |want: Option<&Want>| {
             want.is_some_and(|want| want.stack.iter().any(|(manager, _)| named.contains(manager)))
         };
-        let of_unit = |id: &UnitId| {
+        let of_unit = |id: &ManagedId| {
             let core = self.0.lock();
             let (pod, unit) =
                 core.ledger.family(id).map(|(pod, _)| pod).zip(core.ledger.unit(id))?;
@@ -58,7 +60,7 @@ impl Shared {
     pub(super) fn preview(
         &self,
         core: &Core,
-        id: &UnitId,
+        id: &ManagedId,
         world: &World,
         wanted: &Wanted,
         is_about: impl Fn(&Key) -> bool,

@@ -1,12 +1,15 @@
 //! The edits that we make to the runtime's requests.
 
-use super::{Answer, Refusal, Shared, core::Core, now, survey::Depth};
-use crate::{
-    identity::{ContainerId, PodUid, UnitId},
-    ledger::{Creation, Runtime, Via},
-    plan::{self, Reply},
+use cgwarden_model::{
+    identity::{ContainerId, ManagedId, PodUid},
     policy::Inject,
     setting::{Resources, State},
+};
+
+use super::{Answer, Refusal, Shared, core::Core, now, survey::Depth};
+use crate::{
+    ledger::{Creation, Runtime, Via},
+    plan::{self, Reply},
 };
 
 impl Shared {
@@ -63,7 +66,7 @@ impl Shared {
         creation.runtime.oom_score_adj = Some(resources.oom_score_adj);
         pod.expect(creation);
         // On v1 the pod's quota may have to grow before the runtime can make this container.
-        let pod = UnitId::Pod(uid.clone());
+        let pod = ManagedId::Pod(uid.clone());
         let ready = core
             .resolve(&pod, "a container started")
             .then(|| core.wait_for(&pod))
@@ -81,7 +84,7 @@ impl Shared {
         asked: &Resources,
     ) -> Option<Resources> {
         let container = core.ledger.container(id.as_str()).filter(|_| self.may_edit(via))?;
-        let (running, mut runtime) = (UnitId::Container(id.clone()), container.runtime.clone());
+        let (running, mut runtime) = (ManagedId::Container(id.clone()), container.runtime.clone());
         let reply = self.reply(
             core,
             &container.pod,
@@ -101,7 +104,7 @@ impl Shared {
         core: &Core,
         uid: &PodUid,
         name: &str,
-        running: Option<&UnitId>,
+        running: Option<&ManagedId>,
         asked: (Via, &Resources),
         runtime: &mut Runtime,
     ) -> Option<Reply> {

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use cgwarden_model::{
+    identity::{ManagedId, Name},
+    setting::{Key, State},
+};
 use cgwarden_proto::admin::{Change, KeptPod, RestoreResponse};
 
 use super::{Engine, core::Core, now, pauses::event};
-use crate::{
-    identity::{Name, UnitId},
-    ledger::{Pause, World},
-    setting::{Key, State},
-};
+use crate::ledger::{Pause, World};
 
 /// Longer than an update's window, in which systemd is not told anything.
 const RESTORE_PATIENCE: Duration = Duration::from_secs(45);
@@ -19,7 +19,7 @@ impl Engine {
     pub fn restore(&self) -> RestoreResponse {
         let world = World { pause: Some(Pause::Restored), ..self.0.lock().world.clone() };
         let ids = self.0.lock().ledger.unit_ids();
-        let foreseen = |id: &UnitId| {
+        let foreseen = |id: &ManagedId| {
             let core = self.0.lock();
             let (pod, unit) =
                 core.ledger.family(id).map(|(pod, _)| pod).zip(core.ledger.unit(id))?;
@@ -68,7 +68,7 @@ impl Engine {
 
 impl Core {
     /// The settings that still have a value of ours.
-    fn unrestored(&self, id: &UnitId) -> impl Iterator<Item = (&Key, State)> {
+    fn unrestored(&self, id: &ManagedId) -> impl Iterator<Item = (&Key, State)> {
         let unit = self.ledger.unit(id).filter(|_| !self.levels(id).is_empty());
         let states = unit.into_iter().flat_map(|unit| {
             let ours = unit.baselines.keys().chain(unit.untouched.keys());
@@ -81,7 +81,7 @@ impl Core {
 
     /// Whether work is left that needs no more than a little time.
     fn is_restoring(&self) -> bool {
-        let is_busy = |id: &UnitId| {
+        let is_busy = |id: &ManagedId| {
             // The kernel may take a refused value at the next try, once its neighbour has been put back.
             let is_early = |key: &Key| {
                 self.ledger

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use cgwarden_model::event::Trigger;
+
 use super::{Shared, core::Alarm, now, policies::MACHINE_CHANGED};
-use crate::report::Trigger;
 
 impl Shared {
     /// Reads the node anew, and verifies everything.

@@ -6,16 +6,18 @@ use std::{
     time::Duration,
 };
 
+use cgwarden_model::{
+    event::Detail,
+    identity::{ManagedId, PodUid},
+    policy::{Kind, LabelSelector, Manager, Object, TransitionRules, transition::Stage},
+    setting::{State, Status},
+};
 use cgwarden_proto::admin::{Rollout, RolloutsResponse};
 
 use super::{Engine, core::Core, date, now};
 use crate::{
     gate::{Check, Wait, budget::Peer},
-    identity::{PodUid, UnitId},
     ledger::{Phase, Pod, Step, Time, Want},
-    policy::{Kind, LabelSelector, Manager, Object, TransitionRules, transition::Stage},
-    report::Detail,
-    setting::{State, Status},
 };
 
 /// Every pod that is in a gated change or waits for one, as of the last agenda.
@@ -167,7 +169,7 @@ impl Engine {
 
 impl Core {
     /// Call this after anything that may move a cgroup's pod on.
-    pub fn call_gatekeeper(&mut self, id: &UnitId) {
+    pub fn call_gatekeeper(&mut self, id: &ManagedId) {
         let Some(((pod, _), unit)) = self.ledger.family(id).zip(self.ledger.unit(id)) else {
             return;
         };
@@ -183,7 +185,7 @@ impl Core {
             return;
         };
         pod.transitions.values_mut().for_each(|transition| transition.has_failed = true);
-        self.ledger.mark_unsaved(UnitId::Pod(uid.clone()));
+        self.ledger.mark_unsaved(ManagedId::Pod(uid.clone()));
         self.rollouts.have_news = true;
     }
 
@@ -271,7 +273,7 @@ impl Core {
         reason: Option<String>,
     ) {
         let detail = Detail::Rollout { policy: policy.clone(), action, rule, reason };
-        self.report(self.ledger.name(&UnitId::Pod(uid.clone())), detail);
+        self.report(self.ledger.name(&ManagedId::Pod(uid.clone())), detail);
     }
 }
 

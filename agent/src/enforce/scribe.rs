@@ -6,8 +6,10 @@ use std::{
     thread,
 };
 
+use cgwarden_model::{event::Event, identity::Name};
+
 use super::Shared;
-use crate::{identity::Name, report::Event, store::Batch};
+use crate::store::Batch;
 
 /// About two megabytes of log. The first commit after a checkpoint syncs, and may be a hook's.
 const COMMITS_PER_CHECKPOINT: u32 = 200;
@@ -49,7 +51,7 @@ impl Shared {
         // Counted first, so that whoever has seen an event finds it in the metrics.
         for event in &events {
             self.metrics.event(event);
-            event.log();
+            crate::report::log(event);
         }
         for event in events.iter().filter(|event| event.concerns_owner()) {
             // Without Kubernetes nobody listens.

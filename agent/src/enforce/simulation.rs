@@ -10,15 +10,17 @@ use std::{
 };
 
 use cgwarden_common::CgroupId;
+use cgwarden_model::{
+    identity::{ContainerId, PodPath},
+    policy::Annotations,
+    setting::Resources,
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{worker::Worker, *};
 use crate::{
-    identity::{ContainerId, PodPath},
     ledger::{ContainerFact, Fact, PodFact, Stage, Via},
     observer,
-    policy::Annotations,
-    setting::Resources,
 };
 
 thread_local! {
@@ -141,7 +143,7 @@ fn boot(folder: &Path, policy: &str, has_cri: bool) -> (Engine, Kernel) {
 }
 
 fn load(engine: &Engine, policy: &str) {
-    engine.load_policy_files(vec![crate::policy::Loaded::parse("p", policy.as_bytes())]);
+    engine.load_policy_files(vec![cgwarden_model::policy::Loaded::parse("p", policy.as_bytes())]);
 }
 
 fn make(directory: &Path) {
@@ -403,7 +405,9 @@ fn a_write_just_before_a_crash_is_neither_a_resize_nor_drift() {
         assert_eq!(node.read("kubepods/podu0/c1")[1], (mebibytes << 20).to_string());
         let events = node.engine.0.lock().outbox.clone();
         assert!(
-            !events.iter().any(|event| matches!(event.detail, crate::report::Detail::Drift { .. })),
+            !events
+                .iter()
+                .any(|event| matches!(event.detail, cgwarden_model::event::Detail::Drift { .. })),
             "{events:?}"
         );
     }

@@ -1,9 +1,10 @@
 //! Reads what a decision needs, and no more: a plain repair costs one read before its write.
 
+use cgwarden_model::setting::{BySetting, File, Key, Limit, Node, Reading, Value};
+
 use crate::{
     cgroup::Tree,
     plan::{self, Survey, Usage},
-    setting::{BySetting, File, Key, Limit, Node, Reading, Value},
 };
 
 /// For which files the ancestors are read too.

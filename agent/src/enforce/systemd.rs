@@ -10,16 +10,17 @@ use std::{
     time::Duration,
 };
 
+use cgwarden_model::{
+    identity::{ManagedId, Name},
+    setting::{Curve, File, Node, Settings, systemd},
+};
+
 use super::{
     Shared,
     core::{Alarm, Core},
     now,
 };
-use crate::{
-    cgroup::systemd::{Error, Systemd},
-    identity::{Name, UnitId},
-    setting::{Curve, File, Node, Settings, systemd},
-};
+use crate::cgroup::systemd::{Error, Systemd};
 
 const RETRY: Duration = Duration::from_secs(30);
 
@@ -54,28 +55,28 @@ pub fn spawn(shared: Arc<Shared>, socket: PathBuf) -> io::Result<()> {
 
 impl Core {
     /// The directory of a unit that is to be told now. The runtime has the word in a window.
-    fn untold_directory(&self, id: &UnitId) -> Option<&String> {
+    fn untold_directory(&self, id: &ManagedId) -> Option<&String> {
         let is_due = |unit: &&crate::ledger::Unit| {
-            unit.is_untold && (unit.window.is_none() || matches!(id, UnitId::Pod(_)))
+            unit.is_untold && (unit.window.is_none() || matches!(id, ManagedId::Pod(_)))
         };
         self.ledger.unit(id).filter(is_due)?;
         self.levels(id).first().filter(|directory| Systemd::unit_of(directory).is_some())
     }
 
     /// The name of a unit whose properties may still differ from its files.
-    pub fn untold_unit(&self, id: &UnitId) -> Option<String> {
+    pub fn untold_unit(&self, id: &ManagedId) -> Option<String> {
         self.ledger.unit(id).filter(|unit| self.has_systemd && unit.is_untold)?;
         Systemd::unit_of(self.levels(id).first()?).map(Into::into)
     }
 
-    fn note_told(&mut self, id: &UnitId) {
+    fn note_told(&mut self, id: &ManagedId) {
         if let Some(unit) = self.ledger.unit_mut(id) {
             unit.is_untold = false;
             self.ledger.mark_unsaved(id.clone());
         }
     }
 
-    pub fn queue_for_systemd(&mut self, id: &UnitId) {
+    pub fn queue_for_systemd(&mut self, id: &ManagedId) {
         if self.has_systemd && self.untold_directory(id).is_some() {
             self.untold.insert(id.clone());
         }
@@ -83,7 +84,7 @@ impl Core {
 }
 
 impl Shared {
-    fn next_untold(&self) -> Option<(UnitId, String)> {
+    fn next_untold(&self) -> Option<(ManagedId, String)> {
         let mut core = self.core.lock().unwrap_or_else(PoisonError::into_inner);
         while !core.stopping {
             let Some(id) = core.untold.pop_first() else {
@@ -100,7 +101,7 @@ impl Shared {
     fn tell_systemd(
         &self,
         systemd: &mut Systemd,
-        id: &UnitId,
+        id: &ManagedId,
         directory: &str,
     ) -> Result<(), Error> {
         let unit = Systemd::unit_of(directory).ok_or(Error::NoUnit)?;
@@ -130,8 +131,8 @@ impl Shared {
     }
 
     /// Undoes what our call made systemd do to the files that it has no fitting property for.
-    fn put_back(&self, id: &UnitId, directory: &str, before: &Settings, node: &Node) {
-        let is_container = matches!(id, UnitId::Container(_));
+    fn put_back(&self, id: &ManagedId, directory: &str, before: &Settings, node: &Node) {
+        let is_container = matches!(id, ManagedId::Container(_));
         for (key, value) in before {
             let is_rounded = matches!(key.file, File::CpuMax | File::CfsQuota);
             // Kubelet may be resizing the pod just now.

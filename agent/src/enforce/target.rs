@@ -1,11 +1,12 @@
 //! What an operator's command is about, and why it may not be done.
 
-use super::core::Core;
-use crate::{
-    identity::{Target, UnitId},
-    ledger::{Container, Pod},
+use cgwarden_model::{
+    identity::{ManagedId, Target},
     setting::{Invalid, nearest, quote},
 };
+
+use super::core::Core;
+use crate::ledger::{Container, Pod};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
@@ -23,14 +24,14 @@ pub enum Denial {
 
 impl Core {
     /// The pod that a target is in, and what it covers there.
-    pub fn find(&self, target: &Target) -> Result<(&Pod, Vec<UnitId>), Denial> {
+    pub fn find(&self, target: &Target) -> Result<(&Pod, Vec<ManagedId>), Denial> {
         let families = || {
             self.ledger
                 .containers()
                 .filter_map(|container| Some((self.ledger.pod(&container.pod)?, container)))
         };
         let only = |(pod, container): (_, &Container)| {
-            (pod, vec![UnitId::Container(container.id.clone())])
+            (pod, vec![ManagedId::Container(container.id.clone())])
         };
         let (found, typed) = match target {
             Target::IdPrefix(prefix) => {

@@ -1,18 +1,18 @@
 //! What each container uses. It is only read when someone asks.
 
+use cgwarden_model::{
+    identity::ManagedId,
+    setting::{File, Limit, Value, v1},
+};
 use cgwarden_proto::admin::{Usage, UsageResponse};
 
 use super::{Engine, now};
-use crate::{
-    identity::UnitId,
-    setting::{File, Limit, Value, v1},
-};
 
 impl Engine {
     pub fn usage(&self) -> UsageResponse {
         let listed: Vec<_> = {
             let core = self.0.lock();
-            let list = |id: &UnitId| {
+            let list = |id: &ManagedId| {
                 Some((core.view(id)?, core.levels(id).to_vec(), core.ledger.unit(id)?.drifts))
             };
             core.ledger.unit_ids().iter().filter_map(list).collect()

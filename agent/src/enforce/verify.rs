@@ -2,6 +2,12 @@
 
 use std::sync::Arc;
 
+use cgwarden_model::{
+    event::Trigger,
+    identity::ManagedId,
+    setting::{BySetting, File, Key, Node, Reading, State, Value, v1},
+};
+
 use super::{
     core::{Alarm, Core, Work},
     describe::describe,
@@ -11,11 +17,8 @@ use super::{
 };
 use crate::{
     cgroup::Tree,
-    identity::UnitId,
     ledger::{Time, Unit, WindowKind},
     plan::{self, Action, Decision, Note, Outcome, Pass, Step, Survey, Target},
-    report::Trigger,
-    setting::{BySetting, File, Key, Node, Reading, State, Value, v1},
 };
 
 /// What a verification set out from.
@@ -32,7 +35,7 @@ struct Brief {
 }
 
 impl Worker {
-    pub fn verify(&mut self, id: &UnitId, mut work: Work) {
+    pub fn verify(&mut self, id: &ManagedId, mut work: Work) {
         let shared = Arc::clone(&self.shared);
         let is_unplaced = shared.lock().levels(id).is_empty();
         if let Some(trigger) = work.locate.or(is_unplaced.then_some(Trigger::Sweep)) {
@@ -44,7 +47,7 @@ impl Worker {
         if let Some((brief, targets)) = briefed {
             is_complete = targets.is_empty() && !brief.is_full
                 || self.enforce(id, &brief, &targets).is_some() && !brief.is_hurried;
-            if let (UnitId::Container(container), true) = (id, work.count_kills) {
+            if let (ManagedId::Container(container), true) = (id, work.count_kills) {
                 shared.count_kills(container, &brief.levels);
             }
         }
@@ -66,7 +69,7 @@ impl Worker {
     }
 
     /// `None` if something changed meanwhile, so that it has to be done again.
-    fn enforce(&mut self, id: &UnitId, brief: &Brief, targets: &[Target]) -> Option<()> {
+    fn enforce(&mut self, id: &ManagedId, brief: &Brief, targets: &[Target]) -> Option<()> {
         let shared = Arc::clone(&self.shared);
         let wanted = targets.iter().map(|target| (&target.key, target.value.as_ref()));
         let tree = shared.tree.near_for_writing(&brief.levels[0]);
@@ -99,7 +102,7 @@ impl Worker {
     /// Makes every write, whether or not the ones before it worked, and reads each setting back.
     fn write(
         &mut self,
-        id: &UnitId,
+        id: &ManagedId,
         tree: &Tree,
         Brief { levels, node, .. }: &Brief,
         steps: &[Step],
@@ -136,7 +139,12 @@ impl Worker {
 
 impl Core {
     /// The settings to verify. `None` if the cgroup is not there.
-    fn brief(&mut self, id: &UnitId, work: &mut Work, now: Time) -> Option<(Brief, Vec<Target>)> {
+    fn brief(
+        &mut self,
+        id: &ManagedId,
+        work: &mut Work,
+        now: Time,
+    ) -> Option<(Brief, Vec<Target>)> {
         let levels = Some(self.levels(id).to_vec()).filter(|levels| !levels.is_empty())?;
         let container = self.ledger.family(id)?.1;
         work.count_kills |=
@@ -192,7 +200,7 @@ impl Core {
     /// Also says whether the ledger must be stored before the writes.
     fn decide(
         &mut self,
-        id: &UnitId,
+        id: &ManagedId,
         brief: &Brief,
         targets: &[Target],
         survey: &Survey,
@@ -223,7 +231,7 @@ impl Core {
     /// Returns how many settings were reapplied, and whether the result still stands.
     fn record(
         &mut self,
-        id: &UnitId,
+        id: &ManagedId,
         brief: &Brief,
         decisions: Vec<Decision>,
         mut outcomes: BySetting<Outcome>,
@@ -262,7 +270,7 @@ impl Core {
             match note {
                 Note::Unsaved => self.ledger.mark_unsaved(id.clone()),
                 Note::Ask => {
-                    if let (UnitId::Container(id), true) = (id, self.world.links.cri) {
+                    if let (ManagedId::Container(id), true) = (id, self.world.links.cri) {
                         self.inquiry.containers.insert(id.clone());
                     }
                 }
@@ -283,18 +291,18 @@ impl Core {
     /// Takes values for a resize that no hook told of. A pod's come by this node's real files.
     fn adopt_values(
         &mut self,
-        id: &UnitId,
+        id: &ManagedId,
         values: Vec<(Key, Value)>,
         survey: &Survey,
     ) -> Option<()> {
         match id {
-            UnitId::Container(id) => self.ledger.edit_container(id)?.runtime.claim(values),
-            UnitId::Pod(uid) => {
+            ManagedId::Container(id) => self.ledger.edit_container(id)?.runtime.claim(values),
+            ManagedId::Pod(uid) => {
                 let pod = self.ledger.edit_pod(uid)?;
                 for (key, value) in values {
                     let found =
                         |file: File| survey.levels.first()?.get(&file.into())?.value().cloned();
-                    for (key, value) in v1::lift(&key, found) {
+                    for (key, value) in v1::to_v2(&key, found) {
                         pod.operators
                             .pod_limits
                             .entry(key)
@@ -310,7 +318,7 @@ impl Core {
     }
 
     /// A write can show in its file before its event has been read.
-    fn catch_up_on_writers(&mut self, id: &UnitId, outcomes: &BySetting<Outcome>, now: Time) {
+    fn catch_up_on_writers(&mut self, id: &ManagedId, outcomes: &BySetting<Outcome>, now: Time) {
         let lacks_writer =
             |unit: &Unit, key| unit.tracks.get(key).is_some_and(|track| track.sighting.is_none());
         if !self
@@ -338,7 +346,7 @@ impl Core {
     /// Another writer between our write and our read is no refusal. The next verification takes it for drift.
     fn excuse_overwritten(
         &self,
-        id: &UnitId,
+        id: &ManagedId,
         decisions: &[Decision],
         outcomes: &mut BySetting<Outcome>,
     ) {
@@ -355,7 +363,7 @@ impl Core {
         }
     }
 
-    fn schedule(&mut self, id: &UnitId, now: Time) {
+    fn schedule(&mut self, id: &ManagedId, now: Time) {
         let Some((pod, container)) = self.ledger.family(id) else { return };
         let unit = pod.unit_of(container);
         let wake = if self.levels(id).is_empty() {

@@ -1,14 +1,14 @@
 //! Each pod and container as rows of settings, for `get`, `explain` and the metrics.
 
-use cgwarden_proto::admin::{Claim as ClaimView, Container as ContainerView};
-
-use super::{Engine, core::Core, date};
-use crate::{
-    identity::UnitId,
-    ledger::{Container, Pod, Time, WindowKind},
+use cgwarden_model::{
+    identity::ManagedId,
     policy::Manager,
     setting::{File, Key, State, Status, Value, v1},
 };
+use cgwarden_proto::admin::{Claim as ClaimView, Container as ContainerView};
+
+use super::{Engine, core::Core, date};
+use crate::ledger::{Container, Pod, Time, WindowKind};
 
 pub const OOM_SCORE_ADJ: &str = "oom_score_adj";
 
@@ -50,11 +50,11 @@ fn operation(manager: &Manager) -> &'static str {
 
 impl Core {
     /// The state of each wanted setting.
-    pub fn states(&self, id: &UnitId) -> impl Iterator<Item = State> + use<> {
+    pub fn states(&self, id: &ManagedId) -> impl Iterator<Item = State> + use<> {
         self.rows(id, false).into_iter().filter_map(|row| row.status).map(|status| status.state)
     }
 
-    pub fn view(&self, id: &UnitId) -> Option<ContainerView> {
+    pub fn view(&self, id: &ManagedId) -> Option<ContainerView> {
         let (pod, container) = self.ledger.family(id)?;
         let container = container?;
         let worst = self.states(id).max();
@@ -75,7 +75,7 @@ impl Core {
     }
 
     /// The stacks of claims are the costly part, and only `explain` shows them.
-    pub(super) fn rows(&self, id: &UnitId, with_claims: bool) -> Vec<Row> {
+    pub(super) fn rows(&self, id: &ManagedId, with_claims: bool) -> Vec<Row> {
         let Some((pod, container)) = self.ledger.family(id) else { return Vec::new() };
         let unit = pod.unit_of(container);
         let problem = self.places.get(id).and_then(|place| place.problem.as_ref());
@@ -129,7 +129,7 @@ impl Core {
     }
 
     /// Every claim on one of this node's files, the highest first.
-    fn stack(&self, id: &UnitId, key: &Key, found: Option<&Value>) -> Vec<ClaimView> {
+    fn stack(&self, id: &ManagedId, key: &Key, found: Option<&Value>) -> Vec<ClaimView> {
         let Some((pod, container)) = self.ledger.family(id) else { return Vec::new() };
         let Some(want) = self.ledger.unit(id).and_then(|unit| unit.wanted.get(key)) else {
             return Vec::new();

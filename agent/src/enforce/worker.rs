@@ -2,6 +2,7 @@
 
 use std::{io, os::fd::BorrowedFd, sync::Arc, thread};
 
+use cgwarden_model::identity::ManagedId;
 use nix::sys::{
     epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout},
     eventfd::{EfdFlags, EventFd},
@@ -13,7 +14,7 @@ use super::{
     core::{Alarm, Chore, Core, Work},
     now,
 };
-use crate::{identity::UnitId, ledger::Time};
+use crate::ledger::Time;
 
 pub const WORKERS: usize = 3;
 
@@ -63,7 +64,7 @@ pub struct Worker {
 }
 
 enum Job {
-    Verify(UnitId, Work),
+    Verify(ManagedId, Work),
     Chore(Chore),
 }
 
@@ -120,7 +121,7 @@ impl Worker {
     }
 
     /// Call before a write that can block. A new thread takes this one's place for good.
-    pub fn step_aside(&mut self, id: &UnitId) {
+    pub fn step_aside(&mut self, id: &ManagedId) {
         self.shared.lock().queue.stand_up(id, now());
         self.replaced = self.replaced || spawn(Arc::clone(&self.shared)).is_ok();
     }

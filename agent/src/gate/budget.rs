@@ -1,8 +1,7 @@
 //! How many pods may be unavailable at once.
 
+use cgwarden_model::{identity::PodUid, policy::transition::Availability};
 use serde::{Deserialize, Serialize};
-
-use crate::{identity::PodUid, policy::transition::Availability};
 
 /// A live pod that a rule object selects.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,8 +56,9 @@ pub fn objection(
 
 #[cfg(test)]
 mod tests {
+    use cgwarden_model::policy::transition::Count::{self, Percent, Pods};
+
     use super::*;
-    use crate::policy::transition::Count::{self, Percent, Pods};
 
     /// How many pods get a slot. The last `unready` are not Ready.
     fn admitted(max: Option<Count>, min: Option<Count>, pods: usize, unready: usize) -> usize {

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{
+use cgwarden_model::{
     identity::PodUid,
     policy::{
         TransitionRules,

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use cgwarden_model::policy::transition::{Parameter, Poll, Stage, Webhook};
 use hyper::Uri;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::policy::transition::{Parameter, Poll, Stage, Webhook};
 
 /// To the first question or to a poll. Go writes null for an empty list.
 #[derive(Debug, Default, Deserialize)]

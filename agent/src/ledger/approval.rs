@@ -5,14 +5,14 @@ use std::{
     sync::Arc,
 };
 
-use serde::{Deserialize, Serialize};
-
-use super::{Container, Ledger, Operators, Pod, Want, Wanted, WindowKind, World, wanted::Unmet};
-use crate::{
-    identity::UnitId,
+use cgwarden_model::{
+    identity::ManagedId,
     policy::{Catalog, Manager, Version},
     setting::{Key, State},
 };
+use serde::{Deserialize, Serialize};
+
+use super::{Container, Ledger, Operators, Pod, Want, Wanted, WindowKind, World, wanted::Unmet};
 
 /// Versions are approved and not values, so that a percentage still follows a resize at once.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,7 +78,7 @@ fn newly_unresolved<'a>(
 
 impl Ledger {
     /// Takes each latest version that needs no gate, and notes the others as awaited.
-    pub(super) fn admit(&mut self, id: &UnitId, world: &World) -> Option<()> {
+    pub(super) fn admit(&mut self, id: &ManagedId, world: &World) -> Option<()> {
         let (pod, container) = self.family(id)?;
         let known = &self.unit(id)?.approvals;
         let latest = world.gated(&pod.running(container));
@@ -161,7 +161,7 @@ impl Ledger {
     /// Adds what each awaited version would change, as a claim that is not met.
     pub(super) fn mark_gated(
         &self,
-        id: &UnitId,
+        id: &ManagedId,
         world: &World,
         operators: &Operators,
         wanted: &mut Wanted,

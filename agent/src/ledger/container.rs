@@ -1,12 +1,12 @@
 //! A container.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Frozen, Runtime, Time, Unit, oom::OomCount, unit::START_WINDOW};
-use crate::{
+use cgwarden_model::{
     identity::{ContainerId, PodUid},
     setting::{Node, v1},
 };
+use serde::{Deserialize, Serialize};
+
+use super::{Frozen, Runtime, Time, Unit, oom::OomCount, unit::START_WINDOW};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Container {

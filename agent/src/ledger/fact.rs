@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::Time;
-use crate::{
+use cgwarden_model::{
     identity::{ContainerId, PodPath, PodUid},
     policy::{Annotations, PodSpec},
     setting::Resources,
 };
+
+use super::Time;
 
 /// Who tells a fact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,10 +1,11 @@
 //! From claims, which go by the names of cgroup v2, to this node's files.
 
+use cgwarden_model::setting::{File, Settings, Value, v1};
+
 use super::{
     Want, Wanted, World,
     wanted::{Claim, Unmet},
 };
-use crate::setting::{File, Settings, Value, v1};
 
 impl World {
     pub fn in_files(&self, claims: Wanted) -> Wanted {
@@ -22,7 +23,7 @@ impl World {
             }
             for (index, file) in files.into_iter().enumerate() {
                 let part = |value: &Value| {
-                    let parts = v1::lower(key, value, &others, &self.node).ok()?;
+                    let parts = v1::to_v1(key, value, &others, &self.node).ok()?;
                     parts.into_iter().find(|(part, _)| part.file == file).map(|(_, value)| value)
                 };
                 let claim = want.claim.as_ref().and_then(|claim| {

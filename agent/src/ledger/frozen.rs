@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::Wanted;
-use crate::{
+use cgwarden_model::{
     policy::Manager,
     setting::{File, Key, State, Status, Value},
 };
+use serde::{Deserialize, Serialize};
+
+use super::Wanted;
 
 /// The claims that one file had when it became immutable. It keeps them for the container's life.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

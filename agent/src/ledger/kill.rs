@@ -1,33 +1,9 @@
 //! Whose OOM kill it was, and at whose limit.
 
-use serde::Serialize;
-
-use crate::identity::{ContainerId, PodUid, Process};
-
-/// Whose limit made the OOM killer run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LimitHit {
-    Container,
-    Pod,
-    /// A QoS tier, or the cgroup of all pods.
-    Ancestor,
-    Node,
-    /// The kill is only known from a counter, which does not say.
-    Unknown,
-}
-
-impl LimitHit {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Container => "container",
-            Self::Pod => "pod",
-            Self::Ancestor => "ancestor",
-            Self::Node => "node",
-            Self::Unknown => "unknown",
-        }
-    }
-}
+use cgwarden_model::{
+    event::LimitHit,
+    identity::{ContainerId, PodUid, Process},
+};
 
 /// The victims of one run of the OOM killer in one container.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -26,7 +26,7 @@ pub use self::{
     container::Container,
     fact::{ContainerFact, Fact, PodFact, PodObject, Stage, Via},
     frozen::Frozen,
-    kill::{Kill, LimitHit},
+    kill::Kill,
     ownership::{Hold, Operators, Owner, amount_of},
     pod::{Creation, Pod},
     runtime::Runtime,
@@ -35,8 +35,8 @@ pub use self::{
     wanted::{Local, Want, Wanted},
     world::{Conventions, Links, Pause, World},
 };
-use crate::{
-    identity::{ContainerId, Name, PodUid, UnitId},
+use cgwarden_model::{
+    identity::{ContainerId, ManagedId, Name, PodUid},
     setting::{Curve, Settings},
 };
 
@@ -55,7 +55,7 @@ pub struct Ledger {
     /// Containers that are gone, for late hooks and OOM kills.
     ended: BTreeMap<ContainerId, Ended>,
     /// What changed since it was last stored.
-    unsaved: BTreeSet<UnitId>,
+    unsaved: BTreeSet<ManagedId>,
     /// The curve that the runtime was last seen to use.
     curve: Option<Curve>,
     curve_is_unsaved: bool,
@@ -94,17 +94,17 @@ impl Ledger {
     }
 
     /// Pods first.
-    pub fn unit_ids(&self) -> Vec<UnitId> {
-        let pods = self.pods.keys().cloned().map(UnitId::Pod);
-        pods.chain(self.containers.keys().cloned().map(UnitId::Container)).collect()
+    pub fn unit_ids(&self) -> Vec<ManagedId> {
+        let pods = self.pods.keys().cloned().map(ManagedId::Pod);
+        pods.chain(self.containers.keys().cloned().map(ManagedId::Container)).collect()
     }
 
     /// A pod and then its containers. Empty if it is not known.
-    pub fn family_ids(&self, uid: &PodUid) -> Vec<UnitId> {
+    pub fn family_ids(&self, uid: &PodUid) -> Vec<ManagedId> {
         let Some(pod) = self.pods.get(uid) else { return Vec::new() };
-        [UnitId::Pod(uid.clone())]
+        [ManagedId::Pod(uid.clone())]
             .into_iter()
-            .chain(pod.containers.iter().cloned().map(UnitId::Container))
+            .chain(pod.containers.iter().cloned().map(ManagedId::Container))
             .collect()
     }
 
@@ -128,36 +128,36 @@ impl Ledger {
     }
 
     /// The pod, and the container if `id` is one.
-    pub fn family(&self, id: &UnitId) -> Option<(&Pod, Option<&Container>)> {
+    pub fn family(&self, id: &ManagedId) -> Option<(&Pod, Option<&Container>)> {
         match id {
-            UnitId::Pod(uid) => Some((self.pods.get(uid)?, None)),
-            UnitId::Container(id) => {
+            ManagedId::Pod(uid) => Some((self.pods.get(uid)?, None)),
+            ManagedId::Container(id) => {
                 let container = self.containers.get(id)?;
                 Some((self.pods.get(&container.pod)?, Some(container)))
             }
         }
     }
 
-    pub fn unit(&self, id: &UnitId) -> Option<&Unit> {
+    pub fn unit(&self, id: &ManagedId) -> Option<&Unit> {
         match id {
-            UnitId::Pod(uid) => self.pods.get(uid).map(|pod| &pod.unit),
-            UnitId::Container(id) => self.containers.get(id).map(|container| &container.unit),
+            ManagedId::Pod(uid) => self.pods.get(uid).map(|pod| &pod.unit),
+            ManagedId::Container(id) => self.containers.get(id).map(|container| &container.unit),
         }
     }
 
-    pub fn name(&self, id: &UnitId) -> Name {
+    pub fn name(&self, id: &ManagedId) -> Name {
         self.family(id).map(|(pod, container)| pod.name_of(container)).unwrap_or_default()
     }
 
     /// For a change that is to be stored.
     pub fn edit_pod(&mut self, uid: &PodUid) -> Option<&mut Pod> {
-        self.unsaved.insert(UnitId::Pod(uid.clone()));
+        self.unsaved.insert(ManagedId::Pod(uid.clone()));
         self.pods.get_mut(uid)
     }
 
     /// For a change that is to be stored.
     pub fn edit_container(&mut self, id: &ContainerId) -> Option<&mut Container> {
-        self.unsaved.insert(UnitId::Container(id.clone()));
+        self.unsaved.insert(ManagedId::Container(id.clone()));
         self.containers.get_mut(id)
     }
 
@@ -172,16 +172,16 @@ impl Ledger {
     }
 
     /// Call [`Self::mark_unsaved`] if a stored field changes.
-    pub fn unit_mut(&mut self, id: &UnitId) -> Option<&mut Unit> {
+    pub fn unit_mut(&mut self, id: &ManagedId) -> Option<&mut Unit> {
         match id {
-            UnitId::Pod(uid) => self.pods.get_mut(uid).map(|pod| &mut pod.unit),
-            UnitId::Container(id) => {
+            ManagedId::Pod(uid) => self.pods.get_mut(uid).map(|pod| &mut pod.unit),
+            ManagedId::Container(id) => {
                 self.containers.get_mut(id).map(|container| &mut container.unit)
             }
         }
     }
 
-    pub fn mark_unsaved(&mut self, id: UnitId) {
+    pub fn mark_unsaved(&mut self, id: ManagedId) {
         self.unsaved.insert(id);
     }
 
@@ -189,7 +189,7 @@ impl Ledger {
         !self.unsaved.is_empty() || self.curve_is_unsaved
     }
 
-    pub fn take_unsaved(&mut self) -> BTreeSet<UnitId> {
+    pub fn take_unsaved(&mut self) -> BTreeSet<ManagedId> {
         std::mem::take(&mut self.unsaved)
     }
 
@@ -217,7 +217,7 @@ impl Ledger {
         });
         let changed = pod.learn(fact) || is_new;
         if changed {
-            self.mark_unsaved(UnitId::Pod(fact.uid.clone()));
+            self.mark_unsaved(ManagedId::Pod(fact.uid.clone()));
         }
         changed
     }
@@ -229,14 +229,14 @@ impl Ledger {
             pod.containers.push(id.clone());
             self.ended.remove(&id);
             self.containers.insert(id.clone(), container);
-            self.mark_unsaved(UnitId::Container(id));
+            self.mark_unsaved(ManagedId::Container(id));
         }
     }
 
     /// Forgets all but its name and memory limits, which are kept `until` then.
     pub fn end_container(&mut self, id: &ContainerId, until: Time) -> Option<&Ended> {
         let container = self.containers.remove(id)?;
-        self.mark_unsaved(UnitId::Container(id.clone()));
+        self.mark_unsaved(ManagedId::Container(id.clone()));
         let pod = self.pods.get_mut(&container.pod)?;
         pod.containers.retain(|other| other != id);
         if self.ended.len() >= MAX_ENDED {
@@ -254,7 +254,7 @@ impl Ledger {
     /// Its containers must have ended.
     pub fn end_pod(&mut self, uid: &PodUid) {
         self.pods.remove(uid);
-        self.mark_unsaved(UnitId::Pod(uid.clone()));
+        self.mark_unsaved(ManagedId::Pod(uid.clone()));
     }
 
     /// Forgets the names whose time is up, and says when the next one's is.
@@ -265,7 +265,7 @@ impl Ledger {
 
     /// The names that are in use or still remembered.
     pub fn container_names(&self) -> impl Iterator<Item = Name> {
-        let live = self.containers.keys().map(|id| self.name(&UnitId::Container(id.clone())));
+        let live = self.containers.keys().map(|id| self.name(&ManagedId::Container(id.clone())));
         live.chain(self.ended.values().map(|ended| ended.name.clone()))
     }
 }

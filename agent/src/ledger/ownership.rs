@@ -5,13 +5,13 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-
-use super::Time;
-use crate::{
+use cgwarden_model::{
     policy::Manager,
     setting::{Bandwidth, Controller, DEFAULT_PERIOD, File, Key, Limit, Settings, Value},
 };
+use serde::{Deserialize, Serialize};
+
+use super::Time;
 
 /// Claims go by a container's name, so they outlast its restarts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,15 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use cgwarden_model::{
+    identity::{ContainerId, Name, PodPath, PodUid},
+    policy::{Annotations, PodSpec, Subject},
+    setting::Settings,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Container, Operators, PodFact, PodObject, Runtime, Time, Transition, Unit, WindowKind,
-};
-use crate::{
-    identity::{ContainerId, Name, PodPath, PodUid},
-    policy::{Annotations, PodSpec, Subject},
-    setting::Settings,
 };
 
 /// How long a creation is remembered if no container with that name starts.
@@ -138,7 +138,10 @@ impl Pod {
             spec: self.spec.as_ref(),
             qos: self.path.as_ref().map(PodPath::qos),
             runtime_handler: self.runtime_handler.as_deref(),
-            container,
+            level: container.map_or(
+                cgwarden_model::identity::Level::Pod,
+                cgwarden_model::identity::Level::Container,
+            ),
             approved: None,
         }
     }

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 
-use super::{Container, Frozen, Ledger, Local, Operators, Pod, Runtime, Wanted, World};
-use crate::{
-    identity::{ContainerId, UnitId},
+use cgwarden_model::{
+    identity::{ContainerId, ManagedId},
     policy::{Manager, Subject, Version, koordinator::Member},
     setting::{File, Key, Value},
 };
 
+use super::{Container, Frozen, Ledger, Local, Operators, Pod, Runtime, Wanted, World};
+
 impl Ledger {
     /// Works out anew what is wanted of a cgroup. True if that changed.
-    pub fn resolve(&mut self, id: &UnitId, world: &World, cause: &str) -> bool {
-        if let UnitId::Container(id) = id {
+    pub fn resolve(&mut self, id: &ManagedId, world: &World, cause: &str) -> bool {
+        if let ManagedId::Container(id) = id {
             self.settle_doubts(id, world);
         }
         self.admit(id, world);
-        if let UnitId::Container(id) = id {
+        if let ManagedId::Container(id) = id {
             self.freeze(id, world);
         }
         let Some((pod, container)) = self.family(id) else { return false };
@@ -27,7 +28,7 @@ impl Ledger {
     }
 
     /// The claims on a cgroup by v2 name, as they would be in that world and with those operators.
-    pub fn claims(&self, id: &UnitId, world: &World, operators: &Operators) -> Wanted {
+    pub fn claims(&self, id: &ManagedId, world: &World, operators: &Operators) -> Wanted {
         let Some(unit) = self.unit(id) else { return Wanted::new() };
         let mut wanted = self.claims_under(id, world, operators, &unit.approvals.versions);
         self.mark_gated(id, world, operators, &mut wanted);
@@ -37,7 +38,7 @@ impl Ledger {
     /// The same with these versions of the gated policies.
     pub(super) fn claims_under(
         &self,
-        id: &UnitId,
+        id: &ManagedId,
         world: &World,
         operators: &Operators,
         approved: &[Version],
@@ -58,7 +59,7 @@ impl Ledger {
 
     /// Fixes the files that a policy has newly made immutable.
     fn freeze(&mut self, id: &ContainerId, world: &World) -> Option<()> {
-        let unit = UnitId::Container(id.clone());
+        let unit = ManagedId::Container(id.clone());
         let (pod, container) = self.family(&unit).filter(|_| !world.restores())?;
         let (subject, known) = (pod.running(container), &container?.frozen);
         let named = world
@@ -79,7 +80,7 @@ impl Ledger {
     /// taken for one if a claim of ours is on it and the original is known. Any other may be
     /// another plugin's, and stays the runtime's.
     fn settle_doubts(&mut self, id: &ContainerId, world: &World) -> Option<()> {
-        let (pod, container) = self.family(&UnitId::Container(id.clone()))?;
+        let (pod, container) = self.family(&ManagedId::Container(id.clone()))?;
         let (name, runtime) = container.map(|container| (&container.name, &container.runtime))?;
         let doubt = runtime.doubt.as_ref().filter(|doubt| !doubt.keys.is_empty())?;
         let declared = pod.spec.as_ref().and_then(|spec| spec.as_kubelet_asks(name));
@@ -137,13 +138,14 @@ impl Ledger {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::{
+    use cgwarden_model::{
         identity::PodUid,
-        ledger::{Container, PodFact, Time},
         policy::{Amounts, Annotations, Declared, PodSpec},
         setting::{Node, Resources},
     };
+
+    use super::*;
+    use crate::ledger::{Container, PodFact, Time};
 
     /// What is wanted of a container that is found with no record of it. All amounts are MiB.
     fn wanted(
@@ -180,7 +182,7 @@ mod tests {
         runtime.refresh(&limited(stored), Some(&limited(created)));
         ledger.add_container(Container::new(id.clone(), uid, "app".into(), runtime, Time::ZERO));
 
-        let id = UnitId::Container(id);
+        let id = ManagedId::Container(id);
         ledger.resolve(&id, &world, "");
         let claim = ledger.unit(&id).unwrap().wanted[&File::MemoryMax.into()].claim.clone();
         claim.unwrap().value.limit().unwrap().amount().unwrap() >> 20

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use cgwarden_model::setting::{File, Key, Limit, Refusals, Resources, Settings, Units, Value};
 use serde::{Deserialize, Serialize};
-
-use crate::setting::{File, Key, Limit, Refusals, Resources, Settings, Units, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -2,16 +2,16 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use cgwarden_model::{
+    identity::PodUid,
+    policy::{Manager, Version},
+    setting::State,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Ledger, Pod, Time, Unit, WindowKind, World,
     approval::{find, with},
-};
-use crate::{
-    identity::PodUid,
-    policy::{Manager, Version},
-    setting::State,
 };
 
 /// From a change's PreCheck until its PostCheck. The pod counts as unavailable meanwhile.

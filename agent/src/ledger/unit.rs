@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
-use super::{Approvals, Time, Want, Wanted};
-use crate::{
+use cgwarden_model::{
     identity::Writer,
     setting::{BySetting, File, Key, Settings, State, Status, Value},
 };
+use serde::{Deserialize, Serialize};
+
+use super::{Approvals, Time, Want, Wanted};
 
 pub const START_WINDOW: Duration = Duration::from_mins(2);
 const UPDATE_WINDOW: Duration = Duration::from_secs(30);

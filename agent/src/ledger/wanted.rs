@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Frozen, Operators, Runtime, World};
-use crate::{
+use cgwarden_model::{
     policy::{self, Basis, Floor, Manager, Rule, Subject, koordinator::Member},
     setting::{BySetting, Curve, File, Key, Settings, State, Status, Value, v1},
 };
+
+use super::{Frozen, Operators, Runtime, World};
 
 pub type Wanted = BySetting<Want>;
 
@@ -92,7 +93,7 @@ impl World {
         runtime: &Runtime,
         local: Local<'_>,
     ) -> Wanted {
-        let name = subject.container.unwrap_or_default();
+        let name = subject.level.container_name().unwrap_or_default();
         let mut bids = self.own_bids(subject, local.operators);
         for (key, rule) in subject.annotations.rules(name) {
             let allowing =
@@ -143,7 +144,7 @@ impl World {
     /// Those of operators and policies.
     fn own_bids(&self, subject: &Subject<'_>, operators: &Operators) -> Bids {
         let mut bids = Bids::new();
-        for hold in operators.holds(subject.container) {
+        for hold in operators.holds(subject.level.container_name()) {
             bids.entry(hold.key.clone()).or_default().push(Bid::new(
                 hold.manager(),
                 Rule::Fixed(hold.value.clone()),
@@ -178,14 +179,16 @@ impl World {
         runtime: &Runtime,
         Local { frozen, curve, .. }: Local<'_>,
     ) -> Wanted {
-        let is_pod = subject.container.is_none();
+        let is_pod = subject.level.container_name().is_none();
         if self.restores() {
             bids.clear();
         }
-        let declared = subject.declared(subject.container.unwrap_or_default());
+        let declared = subject.declared(subject.level.container_name().unwrap_or_default());
         let role = self.role(subject);
-        let has_floor = subject.container.is_none_or(|name| name == policy::Member::CONTAINER)
-            && (role.is_ok() || self.awaits_apps && policy::Member::of(subject.labels).is_some());
+        let has_floor =
+            subject.level.container_name().is_none_or(|name| name == policy::Member::CONTAINER)
+                && (role.is_ok()
+                    || self.awaits_apps && policy::Member::of(subject.labels).is_some());
         let floor = has_floor.then(|| Floor {
             role: role.as_ref().ok().copied(),
             runtime: &runtime.claims,
@@ -253,7 +256,7 @@ impl World {
                 want.offer(Manager::Runtime, Err((None, State::Refused.because(*why))));
             }
             if let Some(value) = runtime.claims.get(&key).filter(|_| !is_pod) {
-                let offer = match v1::lower(&key, value, &decided, &self.node) {
+                let offer = match v1::to_v1(&key, value, &decided, &self.node) {
                     Ok(_) => Ok(Claim {
                         manager: Manager::Runtime,
                         value: value.clone(),
@@ -313,5 +316,7 @@ impl World {
     }
 }
 
+#[cfg(test)]
+mod koordinator_tests;
 #[cfg(test)]
 mod tests;

@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::Time;
-use crate::{
+use cgwarden_model::{
     identity::PodUid,
     policy::{
         App, Catalog, Id, Inject, Kind, Manager, Member, Mode, NodeInfo, Object, Policy, Role,
@@ -13,6 +10,9 @@ use crate::{
     },
     setting::{Node, State, Status},
 };
+use serde::{Deserialize, Serialize};
+
+use super::Time;
 
 /// Everything outside a pod that decides what is wanted of it.
 #[derive(Clone, Debug)]
@@ -209,7 +209,7 @@ impl World {
             spec: None,
             qos: None,
             runtime_handler: None,
-            container: Some("app"),
+            level: cgwarden_model::identity::Level::Container("app"),
             approved: None,
         }
     }

@@ -13,12 +13,12 @@ use aya::{
 };
 use aya_log::EbpfLogger;
 use cgwarden_common::{self as common, CgroupId, kind};
+use cgwarden_model::identity::{Process, Writer};
 
 use super::{
     BATCH, Event, Observer,
     programs::{Error, Hooks, attach_all},
 };
-use crate::identity::{Process, Writer};
 
 pub struct Ebpf {
     /// Dropping this detaches the programs.

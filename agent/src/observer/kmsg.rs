@@ -9,8 +9,9 @@ use std::{
     },
 };
 
+use cgwarden_model::identity::Process;
+
 use super::Event;
-use crate::identity::Process;
 
 /// The victims of one group kill follow each other within this many microseconds.
 const GROUP_GAP: u64 = 250_000;

@@ -11,7 +11,7 @@ use std::{io, os::fd::BorrowedFd, path::Path, time::Duration};
 use cgwarden_common::CgroupId;
 
 pub use self::{btf::KERNEL_BTF, ebpf::Ebpf, inotify::Inotify};
-use crate::identity::{Process, Writer};
+use cgwarden_model::identity::{Process, Writer};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {

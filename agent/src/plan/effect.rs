@@ -1,7 +1,8 @@
 //! What a value amounts to under its ancestors.
 
+use cgwarden_model::setting::{Curve, File, Key, Limit, Node, State, Status, Value};
+
 use super::{Decision, Survey};
-use crate::setting::{Curve, File, Key, Limit, Node, State, Status, Value};
 
 /// Whether an ancestor can keep a value of this file from having its effect.
 pub fn depends_on_ancestors(file: File, node: &Node) -> bool {
@@ -57,7 +58,7 @@ pub(super) fn shortfall(
     // Asking for no limit of one's own is met whatever is above.
     let unlimited = value.limit() == Some(Limit::Max)
         || value.bandwidth().is_some_and(|b| b.rate() == Limit::Max);
-    if unlimited || value.ids().is_some_and(crate::setting::IdSet::is_empty) {
+    if unlimited || value.ids().is_some_and(cgwarden_model::setting::IdSet::is_empty) {
         return None;
     }
     let cuts = |ancestor: &&(String, Value)| {

@@ -1,7 +1,10 @@
 //! The checks before a write: it must not hurt the workload, and the parent must allow it.
 
+use cgwarden_model::setting::{
+    Bandwidth, File, Key, Limit, Node, Quantity, State, Status, Value, v1,
+};
+
 use super::{Survey, Usage};
-use crate::setting::{Bandwidth, File, Key, Limit, Node, Quantity, State, Status, Value, v1};
 
 /// Whether lowering a limit to `wanted` spares what is in use.
 ///

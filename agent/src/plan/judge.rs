@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use cgwarden_model::{
+    policy::Manager,
+    setting::{File, Key, Reading, State, Status, Value, v1},
+};
+
 use super::{
     Pass, Survey, Target, guard,
     target::{blocks_runtime, starves_start},
 };
-use crate::{
-    ledger::{Runtime, Time, Track, Unit, WindowKind},
-    policy::Manager,
-    setting::{File, Key, Reading, State, Status, Value, v1},
-};
+use crate::ledger::{Runtime, Time, Track, Unit, WindowKind};
 
 /// This many repairs of one setting within [`FIGHT_SPAN`] are immediate.
 pub(super) const FREE_REPAIRS: usize = 10;
@@ -228,7 +229,7 @@ impl Case<'_> {
         if !blind || known.into_iter().any(unmoved) || known[1..] == [None, None] {
             return None;
         }
-        let mut lifted = v1::lift(key, |file| self.survey.found(&key.in_file(file)).cloned());
+        let mut lifted = v1::to_v2(key, |file| self.survey.found(&key.in_file(file)).cloned());
         lifted.retain(|(key, value)| {
             let holds = |known: &Value| {
                 *known == value.or(known) || self.pass.is_met(key, known, &value.or(known))

@@ -22,10 +22,9 @@ pub use self::{
     reply::{Reply, reply, reply_needs},
     target::{Target, targets},
 };
-use crate::{
-    ledger::{Time, Unit, WindowKind, World},
-    setting::{BySetting, Curve, File, Key, Reading, Value},
-};
+use cgwarden_model::setting::{BySetting, Curve, File, Key, Reading, Value};
+
+use crate::ledger::{Time, Unit, WindowKind, World};
 
 /// What was read of one cgroup.
 #[derive(Debug, Default)]

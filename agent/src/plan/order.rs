@@ -4,8 +4,9 @@
 //! `validate_change` in kernel/cgroup/cpuset.c and `mem_cgroup_resize_max` in mm/memcontrol.c:
 //! <https://github.com/torvalds/linux/tree/v6.1>.
 
+use cgwarden_model::setting::{Bandwidth, File, Key, Limit, Value, v1};
+
 use super::{Action, Decision, Pass, Survey};
-use crate::setting::{Bandwidth, File, Key, Limit, Value, v1};
 
 /// One write.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,15 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
+use cgwarden_model::{
+    policy::Manager,
+    setting::{BySetting, Controller, Curve, File, Key, State, Status, Value, systemd},
+};
+
 use super::{
     Action, Decision, Pass, Survey, Target, effect,
     judge::{ANSWER_TIME, Cause, FIGHT_SPAN, FREE_REPAIRS, is_over_budget},
 };
-use crate::{
-    ledger::{Question, Retry, Sighting, Time, Unit, WindowKind},
-    policy::Manager,
-    setting::{BySetting, Controller, Curve, File, Key, State, Status, Value, systemd},
-};
+use crate::ledger::{Question, Retry, Sighting, Time, Unit, WindowKind};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_mins(1);

@@ -3,15 +3,16 @@
 //! A value that the runtime cannot write fails the pod. So a reply carries only what was checked
 //! against this node and the guard; all else is left to a direct write, which can fail safely.
 
+use cgwarden_model::{
+    policy::Manager,
+    setting::{File, Key, Limit, Reading, Resources, Settings, State, Status, Value, v1},
+};
+
 use super::{
     Pass, Survey, guard,
     target::{blocks_runtime, starves_start},
 };
-use crate::{
-    ledger::{Runtime, Unit, Via, Wanted, World},
-    policy::Manager,
-    setting::{File, Key, Limit, Reading, Resources, Settings, State, Status, Value, v1},
-};
+use crate::ledger::{Runtime, Unit, Via, Wanted, World};
 
 /// The files that go in `unified` without being asked for there. The runtime resends that map
 /// for the container's whole life, so a line for a device that later goes would fail every update.
@@ -57,7 +58,7 @@ pub fn reply_needs(claims: &Wanted, runtime: &Runtime, world: &World) -> Vec<(Ke
     }
     values
         .iter()
-        .flat_map(|(key, value)| v1::lower(key, value, &values, &world.node).unwrap_or_default())
+        .flat_map(|(key, value)| v1::to_v1(key, value, &values, &world.node).unwrap_or_default())
         .collect()
 }
 
@@ -135,7 +136,7 @@ impl Editor<'_> {
 
     fn check(&self, key: &Key, value: &Value, force: bool) -> Result<(), Status> {
         let node = &self.pass.world.node;
-        for (part, value) in v1::lower(key, value, &self.decided, node)? {
+        for (part, value) in v1::to_v1(key, value, &self.decided, node)? {
             if self.survey.parent.get(&part) == Some(&Reading::NoFile) {
                 return Err(
                     State::Unsupported.because(format!("the kernel has no {} here", part.file))
@@ -163,7 +164,7 @@ impl Editor<'_> {
     fn present(&self, key: &Key) -> Option<Value> {
         let file = *v1::files(key.file, &self.pass.world.node).first()?;
         let lifted =
-            v1::lift(&key.in_file(file), |file| self.survey.found(&key.in_file(file)).cloned());
+            v1::to_v2(&key.in_file(file), |file| self.survey.found(&key.in_file(file)).cloned());
         lifted.into_iter().find(|(lifted, _)| lifted == key).map(|(_, value)| value)
     }
 
@@ -242,7 +243,8 @@ impl Editor<'_> {
         for (file, text) in [(File::Cpus, cpus), (File::Mems, mems)] {
             let parent =
                 self.survey.parent.get(&file.into()).and_then(|reading| reading.value()?.ids());
-            if let (Some(parent), Ok(ids)) = (parent, text.parse::<crate::setting::IdSet>())
+            if let (Some(parent), Ok(ids)) =
+                (parent, text.parse::<cgwarden_model::setting::IdSet>())
                 && self.pass.world.node.is_v1(file)
                 && !ids.is_subset(parent)
             {

@@ -1,11 +1,12 @@
 //! The value that each file should hold right now.
 
-use super::Pass;
-use crate::{
-    ledger::{Unit, WindowKind},
+use cgwarden_model::{
     policy::Manager,
     setting::{File, Key, Limit, Value},
 };
+
+use super::Pass;
+use crate::ledger::{Unit, WindowKind};
 
 /// A runtime needs about this much to start a container's first process.
 const START_MEMORY: u64 = 12 << 20;

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
+use cgwarden_model::setting::{Limit, Node, Resources, Settings, State};
 use proptest::prelude::*;
 
 use super::*;
-use crate::{
-    ledger::{Runtime, Via},
-    setting::{Limit, Node, Resources, Settings, State},
-};
+use crate::ledger::{Runtime, Via};
 
 const MI: i64 = 1 << 20;
 

@@ -23,8 +23,10 @@ pub fn deal(mut hash: u64, queues: u32, size: u32) -> Vec<u64> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::Rng;
-    use proptest::test_runner::{RngAlgorithm, TestRng};
+    use proptest::{
+        prelude::Rng,
+        test_runner::{RngAlgorithm, TestRng},
+    };
 
     use super::*;
 

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::policy::{Catalog, FlowSchema, Id, Kind, Loaded, Object, PriorityLevel, flow::Request};
+use cgwarden_model::policy::{
+    Catalog, FlowSchema, Id, Kind, Loaded, Object, PriorityLevel, flow::Request,
+};
 
 /// How much work runs at once, shared among the levels.
 const SEATS: u64 = 10;

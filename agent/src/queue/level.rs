@@ -5,7 +5,9 @@ use std::{
     time::Duration,
 };
 
-use crate::{ledger::Time, policy::flow::Queuing};
+use cgwarden_model::policy::flow::Queuing;
+
+use crate::ledger::Time;
 
 /// What a piece of work is charged until its real duration is known.
 const ESTIMATE: Duration = Duration::from_millis(3);

@@ -23,10 +23,9 @@ pub use self::{
     scheduler::{Rejection, Seat, Tally},
     timers::Timers,
 };
-use crate::{
-    ledger::Time,
-    policy::flow::{Class, Request},
-};
+use cgwarden_model::policy::flow::{Class, Request};
+
+use crate::ledger::Time;
 
 /// How long rejected work stays dirty before it asks again.
 const RETRY: Duration = Duration::from_millis(50);

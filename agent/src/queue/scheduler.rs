@@ -2,8 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use cgwarden_model::policy::flow::Request;
+
 use super::{Flows, level::FairQueues};
-use crate::{ledger::Time, policy::flow::Request};
+use crate::ledger::Time;
 
 /// Work that has waited this long is rejected.
 const WAIT_LIMIT: Duration = Duration::from_secs(15);

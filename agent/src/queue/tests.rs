@@ -1,9 +1,9 @@
 use std::collections::BTreeSet;
 
+use cgwarden_model::policy::{Catalog, Kind};
 use proptest::prelude::*;
 
 use super::*;
-use crate::policy::{Catalog, Kind};
 
 /// A namespace and a number.
 type Key = (&'static str, u32);

@@ -5,14 +5,13 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use cgwarden_model::{event::LimitHit, identity::Name, setting::State};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
 use super::metrics::label;
 use crate::{
-    identity::Name,
-    ledger::{LimitHit, Phase},
+    ledger::Phase,
     queue::{Rejection, Tally},
-    setting::State,
 };
 
 /// The values that are worked out from the ledger at each scrape, so that their series can end.

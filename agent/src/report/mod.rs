@@ -1,13 +1,13 @@
 //! Events, metrics and the health endpoints.
 
 mod census;
-mod event;
 mod http;
+mod log;
 mod metrics;
 
 pub use self::{
     census::{Census, OomSeries},
-    event::{Detail, Event, SettingState, Trigger},
     http::{Probes, serve},
+    log::log,
     metrics::Metrics,
 };

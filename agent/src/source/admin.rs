@@ -2,6 +2,11 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use cgwarden_model::{
+    identity::{Name, Target},
+    policy::{Manager, typed_rules},
+    setting::{File, Invalid},
+};
 use cgwarden_proto::admin::{
     self as proto, ChangesResponse, DiffRequest, EventsRequest, EventsResponse, ExplainRequest,
     ExplainResponse, GetRequest, GetResponse, PauseRequest, PauseResponse, RestoreRequest,
@@ -15,10 +20,7 @@ use tonic::{Code, Request, Response, Status};
 use super::{files, registration::Registrar};
 use crate::{
     enforce::{ClaimRequest, Denial, Engine, Release},
-    identity::{Name, Target},
-    policy::{Manager, typed_rules},
     queue::Rejection,
-    setting::{File, Invalid},
     store::Filter,
 };
 

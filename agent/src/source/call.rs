@@ -5,14 +5,16 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cgwarden_model::{
+    identity::{Name, PodPath, PodUid},
+    policy::Annotations,
+    setting::Invalid,
+};
 use cgwarden_proto::hooks::PodSandboxMetadata;
 
 use crate::{
     enforce::{Answer, Engine, Refusal},
-    identity::{Name, PodPath, PodUid},
     ledger::{Fact, PodFact, Via},
-    policy::Annotations,
-    setting::Invalid,
 };
 
 /// The longest name that Kubernetes allows.

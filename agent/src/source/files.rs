@@ -9,14 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cgwarden_model::{
+    document::{MAX_FILE_BYTES, Problem},
+    policy::Loaded,
+};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, WatchDescriptor},
-};
-
-use crate::{
-    document::{MAX_FILE_BYTES, Problem},
-    policy::Loaded,
 };
 
 /// An editor saves in several steps. They are taken as done after this long without another.

@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use cgwarden_model::identity::{ContainerId, without_scheme};
 use cgwarden_proto::hooks::{
     ContainerResourceHookRequest, ContainerResourceHookResponse, PodSandboxHookRequest,
     PodSandboxHookResponse, runtime_hook_service_server::RuntimeHookService,
@@ -17,7 +18,6 @@ use super::{
 };
 use crate::{
     enforce::{Answer, Engine},
-    identity::{ContainerId, without_scheme},
     ledger::{ContainerFact, Fact, Stage, Via},
 };
 

@@ -1,8 +1,7 @@
 //! The resources in the hook API and in CRI, which are the same message.
 
+use cgwarden_model::setting::Resources;
 use cgwarden_proto::hooks::{HugepageLimit, LinuxContainerResources};
-
-use crate::setting::Resources;
 
 pub fn from_wire(wire: LinuxContainerResources) -> Resources {
     Resources {

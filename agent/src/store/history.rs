@@ -2,13 +2,13 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use cgwarden_model::{
+    event::Event,
+    identity::{ContainerId, Name, PodUid, Target},
+};
 use rusqlite::{Connection, named_params, params};
 
 use super::{Error, Store, state::json};
-use crate::{
-    identity::{ContainerId, Name, PodUid, Target},
-    report::Event,
-};
 
 const PAGE: i64 = 256;
 

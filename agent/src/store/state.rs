@@ -1,15 +1,15 @@
 //! The ledger and the last good policies, as rows.
 
+use cgwarden_model::{
+    event::Event,
+    identity::ManagedId,
+    policy::{Catalog, NodeInfo, Stored},
+};
 use rusqlite::{Connection, OptionalExtension};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Error, Writer, history};
-use crate::{
-    identity::UnitId,
-    ledger::{Ledger, Pause, Time},
-    policy::{Catalog, NodeInfo, Stored},
-    report::Event,
-};
+use crate::ledger::{Ledger, Pause, Time};
 
 /// What an earlier run left.
 pub struct Restored {
@@ -23,7 +23,7 @@ pub struct Restored {
 #[derive(Debug, Default)]
 pub struct Batch {
     /// Each record, or `None` for one that has ended.
-    units: Vec<(UnitId, Option<String>)>,
+    units: Vec<(ManagedId, Option<String>)>,
     meta: Vec<(&'static str, String)>,
     pub events: Vec<Event>,
 }
@@ -52,7 +52,7 @@ impl Batch {
         self.units.is_empty() && self.meta.is_empty() && self.events.is_empty()
     }
 
-    pub fn unit_ids(&self) -> impl Iterator<Item = &UnitId> {
+    pub fn unit_ids(&self) -> impl Iterator<Item = &ManagedId> {
         self.units.iter().map(|(id, _)| id)
     }
 }
@@ -75,16 +75,18 @@ impl Writer<'_> {
         };
         for (id, record) in &batch.units {
             match (id, record) {
-                (UnitId::Pod(uid), Some(record)) => run(
+                (ManagedId::Pod(uid), Some(record)) => run(
                     "INSERT INTO pods VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
                     &[uid.as_str(), record],
                 ),
-                (UnitId::Pod(uid), None) => run("DELETE FROM pods WHERE uid = ?", &[uid.as_str()]),
-                (UnitId::Container(id), Some(record)) => run(
+                (ManagedId::Pod(uid), None) => {
+                    run("DELETE FROM pods WHERE uid = ?", &[uid.as_str()])
+                }
+                (ManagedId::Container(id), Some(record)) => run(
                     "INSERT INTO containers VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
                     &[id.as_str(), record],
                 ),
-                (UnitId::Container(id), None) => {
+                (ManagedId::Container(id), None) => {
                     run("DELETE FROM containers WHERE id = ?", &[id.as_str()])
                 }
             }?;

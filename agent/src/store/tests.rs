@@ -1,8 +1,9 @@
-use super::*;
-use crate::{
+use cgwarden_model::{
+    event::{Detail, Event},
     identity::{ContainerId, Name, Target},
-    report::{Detail, Event},
 };
+
+use super::*;
 
 /// A dump of a database that an agent wrote. It must never change.
 const FORMAT_1: &str = include_str!("../../../tests/fixtures/state/format-1.sql");

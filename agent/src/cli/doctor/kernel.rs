@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use cgwarden_model::setting::{Controller, File, Quantity, Reading, v1};
 use procfs::{Current, KernelVersion, Meminfo};
 
 use super::Finding;
@@ -9,7 +10,6 @@ use crate::{
     cgroup::{self, Tree},
     cli::host::Host,
     observer::{Ebpf, KERNEL_BTF},
-    setting::{Controller, File, Quantity, Reading, v1},
 };
 
 const NO_EBPF: &str = "Run as root or in a privileged container, on a kernel with BTF that is not locked down. Until then the agent uses inotify, which cannot name writers.";

@@ -6,13 +6,15 @@ use std::{
     time::Duration,
 };
 
+use cgwarden_model::{
+    identity::PodUid,
+    setting::{Limit, Units},
+};
 use clap::{ValueEnum, builder::BoolishValueParser};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::{
     cli::{client::AdminSocket, host::Host},
-    identity::PodUid,
-    setting::{Limit, Units},
     source::registration::OnFailure,
 };
 

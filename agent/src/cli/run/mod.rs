@@ -22,6 +22,8 @@ use tokio::{
 use tonic::transport::Server;
 
 pub use self::flags::Run;
+use cgwarden_model::{identity::Name, policy::Loaded};
+
 use self::{
     flags::{Backend, LogFormat, Mode, RuntimeValues},
     peers::Peers,
@@ -29,10 +31,8 @@ use self::{
 use crate::{
     cgroup::{self, Tree},
     enforce::{Config, Engine},
-    identity::Name,
     ledger::{Conventions, Pause, Time},
     observer::{Ebpf, Inotify, Observer},
-    policy::Loaded,
     report,
     source::{
         admin::Admin,

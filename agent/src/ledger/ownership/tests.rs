@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
+use cgwarden_model::setting::Node;
 use proptest::prelude::*;
 
 use super::*;
-use crate::{
-    ledger::{Runtime, World, wanted::Local},
-    setting::Node,
-};
+use crate::ledger::{Runtime, World, wanted::Local};
 
 const FILES: [File; 3] = [File::MemoryMax, File::MemoryHigh, File::PidsMax];
 const RUNTIME: usize = 9;
@@ -193,7 +191,7 @@ proptest! {
         let (mut model, mut real) = (Model::default(), Real::default());
         for (turn, step) in [Step::Resize(1)].iter().chain(&steps).enumerate() {
             prop_assert_eq!(real.take(step), model.take(turn, step));
-            let local = Local { operators: &real.operators, frozen: &[], curve: crate::setting::Curve::Linear };
+            let local = Local { operators: &real.operators, frozen: &[], curve: cgwarden_model::setting::Curve::Linear };
             let wanted = world.container_claims(&World::example_subject(), &real.runtime, local);
             for (index, key) in FILES.map(Key::from).iter().enumerate() {
                 let value = wanted.get(key).and_then(|want| want.claim.as_ref()?.value.limit()?.amount());

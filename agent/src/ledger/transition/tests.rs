@@ -1,10 +1,11 @@
-use super::*;
-use crate::{
-    identity::{ContainerId, UnitId},
-    ledger::{Container, PodFact, Runtime},
+use cgwarden_model::{
+    identity::{ContainerId, ManagedId},
     policy::{Amounts, Annotations, Declared, PodSpec},
     setting::{File, Limit, Node, Resources, Value},
 };
+
+use super::*;
+use crate::ledger::{Container, PodFact, Runtime};
 
 const SETTLE: Duration = Duration::from_secs(10);
 
@@ -109,7 +110,7 @@ impl Case {
 
     /// In pages.
     fn high(&self, id: &str) -> Option<u64> {
-        let unit = self.ledger.unit(&UnitId::Container(ContainerId::new(id).unwrap()))?;
+        let unit = self.ledger.unit(&ManagedId::Container(ContainerId::new(id).unwrap()))?;
         let claim = unit.wanted.get(&File::MemoryHigh.into())?.claim.as_ref()?;
         Value::limit(&claim.value).and_then(Limit::amount).map(|bytes| bytes >> 12)
     }

@@ -1,11 +1,12 @@
 //! From policies and annotations to the wanted values.
 
-use super::*;
-use crate::{
+use cgwarden_model::{
     identity::PodUid,
     policy::{Amounts, Annotations, Declared, PodSpec},
     setting::{Curve, Node, Resources},
 };
+
+use super::*;
 
 /// What is wanted of one file of a container with half a CPU, 100Mi and CPUs 2-5.
 fn wanted(world: &World, file: &str) -> String {

@@ -3,10 +3,11 @@
 
 use std::collections::BTreeMap;
 
+use cgwarden_model::setting::Resources;
 use cgwarden_proto::hooks::LinuxContainerResources;
 use serde::Deserialize;
 
-use crate::{setting::Resources, source::wire::from_wire};
+use crate::source::wire::from_wire;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]

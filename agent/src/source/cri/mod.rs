@@ -11,6 +11,10 @@ use std::{
     time::Duration,
 };
 
+use cgwarden_model::{
+    identity::{ContainerId, Name},
+    setting::Resources,
+};
 use cgwarden_proto::cri::{
     ContainerFilter, ContainerState, ContainerStateValue, ContainerStatusRequest,
     ListContainersRequest, ListPodSandboxRequest, runtime_service_client::RuntimeServiceClient,
@@ -29,9 +33,7 @@ use super::{
 };
 use crate::{
     enforce::{Engine, Inquiry},
-    identity::{ContainerId, Name},
     ledger::{ContainerFact, Fact, Stage, Time, Via},
-    setting::Resources,
 };
 
 /// containerd's own limit.

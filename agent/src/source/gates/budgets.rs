@@ -6,6 +6,10 @@ use std::{
     time::Duration,
 };
 
+use cgwarden_model::{
+    identity::PodUid,
+    policy::{LabelSelector, transition::Availability},
+};
 use tokio::time::Instant;
 
 use super::{Case, Object};
@@ -15,8 +19,6 @@ use crate::{
         Lookup, Wait,
         budget::{Holder, Peer, objection},
     },
-    identity::PodUid,
-    policy::{LabelSelector, transition::Availability},
     source::kubernetes::gates::Cluster,
 };
 

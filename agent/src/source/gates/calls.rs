@@ -5,6 +5,13 @@ use std::{
     sync::Arc,
 };
 
+use cgwarden_model::{
+    identity::Name,
+    policy::{
+        FailurePolicy,
+        transition::{Parameter, Webhook},
+    },
+};
 use serde_json::{Value, json};
 use tokio::{
     sync::{Notify, Semaphore, watch},
@@ -19,11 +26,6 @@ use super::{
 use crate::{
     enforce::Engine,
     gate::{Check, Wait},
-    identity::Name,
-    policy::{
-        FailurePolicy,
-        transition::{Parameter, Webhook},
-    },
     source::kubernetes::gates::Cluster,
 };
 

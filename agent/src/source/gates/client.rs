@@ -2,6 +2,7 @@
 
 use std::{error::Error, sync::Arc, time::Duration};
 
+use cgwarden_model::policy::transition::Endpoint;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::{Method, Request, Uri, body::Bytes, header};
 use hyper_rustls::HttpsConnectorBuilder;
@@ -12,7 +13,7 @@ use rustls::{
 };
 use serde_json::Value;
 
-use crate::{gate::webhook::Reply, policy::transition::Endpoint};
+use crate::gate::webhook::Reply;
 
 pub const DEADLINE: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 1 << 20;

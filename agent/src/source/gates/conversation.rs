@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
+use cgwarden_model::policy::transition::{Poll, Stage, Webhook};
 use hyper::Uri;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
 use super::client::exchange;
-use crate::{
-    gate::webhook::{Reply, request},
-    policy::transition::{Poll, Stage, Webhook},
-};
+use crate::gate::webhook::{Reply, request};
 
 /// Of a reply's message, in characters.
 const MAX_MESSAGE_LEN: usize = 256;

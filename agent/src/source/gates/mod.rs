@@ -13,6 +13,7 @@ use std::{
     time::Duration,
 };
 
+use cgwarden_model::identity::Name;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use self::{budgets::Budgets, calls::Calls};
@@ -20,7 +21,6 @@ use super::kubernetes::gates::Cluster;
 use crate::{
     enforce::{Agenda, Engine},
     gate::{Check, Demands, Lookup, Wait},
-    identity::Name,
 };
 
 /// A check that waits is tried again after a quarter of the time for which nothing has moved.

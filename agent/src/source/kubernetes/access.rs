@@ -1,10 +1,10 @@
 //! Whether the API server lets the agent do its work.
 
+use cgwarden_model::policy::{GROUP, PLURAL, VERSION};
 use kube::{Api, Client, Config, api::PostParams, core::DynamicObject};
 use serde_json::json;
 
 use super::watch::resource;
-use crate::policy::{GROUP, PLURAL, VERSION};
 
 /// Verb, group, resource and subresource: at least one for each rule that the chart's role always has.
 const RIGHTS: &[[&str; 4]] = &[

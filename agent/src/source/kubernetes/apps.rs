@@ -1,9 +1,9 @@
 //! The cluster's `KubeDirectorApp` objects. They are only watched once this node has had a member.
 
+use cgwarden_model::policy::{Kind, Loaded};
 use kube::core::DynamicObject;
 
 use super::watch::{Change, Link, Objects, document, resource};
-use crate::policy::{Kind, Loaded};
 
 pub async fn follow(link: &Link) {
     link.has_member.notified().await;

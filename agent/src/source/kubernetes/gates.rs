@@ -5,6 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use cgwarden_model::policy::{self, GROUP, Kind, LabelSelector, VERSION};
 use kube::{
     Api, Client,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
@@ -22,7 +23,6 @@ use crate::{
         Lookup,
         budget::{Holder, Peer},
     },
-    policy::{self, GROUP, Kind, LabelSelector, VERSION},
 };
 
 const DEADLINE: Duration = Duration::from_secs(30);

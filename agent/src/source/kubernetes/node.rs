@@ -1,13 +1,13 @@
 //! This node's Node, and Koordinator's `NodeResourceTopology` for it.
 
-use kube::core::DynamicObject;
-
-use super::watch::{Change, Link, resource};
-use crate::{
+use cgwarden_model::{
     identity::Name,
     policy::{NodeInfo, koordinator::Topology},
     setting::Quantity,
 };
+use kube::core::DynamicObject;
+
+use super::watch::{Change, Link, resource};
 
 const CPU_RATIO: &str = "node.koordinator.sh/cpu-normalization-ratio";
 

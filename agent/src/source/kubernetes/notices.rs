@@ -2,6 +2,10 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use cgwarden_model::{
+    event::{Detail, Event},
+    identity::{PodUid, Process},
+};
 use kube::{Api, api::PostParams, core::DynamicObject};
 use serde_json::{Value, json};
 use tokio::{
@@ -10,10 +14,6 @@ use tokio::{
 };
 
 use super::watch::{Link, resource};
-use crate::{
-    identity::{PodUid, Process},
-    report::{Detail, Event},
-};
 
 /// Of one reason on one pod.
 const POD_RATE: Rate = Rate { burst: 5, every: Duration::from_mins(1) };

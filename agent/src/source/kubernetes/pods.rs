@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use cgwarden_model::{
+    identity::PodUid,
+    policy::{Amounts, Annotations, Declared, Member, PodSpec},
+};
 use kube::core::{Object, ObjectMeta};
 use serde::Deserialize;
 
 use super::watch::{Change, Link, resource};
-use crate::{
-    identity::PodUid,
-    ledger::PodObject,
-    policy::{Amounts, Annotations, Declared, Member, PodSpec},
-};
+use crate::ledger::PodObject;
 
 /// On a static pod's mirror: the uid that kubelet gives the runtime.
 const MIRRORED_UID: &str = "kubernetes.io/config.mirror";

@@ -7,6 +7,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use cgwarden_model::{
+    document::Tree,
+    policy::{GROUP, KIND, Kind, Loaded, Object, PLURAL, VERSION},
+};
 use kube::{
     Api,
     api::{Patch, PatchParams},
@@ -16,10 +20,6 @@ use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
 use super::watch::{Change, Link, Objects, document, resource};
-use crate::{
-    document::Tree,
-    policy::{GROUP, KIND, Kind, Loaded, Object, PLURAL, VERSION},
-};
 
 /// Every agent has had its turn to write a status by then.
 const SPREAD: Duration = Duration::from_secs(5);

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use cgwarden_model::{document::Tree, identity::Name, policy::Kind};
 use futures_util::StreamExt;
 use kube::{
     Api, Client, Resource,
@@ -24,7 +25,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{document::Tree, enforce::Engine, identity::Name, policy::Kind};
+use crate::enforce::Engine;
 
 /// The kinds without which nothing should be decided. Any other may not be installed.
 const NEEDED: [&str; 3] = ["cgrouppolicies", "nodes", "pods"];

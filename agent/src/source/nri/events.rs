@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use cgwarden_model::{
+    identity::ContainerId,
+    setting::{File, Resources},
+};
 use cgwarden_proto::nri::{
     Container, ContainerAdjustment, ContainerRequest, ContainerState, ContainerUpdate,
     CreateContainerResponse, KeyValue, LinuxContainerAdjustment, LinuxContainerUpdate, PodSandbox,
@@ -12,9 +16,7 @@ use prost::Message;
 use super::resources;
 use crate::{
     enforce::{Answer, Engine},
-    identity::ContainerId,
     ledger::{ContainerFact, Fact, PodFact, Stage, Via},
-    setting::{File, Resources},
     source::{
         call::{Call, Sandbox, bounded},
         cri::{Cri, Stored},

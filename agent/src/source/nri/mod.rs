@@ -13,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use cgwarden_model::{policy::Annotations, setting::quote};
 use cgwarden_proto::nri::{
     ConfigureRequest, ConfigureResponse, ContainerRequest, PodRequest, RegisterPluginRequest,
     Request, Response, StateChangeEvent, Status, SynchronizeRequest, SynchronizeResponse,
@@ -30,7 +31,7 @@ use self::{
     frames::{Caller, Decoder, Message, TooLarge},
 };
 use super::{cri::Cri, socket};
-use crate::{enforce::Engine, policy::Annotations, setting::quote};
+use crate::enforce::Engine;
 
 /// Plugins are called in the order of their indices, and a late one sees the others' changes.
 const INDEX: &str = "95";

@@ -1,8 +1,7 @@
 //! NRI's form of resources.
 
+use cgwarden_model::setting::Resources;
 use cgwarden_proto::nri::{LinuxCpu, LinuxMemory, LinuxResources, OptionalInt64};
-
-use crate::setting::Resources;
 
 /// On v2 the sum of memory and swap is left out: kubelet overrides it with a unified value that
 /// NRI does not show.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use cgwarden_model::policy::{TransitionRules, transition::Test};
 use http_body_util::{BodyExt, Full};
 use hyper::{
     Request, Response,
@@ -20,7 +21,6 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::policy::{TransitionRules, transition::Test};
 
 /// Makes the server say nothing.
 const SILENCE: (u16, &str) = (0, "");

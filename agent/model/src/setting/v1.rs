@@ -46,7 +46,7 @@ pub fn files(file: File, node: &Node) -> Vec<File> {
 
 /// The values of this node's files for one setting. `others` supplies the memory limit, because
 /// v1 caps only the sum of memory and swap.
-pub fn lower(
+pub fn to_v1(
     key: &Key,
     value: &Value,
     others: &Settings,
@@ -89,8 +89,8 @@ pub fn shares(value: &Value) -> Option<u64> {
     }
 }
 
-/// The settings that a file's value stands for: the reverse of [`lower`].
-pub fn lift(key: &Key, found: impl Fn(File) -> Option<Value>) -> Vec<(Key, Value)> {
+/// The settings that a file's value stands for: the reverse of [`to_v1`].
+pub fn to_v2(key: &Key, found: impl Fn(File) -> Option<Value>) -> Vec<(Key, Value)> {
     let limit = |file| found(file).as_ref().and_then(Value::limit);
     let bandwidth = |quota, period| Some(Value::Bandwidth(Bandwidth { quota, period }));
     let swap = || match (limit(File::Memsw)?, limit(File::MemoryLimit)?) {
@@ -140,7 +140,7 @@ mod tests {
         let (key, value) =
             File::unified(file).unwrap().parse(text, Units::Kernel).unwrap().remove(0);
         let others = memory.map(|bytes| (File::MemoryMax.into(), Value::number(bytes)));
-        let lowered = lower(&key, &value, &others.into_iter().collect(), &Node::example_v1());
+        let lowered = to_v1(&key, &value, &others.into_iter().collect(), &Node::example_v1());
         let show = |(key, value): (Key, Value)| {
             format!("{}={}", key.file, key.print(&value, Curve::Linear))
         };
@@ -175,7 +175,7 @@ mod tests {
         ] {
             let value = Value::Bandwidth(Bandwidth::parse(wanted).unwrap());
             let (key, quota) =
-                lower(&File::CpuMax.into(), &value, &Settings::new(), &Node::example_v1())
+                to_v1(&File::CpuMax.into(), &value, &Settings::new(), &Node::example_v1())
                     .unwrap()
                     .remove(0);
             assert_eq!(

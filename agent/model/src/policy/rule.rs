@@ -90,7 +90,7 @@ impl Rule {
                 "on cgroup v1 a pod's swap limit would keep kubelet from raising its memory limit",
             ));
         }
-        v1::lower(key, &value, basis.decided, basis.node)?;
+        v1::to_v1(key, &value, basis.decided, basis.node)?;
         match (key.file, value.limit(), bandwidth(basis.decided).quota) {
             (File::CpuBurst, Some(Limit::At(1..) | Limit::Max), None | Some(Limit::Max))
                 if !basis.is_pod =>

@@ -11,16 +11,16 @@ use crate::{policy::annotations::ignored, setting::IdSet};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Topology {
-    pub(super) shared: Vec<Pool>,
-    pub(super) best_effort: Vec<Pool>,
-    pub(super) system: IdSet,
+    pub shared: Vec<Pool>,
+    pub best_effort: Vec<Pool>,
+    pub system: IdSet,
     /// Whether kubelet's CPU manager hands out cpusets itself.
-    pub(super) is_static: bool,
+    pub is_static: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Pool {
+pub struct Pool {
     pub node: u8,
     pub cpuset: IdSet,
 }

@@ -116,7 +116,7 @@ impl From<Annotations> for BTreeMap<String, String> {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "examples"))]
 impl Annotations {
     pub fn example(pairs: &[(&str, &str)]) -> Self {
         Self::pick(&pairs.iter().map(|(name, text)| ((*name).into(), (*text).into())).collect())

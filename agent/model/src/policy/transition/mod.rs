@@ -181,7 +181,7 @@ fn availability(given: spec::Availability, checker: &mut Checker<'_>) -> Option<
     Some(Test::Availability(Availability { max_unavailable: max?, min_available: min? }))
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "examples"))]
 impl TransitionRules {
     /// One that selects every pod, from the inside of its list of rules.
     pub fn example(rules: &str) -> Arc<Self> {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use hyper::Uri;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
+use http::Uri;
+use rustls_pki_types::{CertificateDer, pem::PemObject};
 
 use super::spec;
 use crate::{document::Checker, policy::FailurePolicy, setting::Invalid};

@@ -25,7 +25,7 @@ impl Node {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "examples"))]
 impl Node {
     pub fn example_v2() -> Self {
         Self {

@@ -1,13 +1,17 @@
 //! Koordinator's conventions, from labels and annotations to the values that are wanted.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use super::*;
-use crate::{
-    ledger::{Conventions, Operators, Runtime, Wanted, World},
-    policy::{Annotations, Declared, PodSpec},
-    setting::{Curve, Resources},
+use cgwarden_model::{
+    identity::Qos,
+    policy::{
+        Amounts, Annotations, Declared, NodeInfo, PodSpec, Subject,
+        koordinator::{Member, Topology},
+    },
+    setting::{Curve, File, Node, Resources},
 };
+
+use crate::ledger::{Conventions, Operators, Runtime, Wanted, World};
 
 const SPEC: &str = "node.koordinator.sh/extended-resource-spec";
 const STATUS: &str = "scheduling.koordinator.sh/resource-status";
@@ -45,7 +49,10 @@ impl Case {
             annotations,
             spec: spec.as_ref(),
             qos: *qos,
-            container,
+            level: container.map_or(
+                cgwarden_model::identity::Level::Pod,
+                cgwarden_model::identity::Level::Container,
+            ),
             ..World::example_subject()
         }
     }
@@ -68,7 +75,7 @@ impl Case {
             crate::ledger::Local {
                 operators: &Operators::default(),
                 frozen: &[],
-                curve: crate::setting::Curve::Linear,
+                curve: cgwarden_model::setting::Curve::Linear,
             },
         ))
     }

@@ -42,7 +42,10 @@ pub use self::{
     transition::TransitionRules,
 };
 use self::{selector::Selector, spec::OnShrink};
-use crate::setting::{File, Key, Node, State, Value};
+use crate::{
+    identity::Level,
+    setting::{File, Key, Node, State, Value},
+};
 
 /// A valid policy.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -114,7 +117,10 @@ impl Policy {
 
     /// The rules for the subject's cgroup.
     pub fn rules(&self, subject: &Subject<'_>, node: &Node) -> Vec<(Key, Rule)> {
-        let rules = if subject.container.is_some() { &self.container } else { &self.pod };
+        let rules = match subject.level {
+            Level::Pod => &self.pod,
+            Level::Container(_) => &self.container,
+        };
         let io = rules.io.iter().map(|(device, limits)| match node.disks.get(device) {
             Some(Ok(disk)) => {
                 (Key::with_line(File::IoMax, &disk.to_string()), Rule::Fixed(limits.clone()))
@@ -145,7 +151,7 @@ impl Policy {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "examples"))]
 impl Policy {
     /// A policy from the inside of its `spec`, which selects everything unless it says otherwise.
     pub fn example(name: &str, spec: &str) -> Result<Self, Vec<crate::document::Problem>> {

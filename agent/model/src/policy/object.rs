@@ -156,7 +156,7 @@ pub(super) fn check_name(name: &str, longest: usize) -> Result<(), Invalid> {
 }
 
 /// A document from the inside of its `spec`. A policy selects everything unless it says otherwise.
-#[cfg(test)]
+#[cfg(any(test, feature = "examples"))]
 pub(super) fn example(kind: Kind, name: &str, spec: &str) -> Tree {
     let selector =
         if kind == Kind::Policy && !spec.contains("selector") { "selector: {}, " } else { "" };
@@ -167,7 +167,7 @@ pub(super) fn example(kind: Kind, name: &str, spec: &str) -> Tree {
     crate::document::parse(text.as_bytes()).remove(0).unwrap()
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "examples"))]
 impl Object {
     /// With its notes, or else its problems, as text.
     pub fn example(kind: Kind, name: &str, spec: &str) -> Result<(Self, Vec<String>), Vec<String>> {

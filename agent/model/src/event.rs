@@ -10,7 +10,6 @@ use serde::{Serialize, Serializer};
 
 use crate::{
     identity::{Name, Process, Writer},
-    ledger::LimitHit,
     setting::State,
 };
 
@@ -70,10 +69,10 @@ pub enum Detail {
         /// Whether the container ended with it.
         fatal: bool,
     },
-    Contested(SettingState),
-    Audit(SettingState),
-    Unenforced(SettingState),
-    Enforced(SettingState),
+    Contested(SettingReport),
+    Audit(SettingReport),
+    Unenforced(SettingReport),
+    Enforced(SettingReport),
     /// A pod or container has ended and is forgotten.
     Collected {
         trigger: Trigger,
@@ -102,7 +101,7 @@ pub enum Detail {
 
 /// A setting that has entered a state.
 #[derive(Clone, Debug, Serialize)]
-pub struct SettingState {
+pub struct SettingReport {
     pub file: String,
     pub wanted: Option<String>,
     pub found: Option<String>,
@@ -111,6 +110,31 @@ pub struct SettingState {
     pub reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writer: Option<Writer>,
+}
+
+/// Whose limit made the OOM killer run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LimitHit {
+    Container,
+    Pod,
+    /// A QoS tier, or the cgroup of all pods.
+    Ancestor,
+    Node,
+    /// The kill is only known from a counter, which does not say.
+    Unknown,
+}
+
+impl LimitHit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Container => "container",
+            Self::Pod => "pod",
+            Self::Ancestor => "ancestor",
+            Self::Node => "node",
+            Self::Unknown => "unknown",
+        }
+    }
 }
 
 /// What showed that a pod or container has ended.
@@ -161,70 +185,6 @@ impl Event {
         match &self.detail {
             Detail::Unenforced(setting) => setting.state != State::Gated.name(),
             other => matches!(other, Detail::Oom { .. } | Detail::Contested(_)),
-        }
-    }
-
-    /// Writes one log line. Text from outside goes in fields, where it is escaped.
-    pub fn log(&self) {
-        let Name { namespace, pod, container, .. } = &self.name;
-        let (namespace, pod, container) =
-            (namespace.as_deref(), pod.as_deref(), container.as_deref());
-        macro_rules! log {
-            ($level:ident, $($fields:tt)*) => { tracing::$level!(namespace, pod, container, $($fields)*) };
-        }
-        match &self.detail {
-            Detail::Drift { file, wanted, found, action, reason, writer, .. } => {
-                let (writer, writer_pid) =
-                    writer.as_ref().map(|writer| (writer.comm.as_str(), writer.pid)).unzip();
-                log!(warn, file, wanted, found, action, reason, writer, writer_pid, "drift");
-            }
-            Detail::Change { file, from, to, manager, action, cause } => {
-                log!(
-                    info,
-                    file,
-                    from,
-                    to,
-                    manager,
-                    action,
-                    cause = cause.as_deref(),
-                    "setting changed"
-                )
-            }
-            Detail::Operator { action, manager, file, value, ttl, reason } => {
-                log!(
-                    info,
-                    action,
-                    manager = manager.as_deref(),
-                    file,
-                    value,
-                    ttl,
-                    reason,
-                    "operator"
-                )
-            }
-            Detail::Oom { count, victims, limit, fatal, .. } => {
-                let victims = Process::list(victims, *count);
-                log!(warn, count, victims, limit = limit.name(), fatal, "OOM kill")
-            }
-            Detail::Contested(setting) | Detail::Unenforced(setting) => {
-                let SettingState { file, wanted, manager, state, reason, .. } = setting;
-                log!(warn, file, wanted, manager, state, reason, "setting is not enforced");
-            }
-            Detail::Audit(SettingState { file, wanted, found, manager, .. }) => {
-                log!(info, file, wanted, found, manager, "setting would change")
-            }
-            Detail::Enforced(SettingState { file, wanted, .. }) => {
-                log!(info, file, wanted, "setting is enforced again")
-            }
-            Detail::Collected { trigger } => log!(debug, trigger = trigger.name(), "collected"),
-            Detail::Leftover { cgroup } => {
-                log!(info, cgroup, "removed an empty cgroup that the runtime left behind")
-            }
-            Detail::Policy { policy, action } => log!(info, policy, action, "policy"),
-            Detail::Rollout { policy, action, rule, reason } => {
-                log!(info, policy = policy.as_deref(), action, rule, reason, "rollout")
-            }
-            Detail::Warning { message } => log!(warn, detail = message, "warning"),
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     document::Checker,
-    identity::Qos,
+    identity::{Level, Qos},
     setting::{State, Status},
 };
 
@@ -28,8 +28,8 @@ pub struct Subject<'a> {
     pub qos: Option<Qos>,
     /// Empty for the default handler; `None` if the sandbox's creation was not seen.
     pub runtime_handler: Option<&'a str>,
-    /// `None` for the pod itself.
-    pub container: Option<&'a str>,
+    /// Whether the subject is the pod itself or one of its containers.
+    pub level: Level<&'a str>,
     /// For a running cgroup, the versions of gated policies that count in place of the latest.
     pub approved: Option<&'a [Version]>,
 }
@@ -102,7 +102,10 @@ impl Selector {
         };
         allows(&self.namespaces, Some(subject.namespace))
             && allows(&self.runtime_handlers, subject.runtime_handler)
-            && (subject.container.is_none() || allows(&self.containers, subject.container))
+            && match subject.level {
+                Level::Pod => true,
+                Level::Container(name) => allows(&self.containers, Some(name)),
+            }
             && (self.qos_classes.is_empty()
                 || subject.qos.is_some_and(|qos| self.qos_classes.contains(&qos)))
             && labels::has_all(subject.labels, &self.match_labels)

@@ -3,14 +3,14 @@
 mod batch;
 mod intent;
 mod qos;
-#[cfg(test)]
-mod tests;
 mod topology;
 
 use std::collections::BTreeMap;
 
-use self::topology::Pool;
-pub use self::{intent::Intent, topology::Topology};
+pub use self::{
+    intent::Intent,
+    topology::{Pool, Topology},
+};
 use super::{Amounts, NodeInfo, Rule, Subject};
 use crate::{
     identity::Qos,
@@ -71,7 +71,7 @@ impl Koordinator<'_> {
     }
 
     pub fn oom_score_adj(&self) -> Option<i64> {
-        self.intent().oom_score_adj(self.subject.container?)
+        self.intent().oom_score_adj(self.subject.level.container_name()?)
     }
 
     fn intent(&self) -> &Intent {

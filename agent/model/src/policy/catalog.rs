@@ -240,7 +240,7 @@ impl Catalog {
     }
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "examples"))]
 impl Catalog {
     /// From each document's kind, name and the inside of its `spec`.
     pub fn example(documents: &[(Kind, &str, &str)]) -> Self {
