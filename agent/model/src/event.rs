@@ -1,4 +1,4 @@
-//! What the history holds. The JSON form is a public contract.
+//! The events in the history. Their JSON form is a public contract.
 
 use std::{
     collections::BTreeMap,
@@ -13,119 +13,171 @@ use crate::{
     setting::State,
 };
 
+/// Something that happened to a pod, a container or the agent.
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
+    /// When the event happened.
     #[serde(serialize_with = "rfc3339")]
     pub time: SystemTime,
+    /// The event's type, and the fields of that type.
     #[serde(flatten)]
     pub detail: Detail,
+    /// The pod or container that the event is about. It is empty for the node or the agent.
     #[serde(flatten)]
     pub name: Name,
 }
 
-/// Values are written as the kernel takes them.
+/// The type of an event, with its fields. Values are in the form that the kernel accepts.
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Detail {
-    /// Someone else changed a setting.
+    /// Another process changed a setting.
     Drift {
+        /// The name of the cgroup file.
         file: String,
+        /// The desired value.
         wanted: String,
+        /// The value that the agent found in the file.
         found: String,
+        /// What the agent did: `repaired`, `deferred`, `refused` or `reported`.
         action: &'static str,
+        /// Why the drift was not repaired, if it was not.
         reason: Option<String>,
+        /// The process that wrote the value, if the agent observed the write.
         writer: Option<Writer>,
-        /// From the foreign write to the read-back of ours.
+        /// The time from the foreign write until the agent read back its own repair.
         #[serde(skip)]
         repair_time: Option<Duration>,
     },
-    /// A setting has a new, legitimate value.
+    /// A setting has a new desired value. This is not drift.
     Change {
+        /// The name of the cgroup file.
         file: String,
+        /// The previous value, if it is known.
         from: Option<String>,
+        /// The new value.
         to: String,
+        /// The manager whose claim gives the new value. It is `None` if the original value was
+        /// restored.
         manager: Option<String>,
-        /// `applied`, `adopted` or `restored`.
+        /// What the agent did: `applied`, `adopted` or `restored`.
         action: &'static str,
+        /// What triggered the change, such as an edit to a policy.
         cause: Option<Arc<str>>,
     },
     /// An operator's claim or pause began or ended.
     Operator {
+        /// For a claim, `claimed`, `released`, `expired` or `resized`. Otherwise `paused`,
+        /// `resumed`, `expired` or `restored`.
         action: &'static str,
+        /// The manager of the claim.
         manager: Option<Arc<str>>,
+        /// The claimed file. It is `None` if the event is not about a claim.
         file: Option<String>,
+        /// The claimed value.
         value: Option<String>,
-        /// In seconds.
+        /// How long the claim or pause lasts, in seconds.
         ttl: Option<u64>,
+        /// The reason that the operator gave.
         reason: Option<String>,
     },
+    /// The OOM killer killed processes in a container.
     Oom {
-        /// Can be above the length of `victims`, if kills are only known from a counter.
+        /// The number of processes killed. It exceeds the length of `victims` if some kills are
+        /// known only from the kernel's counter.
         count: u64,
+        /// The killed processes that the agent could identify.
         victims: Vec<Process>,
+        /// The limit that triggered the OOM killer.
         limit: LimitHit,
+        /// The container's memory settings, by file name.
         limits: BTreeMap<String, String>,
+        /// The pod's memory settings, by file name.
         pod_limits: BTreeMap<String, String>,
-        /// Whether the container ended with it.
+        /// Whether the kill ended the container.
         fatal: bool,
     },
+    /// Another process keeps overwriting a setting, so the agent slows its repairs.
     Contested(SettingReport),
+    /// A setting differs from a value that is only audited, and so is not written.
     Audit(SettingReport),
+    /// A setting cannot be enforced.
     Unenforced(SettingReport),
+    /// A setting is enforced again.
     Enforced(SettingReport),
-    /// A pod or container has ended and is forgotten.
+    /// A pod or container has ended, and the agent no longer tracks it.
     Collected {
+        /// How the agent learned of the end.
         trigger: Trigger,
     },
-    /// An empty cgroup that the runtime left behind was removed.
+    /// The agent removed an empty cgroup that the runtime left behind.
     Leftover {
+        /// The path of the removed cgroup.
         cgroup: String,
     },
     /// A policy was loaded, changed or removed.
     Policy {
+        /// The name of the policy.
         policy: String,
+        /// `loaded`, `changed` or `removed`.
         action: &'static str,
     },
-    /// A pod's gated change has moved on, or waits.
+    /// A pod's gated change has reached another stage, or is waiting for a rule.
     Rollout {
+        /// The policy that changes. It is `None` for the readiness check of a new pod.
         policy: Option<Arc<str>>,
+        /// `waiting`, `approved`, `completed`, `failed` or `reverted`.
         action: &'static str,
+        /// The transition rule that the change is waiting for.
         rule: Option<String>,
+        /// Why the change is waiting, or why it failed.
         reason: Option<String>,
     },
-    /// Bad input, or trouble with the agent itself.
+    /// The agent received bad input, or has a problem of its own.
     Warning {
+        /// A description of the problem.
         message: String,
     },
 }
 
-/// A setting that has entered a state.
+/// The fields of an event that says that a setting has entered a state.
 #[derive(Clone, Debug, Serialize)]
 pub struct SettingReport {
+    /// The name of the cgroup file.
     pub file: String,
+    /// The desired value, if there is one.
     pub wanted: Option<String>,
+    /// The value in the file, if it could be read.
     pub found: Option<String>,
+    /// The manager whose claim gives the desired value.
     pub manager: Option<String>,
+    /// The name of the new [`State`].
     pub state: &'static str,
+    /// Why the setting is in that state.
     pub reason: Option<String>,
+    /// The process that last overwrote the setting, if the agent observed the write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writer: Option<Writer>,
 }
 
-/// Whose limit made the OOM killer run.
+/// The limit that triggered the OOM killer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LimitHit {
+    /// The container's own memory limit.
     Container,
+    /// The pod's memory limit.
     Pod,
-    /// A QoS tier, or the cgroup of all pods.
+    /// The limit of a QoS tier, or of the cgroup of all pods.
     Ancestor,
+    /// The node ran out of memory.
     Node,
-    /// The kill is only known from a counter, which does not say.
+    /// The kill is known only from a counter, which does not identify the limit.
     Unknown,
 }
 
 impl LimitHit {
+    /// Returns the name that events and metrics use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Container => "container",
@@ -137,18 +189,23 @@ impl LimitHit {
     }
 }
 
-/// What showed that a pod or container has ended.
+/// How the agent learned that a pod or container has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Trigger {
+    /// The runtime reported it.
     Hook,
+    /// A kernel event reported it.
     Kernel,
+    /// A periodic scan found it.
     Sweep,
 }
 
 impl Trigger {
+    /// Every trigger.
     pub const ALL: [Self; 3] = [Self::Hook, Self::Kernel, Self::Sweep];
 
+    /// Returns the name that events and metrics use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Hook => "hook",
@@ -159,6 +216,7 @@ impl Trigger {
 }
 
 impl Detail {
+    /// The values of an event's `type` field.
     pub const TYPES: &[&str] = &[
         "drift",
         "change",
@@ -177,10 +235,12 @@ impl Detail {
 }
 
 impl Event {
+    /// Creates an event with the current time.
     pub fn new(name: Name, detail: Detail) -> Self {
         Self { time: SystemTime::now(), detail, name }
     }
 
+    /// Returns whether the pod's owner should see the event, as a Kubernetes event on the pod.
     pub fn concerns_owner(&self) -> bool {
         match &self.detail {
             Detail::Unenforced(setting) => setting.state != State::Gated.name(),

@@ -182,7 +182,7 @@ impl Core {
                 decided: &decided,
                 declared: &declared,
                 role: &self.world.role(&pod.subject(name)),
-                is_pod: name.is_none(),
+                level: pod.subject(name).level,
                 node: &self.world.node,
             };
             let value = rule.value(key, basis).and_then(|(value, _)| {

@@ -213,7 +213,7 @@ impl World {
                 decided: &decided,
                 declared: &declared,
                 role: &role,
-                is_pod,
+                level: subject.level,
                 node: &self.node,
             };
             let mut winning_priority = None;

@@ -1,4 +1,6 @@
-//! Typed values from a [`Tree`]. The type decides what a scalar is, so `10` and `"10"` are alike.
+//! Deserializes typed values from a [`Tree`].
+//!
+//! The target type decides how a scalar is read, so `10` and `"10"` mean the same.
 
 use std::fmt;
 
@@ -15,7 +17,7 @@ use super::{
 use crate::setting::{nearest, quote};
 
 impl Tree {
-    /// The document as a `T`, or the first thing that keeps it from being one.
+    /// Deserializes the document, and stops at the first problem.
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         T::deserialize(self).map_err(|problem| problem.at_line(self.line))
     }
@@ -34,7 +36,8 @@ impl Tree {
         self.text(&[]).and_then(parse).ok_or_else(|| self.expected(what))
     }
 
-    /// `known` lists a struct's fields. One that is there but null counts as absent.
+    /// Gives access to a map's entries. `known` lists the fields of the target struct. A known
+    /// field whose value is null counts as absent.
     fn fields(
         &self,
         known: &'static [&'static str],
@@ -48,7 +51,7 @@ impl Tree {
 }
 
 impl Problem {
-    /// Places a problem that came up below `tree`, which its parent calls `step`.
+    /// Prepends `step` to the problem's field path. `tree` is the node that `step` leads to.
     fn under(self, step: &str, tree: &Tree) -> Self {
         let field = match &self.field {
             None => step.to_owned(),

@@ -1,4 +1,5 @@
-//! Checks a document against a schema as the API server does: all of it, whatever is wrong first.
+//! Validates a document against a schema. Like the API server, it reports every problem and not
+//! only the first.
 
 use serde_json::{Map, Value};
 
@@ -8,28 +9,33 @@ use super::{
 };
 use crate::setting::{Invalid, nearest};
 
-/// What a node must be.
+/// The type and constraints of one node of a document.
 #[derive(Clone, Copy)]
 pub enum Schema {
-    /// With a test, and what to call a text that passes it.
+    /// A string that passes the predicate. The text describes a valid string in error messages.
     Text(fn(&str) -> bool, &'static str),
+    /// An integer within these inclusive bounds.
     Integer(i64, i64),
+    /// A boolean.
     Flag,
+    /// A list whose items all have this schema.
     List(&'static Self),
-    /// Unknown fields are dropped, with a note.
+    /// An object whose unknown fields are dropped with a warning.
     Object(&'static [Field]),
-    /// Unknown fields are kept as they are.
+    /// An object whose unknown fields are kept as they are.
     Open(&'static [Field]),
-    /// Any names, each with such a value.
+    /// A map with arbitrary keys, whose values all have this schema.
     Map(&'static Self),
 }
 
+/// The name and schema of one field of an object.
 #[derive(Clone, Copy)]
 pub enum Field {
+    /// A field that must be present and not null.
     Required(&'static str, Schema),
-    /// Null counts as absent.
+    /// A field that may be absent. Null counts as absent.
     Optional(&'static str, Schema),
-    /// Null is kept.
+    /// A field that may be absent. Null is kept as a value.
     Nullable(&'static str, Schema),
 }
 
@@ -43,7 +49,8 @@ impl Field {
 }
 
 impl Checker<'_> {
-    /// The field `step`, typed by its schema, without the parts that do not fit.
+    /// Converts the field `step` to JSON of the schema's types. Parts that do not fit are reported
+    /// and left out.
     pub fn conform(&mut self, step: &str, tree: &Tree, schema: Schema) -> Option<Value> {
         let typed = match (schema, &tree.shape) {
             (Schema::Text(fits, what), _) => {
@@ -51,19 +58,18 @@ impl Checker<'_> {
                     if fits(&text) { Ok(text.into()) } else { Err(Invalid::new(&text, what).0) }
                 })
             }
-            (Schema::Integer(least, most), _) => {
-                let number =
-                    tree.read::<i64>().ok().filter(|number| (least..=most).contains(number));
-                let bound = if most == i64::MAX { "or more".into() } else { format!("to {most}") };
+            (Schema::Integer(min, max), _) => {
+                let number = tree.read::<i64>().ok().filter(|number| (min..=max).contains(number));
+                let bound = if max == i64::MAX { "or more".into() } else { format!("to {max}") };
                 number
                     .map(Into::into)
-                    .ok_or_else(|| format!("must be a whole number, {least} {bound}"))
+                    .ok_or_else(|| format!("must be a whole number, {min} {bound}"))
             }
             (Schema::Flag, _) => {
                 tree.read::<bool>().map(Into::into).map_err(|problem| problem.message)
             }
             (Schema::List(item), Shape::List(items)) => Ok(self.within(step, |checker| {
-                // A bad item stays as null, so that the others keep their index.
+                // Replace a bad item with null, so that the other items keep their indexes.
                 let typed = |(index, tree): (usize, _)| {
                     checker.conform(&index.to_string(), tree, *item).unwrap_or_default()
                 };

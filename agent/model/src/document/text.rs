@@ -1,4 +1,4 @@
-//! From the bytes of a file to its documents. One broken document leaves the others readable.
+//! Parses the bytes of a file into documents. A broken document does not affect the others.
 
 use std::fmt;
 
@@ -13,13 +13,13 @@ use super::{
     tree::{Shape, Tree},
 };
 
-/// The size of the largest ConfigMap.
+/// The size of the largest file that is parsed. It equals the size limit of a ConfigMap.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
 const MAX_NODES: usize = 50_000;
 const MAX_ALIASES: usize = 1000;
 
-/// Every object in a file, or why it could not be read.
+/// Parses a file. Returns each object in it, or the reason why that object cannot be read.
 pub fn parse(bytes: &[u8]) -> Vec<Result<Tree, Problem>> {
     let text = match decode(bytes) {
         Ok(text) => text,
@@ -41,17 +41,19 @@ pub fn parse(bytes: &[u8]) -> Vec<Result<Tree, Problem>> {
     objects
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes, with one kind of line end and no byte order mark.
+/// Decodes UTF-8, or the UTF-16 that PowerShell writes. Normalizes line ends and removes byte order
+/// marks.
 fn decode(bytes: &[u8]) -> Result<String, Problem> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err(Problem::new("the file is larger than 1 MiB"));
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
+    let utf16 = |from_bytes: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks();
-        let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>());
-        text.ok()
-            .filter(|_| rest.is_empty())
-            .ok_or_else(|| Problem::new("the file is not valid UTF-16"))
+        let text = String::from_utf16(&pairs.iter().copied().map(from_bytes).collect::<Vec<_>>());
+        match text {
+            Ok(text) if rest.is_empty() => Ok(text),
+            _ => Err(Problem::new("the file is not valid UTF-16")),
+        }
     };
     let text = match bytes {
         [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
@@ -61,13 +63,15 @@ fn decode(bytes: &[u8]) -> Result<String, Problem> {
             Problem::new("this is not UTF-8; save the file as UTF-8").at_line(lines.count() as u64)
         })?,
     };
-    // Files that were joined with `cat` have a mark at the start of each part.
+    // Files that were joined with `cat` have a byte order mark at the start of each part.
     let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Each document with the number of lines before it. YAML reserves `---` at the start of a line,
-/// and a `{` there after a closing `}` starts the next of several JSON objects.
+/// Splits a file into documents, each with the number of lines before it.
+///
+/// A document starts at a `---` at the start of a line, which YAML reserves. A `{` at the start of
+/// a line after a closing `}` starts the next of several JSON objects.
 fn split(text: &str) -> Vec<(u64, &str)> {
     let mut documents = Vec::new();
     let (mut start, mut first_line, mut offset) = (0, 0, 0);
@@ -98,7 +102,7 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
-    // Read as a list of documents, because that tells an empty one from a broken one.
+    // Parse the text as a list of documents, to distinguish an empty document from a broken one.
     let parsed: Result<Vec<Spanned<Raw>>, _> =
         serde_saphyr::from_str_multiple_with_options(text, options);
     let mut documents = parsed.map_err(|error| {
@@ -106,7 +110,8 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
         let message = error.original_error().render_with_formatter(&UserMessageFormatter);
         // The parser counts lines from the start of the document, not of the file.
         let cause = message.split(" at line ").next().unwrap_or(&message);
-        // Much may have been read before it failed, and that must not be had over and over.
+        // The parser may have expanded many nodes before it failed. Charge the file's budget for
+        // them, so that a file cannot repeat that work in every document.
         if error.budget_breach().is_some() || text.contains('&') && text.contains('*') {
             *nodes_left = nodes_left.saturating_sub(MAX_NODES / 8);
         }
@@ -118,7 +123,7 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
             return Problem::new(format!("the document exceeds the limits of {limits}"))
                 .at_line(lines_before + line);
         }
-        // These look like spaces, and the parser only trips over them later.
+        // A no-break space looks like a space, and the parser only fails on a later line.
         let odd_space = (1..=line).zip(text.lines()).find(|(_, text)| {
             text.contains(":\u{a0}") || text.trim_start_matches(' ').starts_with('\u{a0}')
         });
@@ -159,14 +164,15 @@ fn convert(raw: Spanned<Raw>, source: &str, lines_before: u64, nodes_left: &mut 
     Tree { line, shape }
 }
 
-/// How a number or boolean was written, so that a label `1.10` does not turn into `1.1`.
+/// Returns a number or boolean as it was written, so that the label `1.10` does not turn into
+/// `1.1`.
 fn spelling(span: serde_saphyr::Span, source: &str) -> Option<&str> {
     let start = usize::try_from(span.byte_offset()?).ok()?;
     let text = source.get(start..start + usize::try_from(span.byte_len()?).ok()?)?;
     text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c)).then_some(text)
 }
 
-/// A node as the parser gives it.
+/// A node as the YAML parser returns it.
 enum Raw {
     Null,
     Text(String),

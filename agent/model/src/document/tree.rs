@@ -1,31 +1,39 @@
-//! A document as written: every scalar is its text, and every node knows its line.
+//! A document as it was written. Every scalar is kept as text, and every node has its line number.
 
 use serde::{Deserialize, Serialize};
 
 /// One node of a document.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tree {
-    /// For the value of a field, the line of the field's name.
+    /// The node's line, counted from 1, or 0 if it came from no file. For the value of a field,
+    /// this is the line of the field's name.
     pub line: u64,
+    /// The node's contents.
     pub shape: Shape,
 }
 
+/// The contents of a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Shape {
+    /// A null or missing value.
     Null,
+    /// A string, number or boolean, as it was written.
     Text(String),
+    /// A sequence.
     List(Vec<Tree>),
+    /// A mapping, with its entries in their original order.
     Map(Vec<(String, Tree)>),
 }
 
 impl Tree {
+    /// Returns the value of a field, if this node is a map that has the field.
     pub fn get(&self, field: &str) -> Option<&Self> {
         let Shape::Map(fields) = &self.shape else { return None };
         fields.iter().find(|(name, _)| name == field).map(|(_, value)| value)
     }
 
-    /// The scalar at the end of a chain of fields.
+    /// Follows a path of field names, and returns the scalar at its end.
     pub fn text(&self, path: &[&str]) -> Option<&str> {
         match &path.iter().try_fold(self, |tree, field| tree.get(field))?.shape {
             Shape::Text(text) => Some(text),
@@ -33,7 +41,8 @@ impl Tree {
         }
     }
 
-    /// The line and the printed form of a path. A step that is absent keeps its parent's line.
+    /// Returns the line of a path, and the path as messages show it. A missing field gets the line
+    /// of its parent.
     pub(super) fn locate(&self, path: &[String]) -> (u64, String) {
         let (mut tree, mut printed) = (self, String::new());
         for step in path {
@@ -50,7 +59,8 @@ impl Tree {
         (tree.line, printed)
     }
 
-    /// The objects in this document: itself, or the items of an array or a `List`.
+    /// Returns the objects in this document: the items of an array or a Kubernetes `List`, or else
+    /// the document itself.
     pub(super) fn into_objects(self) -> Vec<Self> {
         let is_list = self.text(&["kind"]).is_some_and(|kind| kind.ends_with("List"));
         match self.shape {
@@ -65,7 +75,7 @@ impl Tree {
     }
 }
 
-/// JSON that came from no file, so every line is 0.
+/// Converts JSON that came from no file, so every line is 0.
 impl From<serde_json::Value> for Tree {
     fn from(json: serde_json::Value) -> Self {
         use serde_json::Value;

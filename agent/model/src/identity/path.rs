@@ -11,15 +11,18 @@ const RUNTIME_PREFIXES: [&str; 4] = ["cri-containerd-", "crio-", "docker-", "pou
 /// A pod's Kubernetes quality of service class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub enum Qos {
+    /// Every container has CPU and memory requests that equal its limits.
     Guaranteed,
+    /// The pod has some CPU or memory request or limit, but is not guaranteed.
     Burstable,
+    /// The pod has no CPU or memory requests or limits.
     BestEffort,
 }
 
-/// The directory of one pod, below the cgroup root and without a leading `/`.
+/// The directory of one pod, relative to the cgroup root and without a leading `/`.
 ///
-/// It can only be made from a name that kubelet would give that very pod. So it is never the
-/// root, a QoS tier, a system slice or another pod.
+/// The constructor accepts only a name that kubelet would give to that pod. The path is therefore
+/// never the root, a QoS tier, a system slice or another pod.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodPath {
     path: String,
@@ -27,7 +30,8 @@ pub struct PodPath {
 }
 
 impl PodPath {
-    /// `parent` is a full path, or only the last slice's name as CRI-O and Docker give it.
+    /// Validates the cgroup parent that a runtime reports for a pod. `parent` is a full path, or
+    /// only the name of the last slice, which is what CRI-O and Docker report.
     pub fn new(parent: &str, uid: &PodUid) -> Result<Self, Invalid> {
         let refuse = || Invalid(format!("{} is not the cgroup of pod {uid}", quote(parent)));
         if parent.len() > MAX_PATH_LEN || parent.contains(char::is_control) {
@@ -47,17 +51,20 @@ impl PodPath {
         }
     }
 
+    /// Returns the path as text.
     pub fn as_str(&self) -> &str {
         &self.path
     }
 
+    /// Returns the QoS class that the path's tier implies.
     pub fn qos(&self) -> Qos {
         self.qos
     }
 }
 
 impl PodUid {
-    /// The innermost pod on a path, and how many of the names lead to its directory.
+    /// Finds the innermost pod on a path. Returns its uid, and the number of path components up to
+    /// and including its directory.
     pub fn on_path(names: &[String]) -> Option<(Self, usize)> {
         (1..=names.len()).rev().find_map(|depth| {
             let (uid, _) = pod_at_end(&names[..depth])?;
@@ -67,23 +74,26 @@ impl PodUid {
 }
 
 impl ContainerId {
-    /// The container that a directory is named after. CRI-O's monitor gives an id that none has.
+    /// Extracts the container id from a directory's name. The directory of CRI-O's monitor, conmon,
+    /// yields a text that matches no container.
     pub fn in_directory_name(name: &str) -> &str {
         let name = name.strip_suffix(".scope").unwrap_or(name);
-        // With mismatched drivers the whole `slice:prefix:id` becomes the name.
+        // If kubelet and the runtime use different cgroup drivers, the directory is named
+        // `slice:prefix:id`.
         let name = name.rsplit(':').next().unwrap_or(name);
         RUNTIME_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name)
     }
 }
 
-/// systemd puts `a-b.slice` in `a.slice`.
+/// Expands a slice's name into its path. systemd puts `a-b.slice` inside `a.slice`.
 fn expand_slice(slice: &str) -> Option<Vec<String>> {
     let stem = slice.strip_suffix(".slice")?;
     let ends = stem.match_indices('-').map(|(end, _)| end).chain([stem.len()]);
     Some(ends.map(|end| format!("{}.slice", &stem[..end])).collect())
 }
 
-/// The uid, as spelled there, and class of the pod whose directory a path names.
+/// If the path ends in a pod's directory, returns the uid as it is spelled there, and the QoS
+/// class.
 fn pod_at_end(names: &[String]) -> Option<(&str, Qos)> {
     let (last, above) = names.split_last()?;
     let (uid, tiers): (_, Vec<&str>) = match last.strip_suffix(".slice") {
@@ -101,7 +111,7 @@ fn pod_at_end(names: &[String]) -> Option<(&str, Qos)> {
     }
 }
 
-/// In a slice's name each `-` of the uid is a `_`.
+/// Compares uids. In a slice's name, each `-` of the uid is written as `_`.
 fn same_uid(spelled: &str, uid: &PodUid) -> bool {
     spelled == uid.as_str() || spelled == uid.as_str().replace('-', "_")
 }

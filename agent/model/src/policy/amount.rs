@@ -2,27 +2,38 @@
 
 use crate::setting::{Invalid, Limit, Quantity, Units};
 
-/// An amount of bytes, things or thousandths of a CPU.
+/// An amount of bytes, items or thousandths of a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Amount {
+    /// A fixed amount, or no limit.
     Exactly(Limit),
-    Share { thousandths_of_percent: u64, of: Base },
+    /// A percentage of another amount.
+    Share {
+        /// The percentage times 1000.
+        thousandths_of_percent: u64,
+        /// The amount that the percentage applies to.
+        of: Base,
+    },
 }
 
-/// What a percentage is of.
+/// The amount that a percentage applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Base {
+    /// The limit that the runtime set.
     Limit,
+    /// The container's request in the Pod spec.
     Request,
     /// The minimum of a KubeDirector role.
     Role,
 }
 
 impl Amount {
-    pub fn of_things(text: &str) -> Result<Self, Invalid> {
+    /// Parses an amount of bytes or items, such as `64Mi` or `80%`.
+    pub fn of_bytes_or_count(text: &str) -> Result<Self, Invalid> {
         Self::parse(text, |text| Limit::parse(text, Units::Kubernetes))
     }
 
+    /// Parses an amount of CPUs, such as `500m` or `80%`.
     pub fn of_cpus(text: &str) -> Result<Self, Invalid> {
         Self::parse(text, |text| match text {
             "max" => Ok(Limit::Max),
@@ -56,7 +67,7 @@ impl Amount {
     }
 }
 
-/// A duration such as `100ms`, in microseconds.
+/// Parses a duration such as `100ms` into microseconds.
 pub fn microseconds(text: &str) -> Result<u64, Invalid> {
     let duration = humantime::parse_duration(text.trim()).ok();
     let micros = duration.and_then(|duration| duration.as_micros().try_into().ok());

@@ -1,10 +1,10 @@
-//! The annotations through which a pod asks for settings. Pod owners are not trusted.
+//! The annotations through which a pod requests settings. Pod owners are not trusted.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rule, koordinator::Intent, parse::rules_for};
+use super::{Rule, annotation_json::ignored, koordinator::Intent, parse::rules_for};
 use crate::setting::{File, Invalid, Key, State, quote};
 
 const PREFIX: &str = "set.cgwarden.io/";
@@ -12,22 +12,25 @@ const SKIP: &str = "podtransitionrule.kusionstack.io/skip-rule-conditions";
 const MAX_COUNT: usize = 128;
 const MAX_VALUE_BYTES: usize = 16 << 10;
 
-/// The few annotations that mean something here. No other is kept, because `kubectl apply` copies
-/// the whole spec, environment included, into one.
+/// The annotations of a pod that the agent understands, parsed.
+///
+/// No other annotation is kept, because `kubectl apply` copies the whole spec into one, including
+/// any secrets in the environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<String, String>", into = "BTreeMap<String, String>")]
 pub struct Annotations {
     kept: BTreeMap<String, String>,
-    wishes: Vec<Wish>,
+    rules: Vec<AnnotationRule>,
     pub(super) koordinator: Intent,
-    /// The names of the transition rules that the pod passes unchecked.
+    /// The names of the transition rules that the pod skips.
     pub skipped_rules: Vec<String>,
     problems: Vec<String>,
 }
 
+/// The rule that a `set.cgwarden.io` annotation makes for one setting.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Wish {
-    /// `None` for every container.
+struct AnnotationRule {
+    /// The container that the annotation names, or `None` for every container.
     container: Option<String>,
     key: Key,
     rule: Rule,
@@ -41,12 +44,13 @@ struct Skip {
 }
 
 impl Annotations {
+    /// Picks out and parses the relevant annotations from all of a pod's annotations.
     pub fn pick(all: &BTreeMap<String, String>) -> Self {
         let mut picked = Self::default();
-        let meant = all
+        let relevant = all
             .iter()
             .filter(|(name, _)| name.starts_with(PREFIX) || *name == SKIP || Intent::reads(name));
-        for (name, text) in meant {
+        for (name, text) in relevant {
             if picked.kept.len() == MAX_COUNT || name.len() + text.len() > MAX_VALUE_BYTES {
                 picked.problems.push(format!(
                     "annotations from {} on are ignored: the limits are {MAX_COUNT}, of 16 KiB each",
@@ -55,8 +59,8 @@ impl Annotations {
                 break;
             }
             picked.kept.insert(name.clone(), text.clone());
-            match name.strip_prefix(PREFIX).map(|target| wishes(target, text)) {
-                Some(Ok(wishes)) => picked.wishes.extend(wishes),
+            match name.strip_prefix(PREFIX).map(|target| parse_rules(target, text)) {
+                Some(Ok(rules)) => picked.rules.extend(rules),
                 Some(Err(why)) => picked.problems.push(ignored(name, why)),
                 None if name == SKIP => match serde_json::from_str(text) {
                     Ok(Skip { skip_rules }) => picked.skipped_rules = skip_rules,
@@ -68,26 +72,30 @@ impl Annotations {
         picked
     }
 
-    /// Why some of them are ignored.
+    /// Returns the annotations that were kept. [`Self::pick`] rebuilds everything else from them.
+    pub fn kept(&self) -> &BTreeMap<String, String> {
+        &self.kept
+    }
+
+    /// Returns a warning for each annotation that is ignored.
     pub fn problems(&self, with_koordinator: bool) -> impl Iterator<Item = &String> {
-        let theirs = self.koordinator.problems.iter().filter(move |_| with_koordinator);
-        self.problems.iter().chain(theirs)
+        let koordinator = if with_koordinator { &self.koordinator.problems[..] } else { &[] };
+        self.problems.iter().chain(koordinator)
     }
 
-    /// What is asked for one container. An annotation that names it wins over one that does not.
+    /// Returns the rules for one container. An annotation that names the container overrides one
+    /// that does not.
     pub fn rules(&self, container: &str) -> BTreeMap<Key, Rule> {
-        let named = |name| self.wishes.iter().filter(move |wish| wish.container.as_deref() == name);
-        let wishes = named(None).chain(named(Some(container)));
-        wishes.map(|wish| (wish.key.clone(), wish.rule.clone())).collect()
+        let named =
+            |name| self.rules.iter().filter(move |entry| entry.container.as_deref() == name);
+        let rules = named(None).chain(named(Some(container)));
+        rules.map(|entry| (entry.key.clone(), entry.rule.clone())).collect()
     }
 }
 
-pub(super) fn ignored(name: &str, why: impl std::fmt::Display) -> String {
-    format!("the annotation {} is ignored: {why}", quote(name))
-}
-
-/// `target` is `FILE` or `FILE.CONTAINER`. If it reads as both, it is the file.
-fn wishes(target: &str, text: &str) -> Result<Vec<Wish>, Invalid> {
+/// Parses one annotation. `target` is `FILE` or `FILE.CONTAINER`. If it can be read both ways, it
+/// is taken as a file.
+fn parse_rules(target: &str, text: &str) -> Result<Vec<AnnotationRule>, Invalid> {
     let for_one = || {
         let (file, container) = target.rsplit_once('.')?;
         Some((File::unified(file).ok()?, Some(container.to_owned())))
@@ -96,12 +104,12 @@ fn wishes(target: &str, text: &str) -> Result<Vec<Wish>, Invalid> {
         File::unified(target).map(|file| (file, None)).or_else(|why| for_one().ok_or(why))?;
     let rules = rules_for(file, text, false)
         .unwrap_or_else(|why| vec![(file.into(), Rule::Impossible(State::Refused.because(why.0)))]);
-    let wish = |(key, rule)| Wish {
+    let capped = |(key, rule)| AnnotationRule {
         container: container.clone(),
         key,
         rule: Rule::Capped(Box::new(rule)),
     };
-    Ok(rules.into_iter().map(wish).collect())
+    Ok(rules.into_iter().map(capped).collect())
 }
 
 impl From<BTreeMap<String, String>> for Annotations {
@@ -118,6 +126,7 @@ impl From<Annotations> for BTreeMap<String, String> {
 
 #[cfg(any(test, feature = "examples"))]
 impl Annotations {
+    /// Builds annotations from names and values, for tests.
     pub fn example(pairs: &[(&str, &str)]) -> Self {
         Self::pick(&pairs.iter().map(|(name, text)| ((*name).into(), (*text).into())).collect())
     }

@@ -1,4 +1,4 @@
-//! The documents in force: the last good version of each.
+//! The documents that are in force, which are the last valid version of each.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -7,28 +7,33 @@ use serde::{Deserialize, Serialize};
 use super::{Id, Kind, Object, Policy, labels};
 use crate::document::{self, Problem, Tree};
 
-/// Of all kinds and sources together.
+/// The most documents that are loaded, counting all kinds and sources together.
 const MAX_DOCUMENTS: usize = 2000;
 
-/// What one file held when it was read.
+/// The documents of one file, parsed but not yet validated.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Loaded {
-    /// The file's path.
+    /// The file's path, or the [`Kind::cluster_origin`] of an object from the cluster.
     pub origin: String,
+    /// Each document, or the reason why it cannot be parsed.
     pub documents: Vec<Result<Arc<Tree>, Problem>>,
 }
 
 impl Loaded {
+    /// Parses the contents of a file.
     pub fn parse(origin: &str, bytes: &[u8]) -> Self {
         let documents = document::parse(bytes).into_iter().map(|tree| tree.map(Arc::new));
         Self { origin: origin.into(), documents: documents.collect() }
     }
 }
 
-/// A good document, kept so that a broken edit is survived across a restart too.
+/// A valid document. It is persisted, so that it stays in force after a broken edit even if the
+/// agent restarts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
+    /// Where the document came from, as in [`Loaded::origin`].
     pub origin: String,
+    /// The document as it was written.
     pub document: Arc<Tree>,
 }
 
@@ -38,12 +43,20 @@ impl From<Stored> for Loaded {
     }
 }
 
-/// A policy as it was at one time. It is stored as its document.
+/// One version of a policy. It is persisted as its document.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "Arc<Tree>", try_from = "Arc<Tree>")]
 pub struct Version {
+    /// The compiled policy.
     pub policy: Arc<Policy>,
     document: Arc<Tree>,
+}
+
+impl Version {
+    /// Returns the document that the policy was compiled from. `try_from` compiles it again.
+    pub fn document(&self) -> &Arc<Tree> {
+        &self.document
+    }
 }
 
 impl PartialEq for Version {
@@ -69,14 +82,19 @@ impl TryFrom<Arc<Tree>> for Version {
     }
 }
 
+/// A valid document in the catalog.
 #[derive(Debug)]
 pub struct Entry {
+    /// The document and its origin.
     pub stored: Stored,
+    /// The compiled form of the document.
     pub object: Object,
+    /// The warnings from its validation.
     pub notes: Vec<Problem>,
 }
 
 impl Entry {
+    /// Returns whether the document came from the Kubernetes API and not from a file.
     pub fn is_from_cluster(&self, kind: Kind) -> bool {
         self.stored.origin.starts_with(&kind.cluster_origin(""))
     }
@@ -86,20 +104,22 @@ impl Entry {
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     entries: BTreeMap<Id, Arc<Entry>>,
-    /// The lowest claim first.
+    /// The policies, from the lowest precedence to the highest.
     policies: Vec<Arc<Policy>>,
-    /// The [`labels::bits`] that each of those needs.
+    /// For each of `policies`, the [`labels::bits`] that its selector requires.
     label_bits: Vec<u64>,
-    /// The edits and deletions of apps that wait for their last member to end.
-    held_back: BTreeMap<Id, Option<Arc<Entry>>>,
+    /// The edits of apps that wait for the app's last member to end. `None` is a deletion.
+    pending_edits: BTreeMap<Id, Option<Arc<Entry>>>,
 }
 
 impl Catalog {
+    /// Rebuilds a catalog from persisted documents.
     pub fn restore(stored: Vec<Stored>) -> Self {
         Self::default().reloaded(stored.into_iter().map(Loaded::from).collect()).0
     }
 
-    /// The catalog that these files make, and their problems by origin.
+    /// Builds the catalog for these files, and returns it with each problem and its origin. A
+    /// document that has become invalid keeps the version that it has in `self`.
     pub fn reloaded(&self, files: Vec<Loaded>) -> (Self, Vec<(String, Problem)>) {
         let mut next = Self::default();
         let mut problems = Vec::new();
@@ -114,7 +134,8 @@ impl Catalog {
                 problems.extend(found.into_iter().map(|problem| (origin.clone(), problem)));
                 match id.filter(|id| self.entries.contains_key(id)) {
                     Some(id) => broken_ids.push(id),
-                    // It may be any document that this file held, with its name unreadable or mistyped.
+                    // The name is unreadable or mistyped, so the broken document could be any of
+                    // those that this file had. Keep them all.
                     None => broken_origins.push(origin.clone()),
                 }
             }
@@ -127,7 +148,8 @@ impl Catalog {
         (next.indexed(), problems)
     }
 
-    /// This catalog with another's documents added, in place of those of the same name.
+    /// Returns a copy with the documents of `other` added. They replace those with the same id.
+    #[must_use]
     pub fn overlaid(&self, other: &Self) -> Self {
         let mut all = self.clone();
         all.entries.extend(other.entries.clone());
@@ -159,10 +181,11 @@ impl Catalog {
         Ok(())
     }
 
-    /// Puts back `old`'s version of each app that is in use. Returns the edits that are new.
+    /// Keeps the version from `old` of each app that is in use, and makes its edit pending. Returns
+    /// the apps whose pending edit is new.
     pub fn hold_back(&mut self, old: &Self, in_use: impl Iterator<Item = Id>) -> Vec<Id> {
         let object = |entry: &Option<Arc<Entry>>| entry.as_ref().map(|entry| entry.object.clone());
-        let mut news = Vec::new();
+        let mut new_edits = Vec::new();
         for id in in_use {
             let Some(kept) =
                 old.entries.get(&id).filter(|kept| self.get(&id) != Some(&kept.object))
@@ -170,32 +193,35 @@ impl Catalog {
                 continue;
             };
             let edit = self.entries.insert(id.clone(), Arc::clone(kept));
-            news.extend(
-                (old.held_back.get(&id).map(object) != Some(object(&edit))).then(|| id.clone()),
-            );
-            self.held_back.insert(id, edit);
+            if old.pending_edits.get(&id).map(object) != Some(object(&edit)) {
+                new_edits.push(id.clone());
+            }
+            self.pending_edits.insert(id, edit);
         }
-        news
+        new_edits
     }
 
+    /// Returns the apps that have a pending edit.
     pub fn held_back(&self) -> impl Iterator<Item = &Id> {
-        self.held_back.keys()
+        self.pending_edits.keys()
     }
 
-    /// Makes an edit that was held back.
+    /// Applies the pending edit of an app, if it has one.
     pub fn release(&mut self, id: &Id) {
-        match self.held_back.remove(id) {
+        match self.pending_edits.remove(id) {
             Some(Some(edit)) => drop(self.entries.insert(id.clone(), edit)),
             Some(None) => drop(self.entries.remove(id)),
             None => {}
         }
     }
 
+    /// Returns the object with exactly this id.
     pub fn get(&self, id: &Id) -> Option<&Object> {
         self.entries.get(id).map(|entry| &entry.object)
     }
 
-    /// A file's object in that namespace, a file's that names none, or else the cluster's.
+    /// Finds the object that a name refers to in a namespace. The first choice is a file's object
+    /// in that namespace, then a file's object without a namespace, and then the cluster's object.
     pub fn find(&self, kind: Kind, namespace: &str, name: &str) -> Option<(&Id, &Object)> {
         let found = [namespace, ""]
             .into_iter()
@@ -205,36 +231,41 @@ impl Catalog {
             .map(|(id, entry)| (id, &entry.object))
     }
 
+    /// Returns the current version of the policy with this name.
     pub fn version(&self, name: &str) -> Option<Version> {
         let entry = self.entries.get(&Id::new(Kind::Policy, "", name))?;
         let Object::Policy(policy) = &entry.object else { return None };
         Some(Version { policy: Arc::clone(policy), document: Arc::clone(&entry.stored.document) })
     }
 
+    /// Returns every document, sorted by id.
     pub fn entries(&self) -> impl Iterator<Item = (&Id, &Entry)> {
         self.entries.iter().map(|(id, entry)| (id, &**entry))
     }
 
-    /// The lowest claim first.
+    /// Returns the policies from the lowest precedence to the highest: by priority, and then by
+    /// name.
     pub fn policies(&self) -> &[Arc<Policy>] {
         &self.policies
     }
 
-    /// The same, less most of those that cannot select a pod with these labels.
+    /// Returns the policies that might select a pod with these labels, in the order of
+    /// [`Self::policies`]. This is a fast filter, so some of them may not select the pod.
     pub fn candidates(
         &self,
         labels: &BTreeMap<String, String>,
     ) -> impl Iterator<Item = &Arc<Policy>> + use<'_> {
-        let held = labels::bits(labels);
+        let present = labels::bits(labels);
         let all = self.policies.iter().zip(&self.label_bits);
-        all.filter(move |(_, needed)| *needed & !held == 0).map(|(policy, _)| policy)
+        all.filter(move |(_, needed)| *needed & !present == 0).map(|(policy, _)| policy)
     }
 
-    /// The devices that the policies name.
+    /// Returns the block devices that the policies name.
     pub fn devices(&self) -> impl Iterator<Item = &String> {
         self.policies.iter().flat_map(|policy| policy.devices())
     }
 
+    /// Returns the documents to persist.
     pub fn stored(&self) -> impl Iterator<Item = &Stored> {
         self.entries.values().map(|entry| &entry.stored)
     }
@@ -242,7 +273,7 @@ impl Catalog {
 
 #[cfg(any(test, feature = "examples"))]
 impl Catalog {
-    /// From each document's kind, name and the inside of its `spec`.
+    /// Builds a catalog for tests from each document's kind, name and the contents of its `spec`.
     pub fn example(documents: &[(Kind, &str, &str)]) -> Self {
         let tree = |(kind, name, spec): &(Kind, &str, &str)| {
             Ok(Arc::new(super::object::example(*kind, name, spec)))

@@ -1,14 +1,16 @@
-//! From a document to a [`Policy`], with every problem reported together.
+//! Compiles a document into a [`Policy`], and reports all of its problems together.
 
 use super::{
-    Policy, Rule, Rules,
+    Policy, Rule,
     amount::Amount,
-    object::check_name,
+    cgroup_policy::Rules,
+    manifest::check_name,
     parse::{bandwidth, burst, check_io_limit, rules_for},
     spec::{Document, Inject, Io, Section, Text},
 };
 use crate::{
     document::Checker,
+    identity::Level,
     setting::{Device, File, Invalid, Key, Limit, PageSize, Units, Value},
 };
 
@@ -34,9 +36,10 @@ impl Policy {
                 on_shrink: spec.on_shrink,
                 selector: spec.selector.unwrap_or_default(),
                 container: checker.within("container", |checker| {
-                    compile_section(&spec.container, false, checker)
+                    compile_section(&spec.container, Level::Container(()), checker)
                 }),
-                pod: checker.within("pod", |checker| compile_section(&spec.pod, true, checker)),
+                pod: checker
+                    .within("pod", |checker| compile_section(&spec.pod, Level::Pod, checker)),
                 oom_score_adj: spec.container.oom_score_adj,
                 inject: spec.inject,
                 gates: spec.transition_rules.into_iter().collect(),
@@ -57,7 +60,7 @@ fn files(names: &[String], checker: &mut Checker<'_>) -> Vec<File> {
         .collect()
 }
 
-/// A runtime would refuse to create a container with one of these.
+/// Refuses the names and values that would make a runtime fail to create the container.
 fn check_inject(inject: &Inject, checker: &mut Checker<'_>) {
     for (field, entries) in [
         ("env", &inject.env),
@@ -86,7 +89,7 @@ fn check_inject(inject: &Inject, checker: &mut Checker<'_>) {
     }
 }
 
-fn compile_section(section: &Section, is_pod: bool, checker: &mut Checker<'_>) -> Rules {
+fn compile_section(section: &Section, level: Level<()>, checker: &mut Checker<'_>) -> Rules {
     let Section { cpu, cpuset, memory, hugetlb, oom_score_adj, io, unified } = section;
     let parse = |file, text: &Text| rules_for(file, &text.0, cpuset.r#override);
     let text = |file, text: &Option<Text>| text.as_ref().map(|text| parse(file, text));
@@ -122,34 +125,46 @@ fn compile_section(section: &Section, is_pod: bool, checker: &mut Checker<'_>) -
     let mut rules = Rules::default();
     for (group, field, parsed) in typed.chain(hugetlb).chain(unified) {
         let added = parsed.and_then(|parsed| {
-            parsed.into_iter().try_for_each(|(key, rule)| add(&mut rules, key, rule, is_pod))
+            parsed.into_iter().try_for_each(|(key, rule)| add(&mut rules, key, rule, level))
         });
         checker.within(group, |checker| checker.take(field, added));
     }
     for (index, entry) in io.iter().enumerate() {
         checker.item("io", index, |checker| add_io(&mut rules, entry, checker));
     }
-    match oom_score_adj {
-        Some(_) if is_pod => checker.refuse("oomScoreAdj", "is only for containers"),
-        Some(..-1000 | 1001..) => checker.refuse("oomScoreAdj", "must be from -1000 to 1000"),
-        _ => {}
+    if let Some(score) = oom_score_adj {
+        match level {
+            Level::Pod => checker.refuse("oomScoreAdj", "is only for containers"),
+            Level::Container(()) if (-1000..=1000).contains(score) => {}
+            Level::Container(()) => checker.refuse("oomScoreAdj", "must be from -1000 to 1000"),
+        }
     }
     rules
 }
 
-fn add(rules: &mut Rules, key: Key, rule: Rule, is_pod: bool) -> Result<(), Invalid> {
-    if is_pod && key.file.is_resized_by_kubelet() {
+fn add(rules: &mut Rules, key: Key, rule: Rule, level: Level<()>) -> Result<(), Invalid> {
+    match level {
+        Level::Pod => check_pod_rule(&key, &rule)?,
+        Level::Container(()) => {}
+    }
+    if rules.files.contains_key(&key) {
+        return Err(Invalid(format!("{key} is set twice")));
+    }
+    rules.files.insert(key, rule);
+    Ok(())
+}
+
+/// Refuses the rules that only make sense for a container.
+fn check_pod_rule(key: &Key, rule: &Rule) -> Result<(), Invalid> {
+    if key.file.is_resized_by_kubelet() {
         return Err(Invalid(format!(
             "a pod's {key} belongs to kubelet, which resizes it; set it under container"
         )));
     }
-    if is_pod
-        && matches!(rule, Rule::Amount(Amount::Share { .. }) | Rule::Burst(Amount::Share { .. }))
-    {
+    if matches!(rule, Rule::Amount(Amount::Share { .. }) | Rule::Burst(Amount::Share { .. })) {
         return Err(Invalid("a pod's settings take no percentages".into()));
     }
-    let twice = Invalid(format!("{key} is set twice"));
-    rules.files.insert(key, rule).map_or(Ok(()), |_| Err(twice))
+    Ok(())
 }
 
 fn add_io(rules: &mut Rules, entry: &Io, checker: &mut Checker<'_>) {

@@ -1,4 +1,4 @@
-//! The `CustomResourceDefinition` of `CgroupPolicy`, made from the types that read one.
+//! Generates the `CustomResourceDefinition` of `CgroupPolicy` from the types that parse one.
 
 use std::borrow::Cow;
 
@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::spec::{KIND, Spec, Text};
 
+/// The API group of `CgroupPolicy`.
 pub const GROUP: &str = "cgwarden.io";
+/// The API version of `CgroupPolicy`, without its group.
 pub const VERSION: &str = "v1alpha1";
+/// The plural resource name of `CgroupPolicy`.
 pub const PLURAL: &str = "cgrouppolicies";
-
-/// The rough shape of an amount. The agent checks the rest, and says so in the status.
-pub(super) const AMOUNT: &str = r"^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$";
 
 impl JsonSchema for Text {
     fn schema_name() -> Cow<'static, str> {
@@ -27,6 +27,7 @@ impl JsonSchema for Text {
     }
 }
 
+/// Returns the `CustomResourceDefinition` as JSON.
 pub fn definition() -> Value {
     let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
     json!({
@@ -65,7 +66,8 @@ pub fn definition() -> Value {
     })
 }
 
-/// Kubernetes takes only structural schemas: no references, and unknown fields are its own affair.
+/// Returns the schema of `spec`. Kubernetes accepts only structural schemas, which have no
+/// references and leave unknown fields to the API server.
 fn spec() -> Value {
     let tidy = |schema: &mut Schema| {
         for keyword in ["$schema", "title", "format", "default", "nullable"] {
@@ -74,17 +76,25 @@ fn spec() -> Value {
         if schema.get("additionalProperties") == Some(&json!(false)) {
             schema.remove("additionalProperties");
         }
-        // An optional field with no type of its own comes as "this or null".
+        // schemars describes an optional field that has no type of its own as "this or null". Keep
+        // only the first choice.
         if let Some(Value::Array(mut choices)) = schema.remove("anyOf")
             && let Value::Object(first) = choices.swap_remove(0)
         {
             schema.ensure_object().extend(first);
         }
+        // schemars gives each documented variant of an enum a schema of its own. Merge them into
+        // the plain list of names that a structural schema needs.
+        if let Some(Value::Array(variants)) = schema.remove("oneOf") {
+            let names = variants.iter().filter_map(|variant| variant["enum"].as_array()).flatten();
+            schema.insert("enum".into(), names.cloned().collect());
+            schema.insert("type".into(), json!("string"));
+        }
     };
     let mut settings = SchemaSettings::openapi3().with_transform(RecursiveTransform(tidy));
     settings.inline_subschemas = true;
     let mut spec = settings.into_generator().into_root_schema_for::<Spec>().to_value();
-    // Stored, so that the printer columns show them.
+    // The API server stores these defaults, so that the printer columns can show them.
     spec["properties"]["priority"]["default"] = json!(0);
     spec["properties"]["priority"]["format"] = json!("int32");
     spec["properties"]["mode"]["default"] = json!("Enforce");
@@ -118,4 +128,20 @@ fn status() -> Value {
             },
         },
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_enum_with_documented_variants_is_a_plain_list_of_names() {
+        let spec = spec();
+        let mode = &spec["properties"]["mode"];
+        assert_eq!(
+            (&mode["type"], &mode["enum"]),
+            (&json!("string"), &json!(["Enforce", "Audit"]))
+        );
+        assert!(!spec.to_string().contains("oneOf"));
+    }
 }

@@ -1,4 +1,4 @@
-//! What a role's minimums do to a claim.
+//! Raises or refuses claims that are below the minimums of a KubeDirector role.
 
 use super::{Amounts, Role};
 use crate::setting::{
@@ -6,18 +6,33 @@ use crate::setting::{
     Status, Value, shares_for, v1,
 };
 
-/// The floor under one cgroup.
+/// The minimum resources of one cgroup.
 #[derive(Clone, Copy)]
 pub struct Floor<'a> {
-    /// `None` while the app is still to be heard of. Nothing goes below the runtime's value then.
+    /// The pod's role. It is `None` until the app has been read, and until then claims on the files
+    /// that a floor covers are unresolved.
     pub role: Option<&'a Role>,
+    /// The runtime's claims. The floor is never higher than these.
     pub runtime: &'a Settings,
+    /// The formula with which the runtime converts shares to a weight.
     pub curve: Curve,
+    /// The node that the cgroup is on.
     pub node: &'a Node,
 }
 
+/// How a CPU setting compares with the floor.
+enum CpuCheck {
+    /// The value is at or above the floor.
+    Sufficient,
+    /// The value is too low, and this one replaces it.
+    Raised(Value),
+    /// The value is too low, and no higher value can replace it.
+    Refused,
+}
+
 impl Floor<'_> {
-    /// What is claimed in place of `value` and why, if that is below the floor.
+    /// Checks a claimed value against the floor. Returns `None` if the value is high enough, or
+    /// else a higher value with a note. Fails if the value is too low and cannot be raised.
     pub fn raise(self, key: &Key, value: &Value) -> Result<Option<(Value, String)>, Status> {
         let Some(Role { id, minimums: Amounts { cpu, memory, .. }, .. }) = self.role else {
             let is_bounded = matches!(
@@ -38,52 +53,45 @@ impl Floor<'_> {
         let given = self.runtime.get(key);
         let (raised, minimum) = match (key.file, *cpu, *memory) {
             (File::MemoryMax | File::MemoryHigh, _, Some(bytes)) => {
-                // The kernel rounds down to a page.
+                // Round up, because the kernel rounds a limit down to a whole page.
                 let least = Limit::new(
                     bytes.checked_next_multiple_of(self.node.page_size).unwrap_or(u64::MAX),
                 );
                 let least = least.min(given.and_then(Value::limit).unwrap_or(Limit::Max));
-                (
-                    (value.limit() < Some(least)).then_some(Value::Limit(least)),
-                    Quantity::show_bytes(bytes),
-                )
+                if value.limit() >= Some(least) {
+                    return Ok(None);
+                }
+                (Value::Limit(least), Quantity::show_bytes(bytes))
             }
             (File::CpuMax | File::CpuWeight | File::CpuIdle | File::Cpus, Some(millis), _) => {
-                let below = || {
-                    State::Refused.because(format!(
-                        "it would leave role {id} less than its minimum of {millis}m"
-                    ))
-                };
-                (
-                    self.raise_cpu(key.file, value, given, millis).ok_or_else(below)?,
-                    format!("{millis}m"),
-                )
+                match self.check_cpu(key.file, value, given, millis) {
+                    CpuCheck::Sufficient => return Ok(None),
+                    CpuCheck::Raised(raised) => (raised, format!("{millis}m")),
+                    CpuCheck::Refused => {
+                        return Err(State::Refused.because(format!(
+                            "it would leave role {id} less than its minimum of {millis}m"
+                        )));
+                    }
+                }
             }
             _ => return Ok(None),
         };
-        Ok(raised.map(|raised| {
-            (raised, format!("the claim was raised, because role {id} needs at least {minimum}"))
-        }))
+        let note = format!("the claim was raised, because role {id} needs at least {minimum}");
+        Ok(Some((raised, note)))
     }
 
-    /// `None` if no higher value can stand in for it.
-    #[expect(clippy::option_option, reason = "refused, left alone or raised")]
-    fn raise_cpu(
-        self,
-        file: File,
-        value: &Value,
-        given: Option<&Value>,
-        millis: u64,
-    ) -> Option<Option<Value>> {
+    /// Compares a CPU setting with a minimum of `millis`, or with the runtime's value if that is lower.
+    fn check_cpu(self, file: File, value: &Value, given: Option<&Value>, millis: u64) -> CpuCheck {
         match (file, value) {
             (File::CpuMax, Value::Bandwidth(asked)) => {
                 let given = given.and_then(Value::bandwidth).unwrap_or_default();
                 let period = asked.period.or(given.period).unwrap_or(DEFAULT_PERIOD);
                 let least = Limit::new(millis).scale(period, 1000).min(given.quota_per(period));
-                Some(
-                    (asked.quota < Some(least))
-                        .then(|| Value::Bandwidth(Bandwidth::new(least, period))),
-                )
+                if asked.quota < Some(least) {
+                    CpuCheck::Raised(Value::Bandwidth(Bandwidth::new(least, period)))
+                } else {
+                    CpuCheck::Sufficient
+                }
             }
             (File::CpuWeight, Value::Limit(weight)) => {
                 let shares = match given {
@@ -95,15 +103,19 @@ impl Floor<'_> {
                 } else {
                     *weight < Limit::At(self.curve.weight(shares))
                 };
-                Some(is_below.then_some(Value::Shares(shares)))
+                if is_below {
+                    CpuCheck::Raised(Value::Shares(shares))
+                } else {
+                    CpuCheck::Sufficient
+                }
             }
-            (File::CpuIdle, _) => (*value == Value::number(0)).then_some(None),
+            (File::CpuIdle, _) if *value != Value::number(0) => CpuCheck::Refused,
             (File::Cpus, Value::Ids(ids)) => {
                 let given = given.and_then(Value::ids).filter(|given| !given.is_empty());
-                (ids.count() >= millis.div_ceil(1000).min(given.map_or(u64::MAX, IdSet::count)))
-                    .then_some(None)
+                let least = millis.div_ceil(1000).min(given.map_or(u64::MAX, IdSet::count));
+                if ids.count() < least { CpuCheck::Refused } else { CpuCheck::Sufficient }
             }
-            _ => Some(None),
+            _ => CpuCheck::Sufficient,
         }
     }
 }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use crate::{document::Checker, setting::Invalid};
 
+/// A Kubernetes label selector. An empty one matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct LabelSelector {
@@ -38,18 +39,20 @@ enum Operator {
 }
 
 impl LabelSelector {
-    /// Also makes sure that nothing in it could change the meaning of [`Self::query`].
+    /// Validates the selector. This also ensures that no label can change the meaning of
+    /// [`Self::query`].
     pub(super) fn check(&self, checker: &mut Checker<'_>) {
         check_labels("matchLabels", &self.match_labels, checker);
         Requirement::check_all(&self.match_expressions, checker);
     }
 
+    /// Returns whether the labels meet every requirement.
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
         has_all(labels, &self.match_labels)
             && self.match_expressions.iter().all(|requirement| requirement.is_met(labels))
     }
 
-    /// As the API server and `kubectl --selector` take it.
+    /// Formats the selector as the API server and `kubectl --selector` accept it.
     pub fn query(&self) -> String {
         let plain = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
         let listed = self.match_expressions.iter().map(Requirement::query);
@@ -64,7 +67,8 @@ pub(super) fn has_all(
     needed.iter().all(|(key, value)| labels.get(key) == Some(value))
 }
 
-/// A bit for each label. Labels that lack one of a selector's bits cannot match it.
+/// Hashes each label to one of 64 bits. A pod whose labels lack one of a selector's bits cannot
+/// match that selector.
 pub(super) fn bits(labels: &BTreeMap<String, String>) -> u64 {
     let hasher = BuildHasherDefault::<DefaultHasher>::new();
     labels.iter().fold(0, |bits, label| bits | 1 << (hasher.hash_one(label) % 64))

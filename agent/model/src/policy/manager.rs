@@ -1,24 +1,28 @@
-//! Who makes a claim.
+//! The managers that claims belong to.
 
 use std::{fmt, sync::Arc};
 
 use crate::setting::Invalid;
 
+/// The owner of a claim on a setting.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Manager {
-    /// Kubelet, and whatever else shaped the runtime's request.
+    /// The runtime's request, which comes from kubelet and from any plugin that adjusted it.
     Runtime,
     /// Koordinator's labels and annotations.
     Koordinator,
     /// The pod's `set.cgwarden.io` annotations.
     Annotation,
+    /// The policy with this name.
     Policy(Arc<str>),
+    /// An operator who ran `set` or `apply` with this manager name.
     Operator(Arc<str>),
 }
 
 impl Manager {
-    /// Checks a name that an operator gives, which must not pass for another kind of manager.
+    /// Validates a manager name that an operator gives. It must not look like another kind of
+    /// manager.
     pub fn operator_name(name: &str) -> Result<Arc<str>, Invalid> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@:".contains(c));
         let is_taken = [Self::Runtime, Self::Koordinator, Self::Annotation]

@@ -2,20 +2,27 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::Deserialize;
-
-use super::{App, FlowSchema, Policy, PriorityLevel, TransitionRules, spec::API_VERSION};
+use super::{
+    App, FlowSchema, Policy, PriorityLevel, TransitionRules, manifest::check_name,
+    spec::API_VERSION,
+};
 use crate::{
     document::{Checker, Problem, Tree},
     setting::Invalid,
 };
 
+/// The kind of a document.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
+    /// A `CgroupPolicy`.
     Policy,
+    /// Kuperator's `PodTransitionRule`.
     Rules,
+    /// KubeDirector's `KubeDirectorApp`.
     App,
+    /// A `FlowSchema`.
     Schema,
+    /// A `PriorityLevelConfiguration`.
     Level,
 }
 
@@ -30,6 +37,7 @@ const FLOW_CONTROL: &[&str] = &[
 impl Kind {
     const ALL: [Self; 5] = [Self::Policy, Self::Rules, Self::App, Self::Schema, Self::Level];
 
+    /// Returns the value of the `kind` field.
     pub fn name(self) -> &'static str {
         match self {
             Self::Policy => super::KIND,
@@ -40,12 +48,12 @@ impl Kind {
         }
     }
 
-    /// What stands in place of a file's path, for an object from the cluster.
+    /// Returns the origin of an object from the cluster, which takes the place of a file's path.
     pub fn cluster_origin(self, name: &str) -> String {
         format!("{}/{name}", self.name().to_lowercase())
     }
 
-    /// The newest first.
+    /// Returns the accepted values of `apiVersion`, newest first.
     pub fn api_versions(self) -> &'static [&'static str] {
         match self {
             Self::Policy => &[API_VERSION],
@@ -55,7 +63,8 @@ impl Kind {
         }
     }
 
-    /// A document with no kind is held against the fields of a policy, which says what it lacks.
+    /// Reads the `kind` field. A document without one is treated as a policy, whose validation then
+    /// reports the missing field.
     fn of(tree: &Tree) -> Result<Self, Invalid> {
         let name = tree.get("kind").map_or(super::KIND, |kind| kind.text(&[]).unwrap_or_default());
         let known = || format!("one of {}", Self::ALL.map(Self::name).join(", "));
@@ -66,25 +75,30 @@ impl Kind {
     }
 }
 
-/// What a document is called. No two that are loaded have the same.
+/// The identity of a document, which is unique within a catalog.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id {
+    /// The document's kind.
     pub kind: Kind,
+    /// The document's `metadata.name`.
     pub name: Arc<str>,
-    /// Empty for a kind that has none, and for a file's object that counts in every namespace.
+    /// The document's namespace. It is empty for a cluster-scoped kind, and for a file's object
+    /// that applies in every namespace.
     pub namespace: Arc<str>,
 }
 
 impl Id {
+    /// Creates an id from its parts.
     pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
         Self { kind, name: name.into(), namespace: namespace.into() }
     }
 
     pub(super) fn of(tree: &Tree) -> Option<Self> {
         let kind = Kind::of(tree).ok()?;
-        let namespace = tree
-            .text(&["metadata", "namespace"])
-            .filter(|_| matches!(kind, Kind::Rules | Kind::App));
+        let namespace = match kind {
+            Kind::Rules | Kind::App => tree.text(&["metadata", "namespace"]),
+            Kind::Policy | Kind::Schema | Kind::Level => None,
+        };
         Some(Self::new(kind, namespace.unwrap_or_default(), tree.text(&["metadata", "name"])?))
     }
 }
@@ -100,21 +114,21 @@ impl fmt::Display for Id {
 /// A valid document.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Object {
+    /// A `CgroupPolicy`.
     Policy(Arc<Policy>),
+    /// A `PodTransitionRule`.
     Rules(Arc<TransitionRules>),
+    /// A `KubeDirectorApp`.
     App(Arc<App>),
+    /// A `FlowSchema`.
     Schema(Arc<FlowSchema>),
+    /// A `PriorityLevelConfiguration`.
     Level(Arc<PriorityLevel>),
 }
 
-/// The part of a document that its kind decides.
-#[derive(Deserialize)]
-pub(super) struct Body<T> {
-    pub spec: T,
-}
-
 impl Object {
-    /// With its name and its notes, or else everything that is wrong with it.
+    /// Validates a document. Returns its id, the object and any warnings, or else all of its
+    /// errors.
     pub fn compile(tree: &Tree) -> Result<(Id, Self, Vec<Problem>), Vec<Problem>> {
         let mut checker = Checker::new(tree);
         let Some(kind) = checker.take("kind", Kind::of(tree)) else { return checker.finish(None) };
@@ -141,21 +155,8 @@ impl Object {
     }
 }
 
-/// The rule of Kubernetes, so that a file can move to a cluster as it is.
-pub(super) fn check_name(name: &str, longest: usize) -> Result<(), Invalid> {
-    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    if name.len() > longest {
-        return Err(Invalid(format!("a name has at most {longest} characters")));
-    }
-    let valid = name.starts_with(plain)
-        && name.ends_with(plain)
-        && name.chars().all(|c| plain(c) || c == '-' || c == '.');
-    valid
-        .then_some(())
-        .ok_or_else(|| Invalid::new(name, "a name of lower-case letters, digits, - and ."))
-}
-
-/// A document from the inside of its `spec`. A policy selects everything unless it says otherwise.
+/// Builds a document for tests from the contents of its `spec`. A policy's selector defaults to
+/// every pod.
 #[cfg(any(test, feature = "examples"))]
 pub(super) fn example(kind: Kind, name: &str, spec: &str) -> Tree {
     let selector =
@@ -164,12 +165,13 @@ pub(super) fn example(kind: Kind, name: &str, spec: &str) -> Tree {
     let text = format!(
         "{{apiVersion: {version}, kind: {kind}, metadata: {{name: {name}}}, spec: {{{selector}{spec}}}}}"
     );
-    crate::document::parse(text.as_bytes()).remove(0).unwrap()
+    crate::document::parse(text.as_bytes()).remove(0).expect("an example is valid YAML")
 }
 
 #[cfg(any(test, feature = "examples"))]
 impl Object {
-    /// With its notes, or else its problems, as text.
+    /// Compiles a document for tests. Returns the object and its warnings, or else its errors, as
+    /// text.
     pub fn example(kind: Kind, name: &str, spec: &str) -> Result<(Self, Vec<String>), Vec<String>> {
         let texts = |problems: Vec<Problem>| problems.iter().map(ToString::to_string).collect();
         Self::compile(&example(kind, name, spec))

@@ -1,4 +1,4 @@
-//! From the text of a value to rules, for policies, annotations and operators alike.
+//! Parses the text of a value into rules. Policies, annotations and operators all use this.
 
 use super::{
     Rule,
@@ -9,20 +9,21 @@ use crate::setting::{File, Invalid, Key, Limit, MIN_QUOTA, PERIODS, Units, Value
 
 type Parsed = Result<Vec<(Key, Rule)>, Invalid>;
 
-/// The rules of `FILE=VALUE` as an operator types it, where CPU time may also be given as CPUs.
+/// Parses `FILE=VALUE` as an operator types it. CPU time may be given in CPUs or in microseconds.
 pub fn typed_rules(name: &str, text: &str) -> Parsed {
     let (file, text) = (File::unified(name)?, text.trim());
-    // The kernel takes no quota below 1000, and no machine has that many CPUs to give.
-    let is_kernels = text
+    // A number of 1000 or more is in microseconds. The kernel accepts no smaller quota, and a limit
+    // of that many CPUs is implausible.
+    let is_microseconds = text
         .split(' ')
         .next()
         .is_some_and(|first| first.parse().is_ok_and(|number: u64| number >= MIN_QUOTA))
         || text.starts_with("max ");
     let parsed = match file {
-        File::CpuMax if !is_kernels => {
+        File::CpuMax if !is_microseconds => {
             bandwidth(&Cpu { limit: Some(Text(text.into())), ..Cpu::default() }).1
         }
-        File::CpuBurst if !is_kernels => Some(burst(text)),
+        File::CpuBurst if !is_microseconds => Some(burst(text)),
         _ => None,
     };
     parsed
@@ -30,13 +31,14 @@ pub fn typed_rules(name: &str, text: &str) -> Parsed {
         .map_err(|why| Invalid(format!("{file}: {why}")))
 }
 
-/// The rules that a text makes for a file.
+/// Parses the value of a file into rules. With `override`, a cpuset is not intersected with the
+/// runtime's.
 pub(super) fn rules_for(file: File, text: &str, r#override: bool) -> Parsed {
     if text.trim().is_empty() {
         return Err(Invalid("needs a value".into()));
     }
     if file.holds_bytes() || file == File::PidsMax {
-        return Ok(vec![(file.into(), Rule::Amount(Amount::of_things(text)?))]);
+        return Ok(vec![(file.into(), Rule::Amount(Amount::of_bytes_or_count(text)?))]);
     }
     let rule = |(key, value): (Key, Value)| match value {
         Value::Ids(ids) if ids.is_empty() => Err(Invalid::new(text, "a list such as 0-3,8")),
@@ -57,7 +59,7 @@ pub(super) fn rules_for(file: File, text: &str, r#override: bool) -> Parsed {
     file.parse(text, Units::Kubernetes)?.into_iter().map(rule).collect()
 }
 
-/// The rule that `limit` and `period` make together, and the field to blame if there is none.
+/// Parses `limit` and `period` into one rule. Also returns the field that an error belongs to.
 pub(super) fn bandwidth(cpu: &Cpu) -> (&'static str, Option<Parsed>) {
     let period = cpu.period.as_ref().map(|text| microseconds(&text.0).and_then(check_period));
     let limit = cpu.limit.as_ref().map(|text| match Amount::of_cpus(&text.0)? {
@@ -86,12 +88,13 @@ pub(super) fn check_io_limit(limit: Limit) -> Result<Limit, Invalid> {
 }
 
 fn check_period(period: u64) -> Result<u64, Invalid> {
-    PERIODS
-        .contains(&period)
-        .then_some(period)
-        .ok_or_else(|| Invalid("a period is from 1ms to 1s".into()))
+    if !PERIODS.contains(&period) {
+        return Err(Invalid("a period is from 1ms to 1s".into()));
+    }
+    Ok(period)
 }
 
+/// Parses a CPU burst, which is either a duration or an amount of CPUs.
 pub(super) fn burst(text: &str) -> Parsed {
     let rule = if text.trim_end().ends_with('s') {
         Rule::Fixed(Value::number(microseconds(text)?))

@@ -1,55 +1,68 @@
-//! From what a policy says about a setting to the value that it claims for one cgroup.
+//! Evaluates a rule into the value that it claims for one cgroup.
 
 use super::{
     Amounts, Declared, Role,
     amount::{Amount, Base},
 };
-use crate::setting::{
-    Bandwidth, Curve, DEFAULT_PERIOD, File, IdSet, Key, Limit, MIN_QUOTA, Node, Settings, State,
-    Status, Value, v1,
+use crate::{
+    identity::Level,
+    setting::{
+        Bandwidth, Curve, DEFAULT_PERIOD, File, IdSet, Key, Limit, MIN_QUOTA, Node, Settings,
+        State, Status, Value, v1,
+    },
 };
 
-/// What a policy says about one setting.
+/// Describes how to compute the value of one setting.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rule {
+    /// A constant value.
     Fixed(Value),
-    /// A value that was worked out from the runtime's for the same setting.
+    /// A value that was computed from the runtime's value for the same setting.
     Derived(Value),
-    /// Bytes or things.
+    /// An amount of bytes or items.
     Amount(Amount),
-    /// CPUs and microseconds. What is not given follows the runtime.
+    /// A CPU limit and period. A part that is not given follows the runtime's value.
     Bandwidth {
+        /// The limit, in thousandths of a CPU or as a percentage.
         limit: Option<Amount>,
+        /// The period, in microseconds.
         period: Option<u64>,
     },
-    /// Burst as CPUs. In microseconds it is `Fixed`.
+    /// A CPU burst in CPUs. A burst in microseconds is [`Self::Fixed`].
     Burst(Amount),
+    /// A set of CPUs or memory nodes.
     Ids {
+        /// The requested ids.
         ids: IdSet,
+        /// Whether to use the ids as they are, and not their intersection with the runtime's.
         r#override: bool,
     },
-    /// One that may not lift a limit above the runtime's.
+    /// A rule that may not raise a limit above the runtime's. Annotations make such rules.
     Capped(Box<Self>),
+    /// A rule that has no value, for this reason.
     Impossible(Status),
 }
 
-/// What rules are worked out from.
+/// The inputs for evaluating the rules of one cgroup.
 #[derive(Clone, Copy)]
 pub struct Basis<'a> {
-    /// The runtime's claims. For a pod, the cpusets of its containers.
+    /// The runtime's claims. For a pod, these are the cpusets of its containers.
     pub runtime: &'a Settings,
-    /// The winning values of the settings that sort before this one.
+    /// The desired values of the settings that sort before the one being evaluated.
     pub decided: &'a Settings,
-    /// The container's entry in the Pod spec, or why there is none.
+    /// The container's entry in the Pod spec, or the reason why there is none.
     pub declared: &'a Result<&'a Declared, Status>,
-    /// The pod's KubeDirector role, or why there is none.
+    /// The pod's KubeDirector role, or the reason why there is none.
     pub role: &'a Result<&'a Role, Status>,
-    pub is_pod: bool,
+    /// Whether the cgroup is the pod's own or a container's.
+    pub level: Level<&'a str>,
+    /// The node that the cgroup is on.
     pub node: &'a Node,
 }
 
 impl Rule {
-    /// Whether applying it to its own result would give another value.
+    /// Returns whether the rule depends on the runtime's value for the same setting. Applying such
+    /// a rule to its own result would give a different value.
     pub fn compounds(&self) -> bool {
         let is_share = |amount: &Amount| matches!(amount, Amount::Share { of: Base::Limit, .. });
         match self {
@@ -60,7 +73,8 @@ impl Rule {
         }
     }
 
-    /// The value claimed, with a note if it had to be cut back; or why there is none.
+    /// Evaluates the rule. Returns the value, with a note if it was clamped, or the reason why
+    /// there is no value.
     pub fn value(&self, key: &Key, basis: Basis<'_>) -> Result<(Value, Option<String>), Status> {
         let value = match self {
             Self::Fixed(value) | Self::Derived(value) => value.clone(),
@@ -85,18 +99,10 @@ impl Rule {
             Self::Ids { ids, r#override } => Value::Ids(basis.ids(key, ids, *r#override)?),
             Self::Impossible(status) => return Err(status.clone()),
         };
-        if basis.is_pod && key.file == File::SwapMax && basis.node.is_v1(key.file) {
-            return Err(State::Unsupported.because(
-                "on cgroup v1 a pod's swap limit would keep kubelet from raising its memory limit",
-            ));
-        }
+        let quota = bandwidth(basis.decided).quota;
+        basis.check_level(key, &value, quota)?;
         v1::to_v1(key, &value, basis.decided, basis.node)?;
-        match (key.file, value.limit(), bandwidth(basis.decided).quota) {
-            (File::CpuBurst, Some(Limit::At(1..) | Limit::Max), None | Some(Limit::Max))
-                if !basis.is_pod =>
-            {
-                Err(State::Ineffective.because("there is no CPU limit to burst above"))
-            }
+        match (key.file, value.limit(), quota) {
             // The kernel refuses a burst above the quota.
             (File::CpuBurst, Some(burst), Some(quota)) if burst > quota => Ok((
                 Value::Limit(quota),
@@ -111,13 +117,33 @@ fn bandwidth(settings: &Settings) -> Bandwidth {
     settings.get(&File::CpuMax.into()).and_then(Value::bandwidth).unwrap_or_default()
 }
 
-fn given(limit: Option<Limit>, file: File) -> Result<Limit, Status> {
+fn require_limit(limit: Option<Limit>, file: File) -> Result<Limit, Status> {
     limit.filter(|limit| *limit != Limit::Max).ok_or_else(|| {
         State::Unresolved.because(format!("the runtime gave no {file} to take a share of"))
     })
 }
 
 impl Basis<'_> {
+    /// Refuses a value that cannot work on a pod's cgroup, or that cannot work on a container's.
+    fn check_level(self, key: &Key, value: &Value, quota: Option<Limit>) -> Result<(), Status> {
+        match self.level {
+            Level::Pod => {
+                if key.file == File::SwapMax && self.node.is_v1(key.file) {
+                    return Err(State::Unsupported.because(
+                        "on cgroup v1 a pod's swap limit would keep kubelet from raising its memory limit",
+                    ));
+                }
+            }
+            Level::Container(_) => {
+                let bursts = key.file == File::CpuBurst && value.limit() > Some(Limit::At(0));
+                if bursts && matches!(quota, None | Some(Limit::Max)) {
+                    return Err(State::Ineffective.because("there is no CPU limit to burst above"));
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn bytes(self, amount: Amount, file: File) -> Result<Limit, Status> {
         let limited = match file {
             File::HugetlbMax(size) | File::HugetlbRsvdMax(size) => File::HugetlbMax(size),
@@ -130,13 +156,13 @@ impl Basis<'_> {
             Amount::Share { thousandths_of_percent, of } => {
                 let base = match (of, limited) {
                     (Base::Request | Base::Role, File::MemoryMax) => {
-                        self.least(of, "memory", |amounts| amounts.memory)?
+                        self.request_or_minimum(of, "memory", |amounts| amounts.memory)?
                     }
                     (Base::Request, File::PidsMax) | (Base::Role, _) => {
-                        self.least(of, "amount of it", |_| None)?
+                        self.request_or_minimum(of, "amount of it", |_| None)?
                     }
-                    // Kubernetes wants a request for huge pages to equal the limit.
-                    _ => given(limit, limited)?,
+                    // Kubernetes requires a request for huge pages to equal the limit.
+                    _ => require_limit(limit, limited)?,
                 };
                 base.scale(thousandths_of_percent, 100_000)
             }
@@ -144,26 +170,27 @@ impl Basis<'_> {
         Ok(bytes.floor(file.granule(self.node.page_size).unwrap_or(1)))
     }
 
-    /// Microseconds in each `period`.
+    /// Converts an amount of CPUs to microseconds in each `period`.
     fn cpu_time(self, amount: Amount, period: u64) -> Result<Limit, Status> {
         match amount {
             Amount::Exactly(millis) => Ok(millis.scale(period, 1000)),
             Amount::Share { thousandths_of_percent, of } => {
                 let base = match of {
-                    Base::Limit => {
-                        given(Some(bandwidth(self.runtime).quota_per(period)), File::CpuMax)?
-                    }
-                    Base::Request | Base::Role => {
-                        self.least(of, "CPU", |amounts| amounts.cpu)?.scale(period, 1000)
-                    }
+                    Base::Limit => require_limit(
+                        Some(bandwidth(self.runtime).quota_per(period)),
+                        File::CpuMax,
+                    )?,
+                    Base::Request | Base::Role => self
+                        .request_or_minimum(of, "CPU", |amounts| amounts.cpu)?
+                        .scale(period, 1000),
                 };
                 Ok(base.scale(thousandths_of_percent, 100_000))
             }
         }
     }
 
-    /// The container's request, or its role's minimum.
-    fn least(
+    /// Returns the container's request, or its role's minimum.
+    fn request_or_minimum(
         self,
         of: Base,
         what: &str,
@@ -178,14 +205,16 @@ impl Basis<'_> {
             .ok_or_else(|| State::Unresolved.because(format!("{who} no {what}")))
     }
 
+    /// Refuses a value that is above the runtime's limit for the same setting.
     fn check_cap(self, key: &Key, value: &Value) -> Result<(), Status> {
         let cap = match (key.file, self.runtime.get(key)) {
-            // These only weigh a container against the others in its pod, or restrain it.
+            // These settings only weigh a container against the others in its pod, or restrict it.
             (File::CpuWeight | File::CpuIdle | File::OomGroup, _) => return Ok(()),
             (File::HugetlbRsvdMax(size), _) => self.runtime.get(&File::HugetlbMax(size).into()),
             (_, cap) => cap,
         };
-        // Kubelet gives none of these unless it says so, and NRI does not show what it said.
+        // Kubelet allows no swap or huge pages unless it sets a limit, and NRI does not show that
+        // limit. Treat a missing one as 0.
         let none = Value::number(0);
         let is_granted =
             matches!(key.file, File::SwapMax | File::HugetlbMax(_) | File::HugetlbRsvdMax(_));

@@ -1,14 +1,22 @@
-//! The fields of a `CgroupPolicy`, as written.
+//! The fields of a `CgroupPolicy`, as they are written.
+//!
+//! The doc comments on the types that derive `JsonSchema`, and on their fields, are the
+//! descriptions in the CRD.
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{crd::AMOUNT, selector::Selector};
+use super::selector::Selector;
 
 pub const API_VERSION: &str = "cgwarden.io/v1alpha1";
+/// The `kind` of a policy.
 pub const KIND: &str = "CgroupPolicy";
+
+/// The pattern of an amount in the CRD. It is approximate: the agent validates the rest, and
+/// reports errors in the policy's status.
+const AMOUNT: &str = r"^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$";
 
 /// A number or a string. What it means depends on its field.
 #[derive(Clone, Debug, Deserialize)]
@@ -27,7 +35,7 @@ pub struct Document {
     _status: IgnoredAny,
 }
 
-/// An object that came from a cluster has many more fields here.
+/// The part of `metadata` that is read. An object from a cluster has many more fields.
 #[derive(Debug, Deserialize)]
 pub struct Metadata {
     pub name: String,
@@ -62,16 +70,20 @@ pub struct Spec {
 /// Enforce writes the settings. Audit only reports what would change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum Mode {
+    /// Write the settings, and repair drift.
     #[default]
     Enforce,
+    /// Only report what would change.
     Audit,
 }
 
 /// Fail refuses to create a container whose settings cannot be met. Ignore lets it start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 pub enum FailurePolicy {
+    /// Let the operation go ahead.
     #[default]
     Ignore,
+    /// Refuse the operation.
     Fail,
 }
 
@@ -173,6 +185,7 @@ pub struct Io {
     pub wiops: Option<Text>,
 }
 
+/// Additions to new pods and containers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Inject {

@@ -8,29 +8,37 @@ use super::{Invalid, Limit, Units};
 
 /// The period of a new cgroup, in microseconds.
 pub const DEFAULT_PERIOD: u64 = 100_000;
-/// The smallest quota that the kernel takes, in microseconds.
+/// The smallest quota that the kernel accepts, in microseconds.
 pub const MIN_QUOTA: u64 = 1000;
+/// The periods that the kernel accepts, in microseconds.
 pub const PERIODS: RangeInclusive<u64> = 1000..=1_000_000;
+/// The cgroup v2 weights that the kernel accepts.
 pub const WEIGHTS: RangeInclusive<u64> = 1..=10_000;
+/// The cgroup v1 shares that the kernel accepts.
 pub(super) const SHARES: RangeInclusive<u64> = 2..=262_144;
 
-/// The shares that kubelet gives for thousandths of a CPU.
+/// Converts a CPU request in thousandths of a CPU to shares, as kubelet does.
 pub fn shares_for(millis: u64) -> u64 {
     (millis.saturating_mul(1024) / 1000).clamp(*SHARES.start(), *SHARES.end())
 }
 
-/// The contents of `cpu.max`. A request can give either half alone; the other is left as it is.
+/// The contents of `cpu.max`. A request may give only the quota or only the period, and the other
+/// then keeps its current value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bandwidth {
+    /// The CPU time allowed in each period, in microseconds.
     pub quota: Option<Limit>,
+    /// The length of a period, in microseconds.
     pub period: Option<u64>,
 }
 
 impl Bandwidth {
+    /// Creates a bandwidth with both a quota and a period.
     pub fn new(quota: Limit, period: u64) -> Self {
         Self { quota: Some(quota), period: Some(period) }
     }
 
+    /// Parses `QUOTA` or `QUOTA PERIOD`, as `cpu.max` accepts them.
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let invalid = || Invalid::new(text, "a quota and a period, such as \"50000 100000\"");
         let mut words = text.split_whitespace();
@@ -42,31 +50,34 @@ impl Bandwidth {
         }
     }
 
-    /// With the halves that were not given taken from `other`.
+    /// Fills in a missing quota or period from `other`.
+    #[must_use]
     pub fn or(self, other: Self) -> Self {
         Self { quota: self.quota.or(other.quota), period: self.period.or(other.period) }
     }
 
-    /// The quota for another period that gives the same share of a CPU.
+    /// Returns the quota that gives the same share of a CPU with another period.
     pub fn quota_per(self, period: u64) -> Limit {
         let quota = self.quota.unwrap_or(Limit::Max);
         quota.scale(period, self.period.unwrap_or(DEFAULT_PERIOD))
     }
 
-    /// Microseconds of CPU time a second, by which bandwidths compare.
+    /// Returns the microseconds of CPU time per second, which makes bandwidths comparable.
     pub fn rate(self) -> Limit {
         self.quota_per(1_000_000)
     }
 
-    /// Whether `found` is this bandwidth, exactly or as systemd rounds it.
+    /// Returns whether `found` equals this bandwidth, either exactly or after systemd's rounding.
     pub fn is_met_by(self, found: Self) -> bool {
-        let wanted = self.or(found);
+        let desired = self.or(found);
         // Without a quota the period means nothing, and systemd writes its default.
-        let unlimited = wanted.quota == Some(Limit::Max) && found.quota == Some(Limit::Max);
-        unlimited || wanted == found || wanted.rounded_by_systemd() == found
+        let unlimited = desired.quota == Some(Limit::Max) && found.quota == Some(Limit::Max);
+        unlimited || desired == found || desired.rounded_by_systemd() == found
     }
 
-    /// The rate rounded up to a whole percent of one CPU, as runtimes pass it to systemd.
+    /// Rounds the rate up to a whole percent of one CPU, as runtimes do when they pass it to
+    /// systemd.
+    #[must_use]
     pub fn rounded_by_systemd(self) -> Self {
         let (Limit::At(rate), Some(period)) = (self.rate(), self.period) else {
             return self;
@@ -85,20 +96,22 @@ impl fmt::Display for Bandwidth {
     }
 }
 
-/// How a runtime turns v1 shares into a v2 weight.
+/// The formula with which a runtime converts cgroup v1 shares to a cgroup v2 weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Curve {
-    /// kubelet, runc before 1.3.2 and crun before 1.23.
+    /// The formula of kubelet, of runc before 1.3.2 and of crun before 1.23.
     #[default]
     Linear,
-    /// Later runc and crun: 1024 shares give the default weight.
+    /// The formula of later runc and crun, in which 1024 shares give the default weight.
     Quadratic,
 }
 
 impl Curve {
+    /// Both formulas.
     pub const BOTH: [Self; 2] = [Self::Linear, Self::Quadratic];
 
+    /// Converts shares to a weight.
     #[expect(
         clippy::cast_precision_loss,
         clippy::cast_possible_truncation,
@@ -117,7 +130,7 @@ impl Curve {
         }
     }
 
-    /// The fewest shares that give `weight`.
+    /// Returns the fewest shares that give `weight`.
     pub fn shares(self, weight: u64) -> u64 {
         let (mut low, mut high) = SHARES.into_inner();
         while low < high {
@@ -131,10 +144,13 @@ impl Curve {
         low
     }
 
-    /// The curve that explains a weight, if only one does.
+    /// Returns the curve that converts `shares` to `weight`, if exactly one does.
     pub fn seen(shares: u64, weight: u64) -> Option<Self> {
         let mut fitting = Self::BOTH.into_iter().filter(|curve| curve.weight(shares) == weight);
-        fitting.next().filter(|_| fitting.next().is_none())
+        match (fitting.next(), fitting.next()) {
+            (Some(only), None) => Some(only),
+            _ => None,
+        }
     }
 }
 
@@ -163,8 +179,8 @@ mod tests {
 
     #[test]
     fn the_rounding_of_systemd_is_no_difference() {
-        let met = |wanted, found| {
-            Bandwidth::parse(wanted).unwrap().is_met_by(Bandwidth::parse(found).unwrap())
+        let met = |desired, found| {
+            Bandwidth::parse(desired).unwrap().is_met_by(Bandwidth::parse(found).unwrap())
         };
         assert!(met("409600 100000", "410000 100000"));
         assert!(met("5100", "6000 100000"));

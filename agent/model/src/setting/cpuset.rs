@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Invalid;
 
-/// Linux numbers at most this many CPUs.
+/// The largest number of CPUs that Linux supports.
 const MAX_IDS: usize = 8192;
 
-/// A set such as `0-3,8`.
+/// A set of CPU or memory node ids, such as `0-3,8`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct IdSet {
@@ -18,27 +18,34 @@ pub struct IdSet {
 }
 
 impl IdSet {
+    /// Returns whether the set has no ids.
     pub fn is_empty(&self) -> bool {
         self.mask.is_empty()
     }
 
-    /// One bit for each id, the lowest byte first, as systemd takes it.
+    /// Returns a bit mask with the lowest byte first, which is the form that systemd accepts.
     pub fn mask(&self) -> &[u8] {
         &self.mask
     }
 
+    /// Returns the number of ids.
     pub fn count(&self) -> u64 {
         self.mask().iter().map(|byte| u64::from(byte.count_ones())).sum()
     }
 
+    /// Returns whether every id is also in `other`.
     pub fn is_subset(&self, other: &Self) -> bool {
         self.ids().all(|id| other.contains(id))
     }
 
+    /// Returns the ids that are in both sets.
+    #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
         self.ids().filter(|id| other.contains(*id)).collect()
     }
 
+    /// Returns the ids that are in either set.
+    #[must_use]
     pub fn union(&self, other: &Self) -> Self {
         self.ids().chain(other.ids()).collect()
     }
@@ -81,7 +88,7 @@ impl FromStr for IdSet {
             .ok_or_else(|| {
                 Invalid::new(text, format!("a list such as 0-3,8, of ids below {MAX_IDS}"))
             })?;
-        // Each id is visited once, however often the ranges repeat it.
+        // Skip overlaps, so that many repeated ranges cannot make parsing slow.
         ranges.sort_by_key(|range| *range.start());
         let mut next = 0;
         let unseen = ranges.into_iter().flat_map(|range| {

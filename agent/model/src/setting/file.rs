@@ -1,4 +1,4 @@
-//! The cgroup files that may be written. Nothing outside this list ever is.
+//! The cgroup files that the agent may write. It never writes a file that is not listed here.
 
 use std::fmt;
 
@@ -7,18 +7,26 @@ use super::{Invalid, PageSize, nearest, quote};
 /// A cgroup controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Controller {
+    /// Limits and protects memory and swap.
     Memory,
+    /// Distributes and limits CPU time.
     Cpu,
+    /// Restricts a cgroup to certain CPUs and memory nodes.
     Cpuset,
+    /// Limits huge pages.
     Hugetlb,
+    /// Distributes and limits block I/O.
     Io,
+    /// Limits the number of processes.
     Pids,
+    /// Limits RDMA resources.
     Rdma,
+    /// Limits other scalar resources, such as the ids of encrypted virtual machines.
     Misc,
 }
 
 impl Controller {
-    /// Memory comes first: its hierarchy is the one in which directories are looked up.
+    /// Every controller. Memory comes first, because directories are looked up in its hierarchy.
     pub const ALL: [Self; 8] = [
         Self::Memory,
         Self::Cpu,
@@ -30,11 +38,12 @@ impl Controller {
         Self::Misc,
     ];
 
-    /// Its name among the options of a v1 mount.
+    /// Returns the controller's name in the options of a cgroup v1 mount.
     pub fn v1_name(self) -> &'static str {
         if self == Self::Io { "blkio" } else { self.name() }
     }
 
+    /// Returns the controller's name in cgroup v2.
     pub fn name(self) -> &'static str {
         match self {
             Self::Memory => "memory",
@@ -56,19 +65,19 @@ macro_rules! files {
         v1 { $($v1:ident $v1_name:literal $v1_controller:ident,)* }
         hugetlb { $($huge:ident $suffix:literal,)* }
     ) => {
-        /// A file that holds state. A setting that depends on another sorts after it.
+        /// A cgroup file that stores a setting. A file sorts after the files that it depends on.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum File {
-            $($v2,)*
-            $($v1,)*
-            $($huge(PageSize),)*
+            $(#[doc = concat!("The cgroup v2 file `", $v2_name, "`.")] $v2,)*
+            $(#[doc = concat!("The cgroup v1 file `", $v1_name, "`.")] $v1,)*
+            $(#[doc = concat!("The file `hugetlb.SIZE.", $suffix, "`.")] $huge(PageSize),)*
         }
 
         impl File {
-            /// The v2 files whose names hold no page size.
+            /// The cgroup v2 files, except those with a page size in their name.
             pub const V2: &[Self] = &[$(Self::$v2,)*];
 
-            /// The file of that name, on v1 or v2.
+            /// Looks up a cgroup v1 or v2 file by its name.
             pub fn named(name: &str) -> Option<Self> {
                 match name {
                     $($v2_name => Some(Self::$v2),)*
@@ -84,6 +93,7 @@ macro_rules! files {
                 }
             }
 
+            /// Returns the controller that provides the file.
             pub fn controller(self) -> Controller {
                 match self {
                     $(Self::$v2 => Controller::$v2_controller,)*
@@ -156,7 +166,8 @@ files! {
 }
 
 impl File {
-    /// The file that a `unified` key names, if it may be written.
+    /// Looks up the cgroup v2 file that a `unified` key names. The error explains why any other
+    /// name is not allowed.
     pub fn unified(name: &str) -> Result<Self, Invalid> {
         let why = match Self::named(name) {
             Some(file @ (Self::HugetlbMax(_) | Self::HugetlbRsvdMax(_))) => return Ok(file),
@@ -180,17 +191,17 @@ impl File {
         Err(Invalid(format!("{} {why}", quote(name))))
     }
 
-    /// Whether this limits huge page reservations, which some kernels cannot.
+    /// Returns whether the file limits huge page reservations, which some kernels do not support.
     pub fn is_reservation(self) -> bool {
         matches!(self, Self::HugetlbRsvdMax(_) | Self::HugetlbRsvdLimit(_))
     }
 
-    /// Whether kubelet rewrites this file of a pod's cgroup in a resize.
+    /// Returns whether kubelet rewrites this file in a pod's cgroup during an in-place resize.
     pub fn is_resized_by_kubelet(self) -> bool {
         matches!(self, Self::CpuWeight | Self::CpuMax | Self::MemoryMax)
     }
 
-    /// Whether a typed field of the runtime's requests sets this file.
+    /// Returns whether a typed field of the runtime's requests sets this file.
     pub fn is_in_requests(self) -> bool {
         self.is_resized_by_kubelet()
             || matches!(
@@ -204,7 +215,7 @@ impl File {
             )
     }
 
-    /// The files that a write to this one can depend on, or change.
+    /// Returns the files that a write to this file can depend on or change.
     pub fn companions(self) -> &'static [Self] {
         match self {
             Self::CpuIdle => &[Self::CpuWeight, Self::CpuShares],

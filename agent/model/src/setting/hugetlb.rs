@@ -13,11 +13,12 @@ pub struct PageSize {
 }
 
 impl PageSize {
+    /// Returns the size in bytes.
     pub fn bytes(self) -> u64 {
         1 << self.log2
     }
 
-    /// Also takes `2Mi`, as a Pod spec writes it.
+    /// Parses the kernel's spelling, such as `2MB`, or the spelling of a Pod spec, such as `2Mi`.
     pub fn parse_loosely(text: &str) -> Result<Self, Invalid> {
         text.parse().or_else(|error| {
             let bytes = text.parse::<Quantity>().and_then(|quantity| quantity.whole());

@@ -7,7 +7,9 @@ use super::Invalid;
 /// A block device's number, written `MAJ:MIN`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Device {
+    /// The major number, which identifies the driver.
     pub major: u32,
+    /// The minor number, which identifies the device within its driver.
     pub minor: u32,
 }
 

@@ -6,29 +6,36 @@ use serde::{Deserialize, Serialize};
 
 use super::{Invalid, Quantity};
 
-/// An amount of bytes, microseconds or things. `Max` is above every number.
+/// A number of bytes, microseconds or items, or no limit. `Max` compares above every number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Limit {
+    /// A finite limit.
     At(u64),
+    /// No limit.
     Max,
 }
 
-/// Whose suffixes a text uses. `1M` is 2^20 to the kernel and 10^6 to Kubernetes.
+/// The convention for a number's suffix. `1M` is 2^20 to the kernel and 10^6 to Kubernetes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Units {
+    /// `K`, `M`, `G` and so on are powers of 1024, and `-1` means no limit.
     Kernel,
+    /// The number is a Kubernetes quantity, such as `64Mi`.
     Kubernetes,
 }
 
 impl Limit {
-    /// From here up a number means no limit. Kubelet writes this one, and v1 shows nearly 2^63.
+    /// The smallest number that means no limit. Kubelet writes this number, and cgroup v1 shows one
+    /// close to 2^63.
     pub const ENDLESS: u64 = 1 << 62;
 
+    /// Creates a limit. An amount of [`Self::ENDLESS`] or more becomes `Max`.
     pub fn new(amount: u64) -> Self {
         if amount >= Self::ENDLESS { Self::Max } else { Self::At(amount) }
     }
 
+    /// Parses `max`, or a number with an optional suffix.
     pub fn parse(text: &str, units: Units) -> Result<Self, Invalid> {
         if text == "max" {
             return Ok(Self::Max);
@@ -48,6 +55,7 @@ impl Limit {
         Ok(Self::new(amount.saturating_mul(1 << shift)))
     }
 
+    /// Returns the number, or `None` if there is no limit.
     pub fn amount(self) -> Option<u64> {
         match self {
             Self::At(amount) => Some(amount),
@@ -55,12 +63,14 @@ impl Limit {
         }
     }
 
-    /// Rounded down to whole units, as the kernel does with pages.
-    pub fn floor(self, unit: u64) -> Self {
-        self.amount().map_or(self, |amount| Self::At(amount - amount % unit))
+    /// Rounds down to the given multiple, as the kernel does with pages.
+    #[must_use]
+    pub fn floor(self, multiple: u64) -> Self {
+        self.amount().map_or(self, |amount| Self::At(amount - amount % multiple))
     }
 
-    /// Multiplied by a fraction, and rounded down.
+    /// Multiplies by a fraction, and rounds down.
+    #[must_use]
     pub fn scale(self, numerator: u64, denominator: u64) -> Self {
         self.amount().map_or(self, |amount| {
             let scaled =
@@ -69,13 +79,15 @@ impl Limit {
         })
     }
 
-    /// How far this is above `other`, if it is.
+    /// Returns the difference if this limit is above `other`, and `None` otherwise.
     pub fn minus(self, other: Self) -> Option<Self> {
         (self > other).then(|| {
             self.amount().zip(other.amount()).map_or(Self::Max, |(high, low)| Self::At(high - low))
         })
     }
 
+    /// Adds two limits. The sum is `Max` if either one is.
+    #[must_use]
     pub fn plus(self, other: Self) -> Self {
         match (self, other) {
             (Self::At(a), Self::At(b)) => Self::new(a.saturating_add(b)),

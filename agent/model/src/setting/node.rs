@@ -4,22 +4,25 @@ use std::collections::BTreeMap;
 
 use super::{Controller, Device, File, IdSet};
 
-/// What is known of this node.
+/// The properties of this node that the values of settings depend on.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     /// The controllers that are mounted as cgroup v1.
     pub v1: Vec<Controller>,
+    /// The size of a memory page, in bytes.
     pub page_size: u64,
     /// The online CPUs.
     pub cpus: IdSet,
     /// The online memory nodes.
     pub mems: IdSet,
+    /// Whether the node has swap space.
     pub has_swap: bool,
-    /// The disk behind each device that a policy names, or why there is none.
+    /// For each device that a policy names, its whole disk or the reason why none was found.
     pub disks: BTreeMap<String, Result<Device, String>>,
 }
 
 impl Node {
+    /// Returns whether the file's controller is mounted as cgroup v1.
     pub fn is_v1(&self, file: File) -> bool {
         self.v1.contains(&file.controller())
     }
@@ -27,17 +30,19 @@ impl Node {
 
 #[cfg(any(test, feature = "examples"))]
 impl Node {
+    /// Returns a cgroup v2 node with eight CPUs and swap, for tests.
     pub fn example_v2() -> Self {
         Self {
             v1: Vec::new(),
             page_size: 4096,
-            cpus: "0-7".parse().unwrap(),
-            mems: "0".parse().unwrap(),
+            cpus: (0..8).collect(),
+            mems: IdSet::from_iter([0]),
             has_swap: true,
             disks: BTreeMap::new(),
         }
     }
 
+    /// Returns the same node with every controller on cgroup v1.
     pub fn example_v1() -> Self {
         Self { v1: Controller::ALL.to_vec(), ..Self::example_v2() }
     }

@@ -10,12 +10,12 @@ const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Quantity {
     thousandths: u128,
-    /// The number before an `m` suffix, which in a byte count is a slip for `Mi`.
+    /// The number before an `m` suffix. In a byte count, that suffix is probably a typo for `Mi`.
     milli: Option<String>,
 }
 
 impl Quantity {
-    /// As a count of bytes or things.
+    /// Returns a count of bytes or items. Refuses an `m` suffix, which is probably a typo for `Mi`.
     pub fn whole(&self) -> Result<u64, Invalid> {
         if let Some(number) = &self.milli {
             return Err(Invalid(format!(
@@ -25,17 +25,17 @@ impl Quantity {
         Ok(self.rounded_up())
     }
 
-    /// As a whole number, whatever its suffix.
+    /// Rounds up to a whole number, whatever the suffix was.
     pub fn rounded_up(&self) -> u64 {
         u64::try_from(self.thousandths.div_ceil(1000)).unwrap_or(u64::MAX)
     }
 
-    /// In thousandths, as CPUs are counted.
+    /// Returns the quantity in thousandths, which is how CPUs are counted.
     pub fn millis(&self) -> u64 {
         u64::try_from(self.thousandths).unwrap_or(u64::MAX)
     }
 
-    /// Bytes in the largest binary unit that fits, with `~` if that rounds them.
+    /// Formats bytes with a binary suffix. A leading `~` marks a rounded amount.
     pub fn show_bytes(bytes: u64) -> String {
         let units = || BINARY.iter().zip(1..).map(|(name, power)| (name, 1_u64 << (10 * power)));
         let Some((name, unit)) = units().filter(|(_, unit)| bytes >= *unit).last() else {
@@ -84,7 +84,7 @@ impl FromStr for Quantity {
     }
 }
 
-/// The powers of two and of ten that a suffix stands for.
+/// Returns the exponents of two and of ten that a suffix stands for.
 fn powers(suffix: &str) -> Option<(usize, i32)> {
     if let Some(index) = BINARY.iter().position(|name| *name == suffix) {
         return Some((10 * (index + 1), 0));
@@ -97,7 +97,7 @@ fn powers(suffix: &str) -> Option<(usize, i32)> {
     Some((0, tens))
 }
 
-/// What someone who typed `MB`, `mi` or ` Gi` meant.
+/// Guesses the suffix that was meant by a typo such as `MB`, `mi` or ` Gi`.
 fn likely_suffix(suffix: &str) -> Option<&'static str> {
     let suffix = suffix.trim().to_ascii_lowercase();
     let letter = suffix.trim_end_matches('b').trim_end_matches('i');

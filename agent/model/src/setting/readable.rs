@@ -1,11 +1,11 @@
-//! Values for people.
+//! Formats kernel values for people.
 
 use std::time::Duration;
 
 use super::{Bandwidth, DEFAULT_PERIOD, File, Limit, Quantity};
 
 impl File {
-    /// A kernel value as people write it: `64Mi` and `500m`.
+    /// Formats a kernel value as people write it, such as `64Mi` or `500m`.
     pub fn readable(self, value: &str) -> String {
         let cpus = |bandwidth: Bandwidth| {
             let millis = bandwidth.quota?.scale(1000, bandwidth.period?);

@@ -4,37 +4,48 @@ use std::collections::BTreeMap;
 
 use super::{Bandwidth, File, Invalid, Key, Limit, Settings, Units, Value, cpu::SHARES, quote};
 
-/// Each line of a unified value counts.
+/// The most unified values and huge page limits in one request. Each line of a unified value counts
+/// as one.
 const MAX_LISTED: usize = 256;
 
-/// Why parts of a request cannot be used, by the name of the file or key.
+/// The reasons why parts of a request cannot be used, by the name of the file or key.
 pub type Refusals = BTreeMap<String, String>;
 
 /// A container's resources as the runtime passes them. 0 and "" mean "not given".
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources {
+    /// The CFS period, in microseconds.
     pub cpu_period: i64,
+    /// The CFS quota, in microseconds. -1 means no limit.
     pub cpu_quota: i64,
+    /// The CPU shares, on the scale of cgroup v1.
     pub cpu_shares: i64,
+    /// The memory limit, in bytes. -1 means no limit.
     pub memory: i64,
-    /// Memory and swap together.
+    /// The limit on memory plus swap, in bytes. -1 means no limit.
     pub memory_and_swap: i64,
+    /// The `oom_score_adj` of the container's processes, which is not a cgroup setting.
     pub oom_score_adj: i64,
+    /// The allowed CPUs, in list form.
     pub cpus: String,
+    /// The allowed memory nodes, in list form.
     pub mems: String,
+    /// Each page size, such as `2MB`, with its limit in bytes.
     pub hugepages: Vec<(String, u64)>,
+    /// Values for cgroup v2 files, by file name.
     pub unified: BTreeMap<String, String>,
 }
 
 impl Resources {
-    /// Whether no cgroup value is given.
+    /// Returns whether the resources give no cgroup value.
     pub fn is_empty(&self) -> bool {
         *self == Self { oom_score_adj: self.oom_score_adj, ..Self::default() }
     }
 
-    /// The settings that these resources give, and what is wrong with the rest.
+    /// Converts the resources to settings, and reports the parts that are invalid.
     ///
-    /// `known_memory` is the limit that swap is reckoned from if this request has none.
+    /// The swap limit is `memory_and_swap` minus the memory limit. `known_memory` supplies that
+    /// limit if this request has none.
     pub fn settings(&self, known_memory: Option<Limit>) -> (Settings, Refusals) {
         let (mut settings, mut refusals) = (Settings::new(), Refusals::new());
         let mut add = |name: &str, parsed: Result<Vec<(Key, Value)>, Invalid>| match parsed {
@@ -44,10 +55,10 @@ impl Resources {
         for (file, value) in [
             (File::CpuWeight, self.shares()),
             (File::CpuMax, self.bandwidth()),
-            (File::MemoryMax, given(self.memory).map(|limit| limit.map(Value::Limit))),
+            (File::MemoryMax, parse_limit(self.memory).map(|limit| limit.map(Value::Limit))),
             (File::SwapMax, self.swap(known_memory)),
-            (File::Cpus, ids(&self.cpus)),
-            (File::Mems, ids(&self.mems)),
+            (File::Cpus, parse_ids(&self.cpus)),
+            (File::Mems, parse_ids(&self.mems)),
         ] {
             add(
                 &file.to_string(),
@@ -83,21 +94,21 @@ impl Resources {
 
     fn shares(&self) -> Result<Option<Value>, Invalid> {
         let shares = positive(self.cpu_shares, "a number of shares")?;
-        // The kernel clamps them without a word.
+        // The kernel silently clamps shares to this range.
         Ok(shares.map(|shares| Value::Shares(shares.clamp(*SHARES.start(), *SHARES.end()))))
     }
 
     fn bandwidth(&self) -> Result<Option<Value>, Invalid> {
         let bandwidth = Bandwidth {
-            quota: given(self.cpu_quota)?,
+            quota: parse_limit(self.cpu_quota)?,
             period: positive(self.cpu_period, "a period")?,
         };
         Ok((bandwidth != Bandwidth::default()).then_some(Value::Bandwidth(bandwidth)))
     }
 
     fn swap(&self, known_memory: Option<Limit>) -> Result<Option<Value>, Invalid> {
-        let memory = given(self.memory).unwrap_or_default().or(known_memory);
-        let swap = match (given(self.memory_and_swap)?, memory) {
+        let memory = parse_limit(self.memory).unwrap_or_default().or(known_memory);
+        let swap = match (parse_limit(self.memory_and_swap)?, memory) {
             (None, _) => return Ok(None),
             (Some(Limit::At(total)), Some(Limit::At(memory))) => {
                 Limit::At(total.checked_sub(memory).ok_or_else(|| {
@@ -120,14 +131,14 @@ fn positive(number: i64, what: &str) -> Result<Option<u64>, Invalid> {
     Ok((number > 0).then_some(number))
 }
 
-fn given(number: i64) -> Result<Option<Limit>, Invalid> {
+fn parse_limit(number: i64) -> Result<Option<Limit>, Invalid> {
     if number == -1 {
         return Ok(Some(Limit::Max));
     }
     Ok(positive(number, "a limit, or -1 for none")?.map(Limit::new))
 }
 
-fn ids(text: &str) -> Result<Option<Value>, Invalid> {
+fn parse_ids(text: &str) -> Result<Option<Value>, Invalid> {
     match text.parse::<super::IdSet>() {
         Ok(ids) if !ids.is_empty() => Ok(Some(Value::Ids(ids))),
         Ok(_) if text.trim().is_empty() => Ok(None),

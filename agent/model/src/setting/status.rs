@@ -1,29 +1,30 @@
-//! Whether a wanted setting is in force, and if not, why.
+//! Whether a setting has its desired value, and if not, why.
 
 use std::fmt;
 
-/// Later states need more attention.
+/// The enforcement state of a setting. A later variant needs more attention than an earlier one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
+    /// The file has the desired value.
     Enforced,
-    /// Not verified yet.
+    /// The setting has not been reconciled yet.
     #[default]
     Pending,
-    /// Only reported, never written.
+    /// The desired value is only reported, and never written.
     Audit,
-    /// Left as it is until an operator resumes.
+    /// The file is left as it is until an operator resumes enforcement.
     Paused,
-    /// A change that waits for its transition rules.
+    /// A change is waiting for its transition rules.
     Gated,
-    /// Written, but something else keeps it from working.
+    /// Something else keeps the value from having an effect.
     Ineffective,
     /// This kernel or cgroup has no such file.
     Unsupported,
-    /// Something that the value depends on is not known: a limit, a device, a directory or an app.
+    /// The value depends on a limit, device, directory or app that is not known.
     Unresolved,
-    /// Not safe to write now.
+    /// The value is not safe to write now.
     Deferred,
-    /// Someone keeps overwriting it.
+    /// Another process keeps overwriting the value.
     Contested,
     /// The kernel or a rule rejects the value.
     Refused,
@@ -44,6 +45,7 @@ impl State {
         Self::Refused,
     ];
 
+    /// Returns the name that commands, events and metrics use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Enforced => "enforced",
@@ -60,6 +62,7 @@ impl State {
         }
     }
 
+    /// Attaches a reason to the state.
     pub fn because(self, reason: impl Into<String>) -> Status {
         Status { state: self, reason: Some(reason.into()) }
     }
@@ -68,7 +71,9 @@ impl State {
 /// A state with its reason.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Status {
+    /// The enforcement state.
     pub state: State,
+    /// Why the setting is in that state, as a phrase for people.
     pub reason: Option<String>,
 }
 

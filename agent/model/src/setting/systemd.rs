@@ -7,10 +7,11 @@ use std::collections::BTreeMap;
 
 use super::{Bandwidth, DEFAULT_PERIOD, File, Key, Limit, Node, Settings, Value, v1};
 
-/// systemd's "infinity", and also its "not set".
-const NONE: u64 = u64::MAX;
+/// The number that systemd uses both for "infinity" and for "not set".
+const INFINITY: u64 = u64::MAX;
 
-const PLAIN: [(File, &str); 11] = [
+/// The files that correspond to exactly one property each.
+const SIMPLE_PROPERTIES: [(File, &str); 11] = [
     (File::CpuWeight, "CPUWeight"),
     (File::CpuShares, "CPUShares"),
     (File::Cpus, "AllowedCPUs"),
@@ -27,17 +28,19 @@ const PLAIN: [(File, &str); 11] = [
 /// The value of a property.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Property {
+    /// An amount or a weight.
     Number(u64),
-    /// See [`super::IdSet::mask`].
+    /// A set of CPUs or memory nodes. See [`super::IdSet::mask`].
     Mask(Vec<u8>),
 }
 
+/// Returns whether the agent keeps a systemd property in sync with this file.
 pub fn has_property(file: File) -> bool {
     matches!(file, File::CpuMax | File::CfsQuota | File::CfsPeriod)
-        || PLAIN.iter().any(|(known, _)| *known == file)
+        || SIMPLE_PROPERTIES.iter().any(|(known, _)| *known == file)
 }
 
-/// This node's files that systemd rewrites.
+/// Returns the settings that systemd rewrites on this node whenever a property changes.
 pub fn rewritten(node: &Node) -> Vec<Key> {
     let sets = [File::Cpus, File::Mems].into_iter().filter(|file| !node.is_v1(*file));
     let others = [
@@ -58,31 +61,36 @@ pub fn rewritten(node: &Node) -> Vec<Key> {
     files.map(Key::from).chain([Key::with_line(File::IoWeight, "default")]).collect()
 }
 
-/// What to set so that a rewrite leaves `files` as they are. `held` is what the unit has now; a
-/// property that is not in it is unknown to this systemd.
+/// Returns the properties to set so that systemd's next rewrite leaves `files` unchanged.
+///
+/// `current` has the unit's present properties. A property that is missing from it is unknown to
+/// this version of systemd, and is skipped.
 pub fn changes(
     files: &Settings,
-    held: &BTreeMap<String, Property>,
+    current: &BTreeMap<String, Property>,
     page_size: u64,
 ) -> Vec<(&'static str, Property)> {
     let get = |file: File| files.get(&file.into());
     let is_idle = get(File::CpuIdle) == Some(&Value::number(1));
-    let plain = PLAIN.into_iter().filter_map(|(file, name)| {
+    let plain = SIMPLE_PROPERTIES.into_iter().filter_map(|(file, name)| {
         let is_weight = matches!(file, File::CpuWeight | File::CpuShares);
-        match (get(file).filter(|_| !(is_weight && is_idle))?, held.get(name)?) {
+        if is_weight && is_idle {
+            return None;
+        }
+        match (get(file)?, current.get(name)?) {
             (Value::Ids(ids), Property::Mask(mask)) => {
                 let used = mask.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
                 (mask[..used] != *ids.mask()).then(|| (name, Property::Mask(ids.mask().into())))
             }
             (value @ Value::Limit(limit), Property::Number(number)) => {
                 let written = match *number {
-                    NONE if is_weight => Key::from(file).default_value(),
+                    INFINITY if is_weight => Key::from(file).default_value(),
                     number => Value::Limit(Limit::new(number)),
                 };
-                // systemd takes 0 only for protection and swap.
+                // systemd accepts 0 only for memory protection and swap.
                 let least =
                     u64::from(!matches!(file, File::MemoryMin | File::MemoryLow | File::SwapMax));
-                let number = limit.amount().unwrap_or(NONE).max(least);
+                let number = limit.amount().unwrap_or(INFINITY).max(least);
                 (!file.is_met(&written, value, page_size))
                     .then_some((name, Property::Number(number)))
             }
@@ -92,48 +100,50 @@ pub fn changes(
     let on_v1 =
         || Some(super::v1::bandwidth(get)).filter(|given| given.quota.and(given.period).is_some());
     let bandwidth = get(File::CpuMax).and_then(Value::bandwidth).or_else(on_v1);
-    plain.chain(bandwidth.into_iter().flat_map(|given| bandwidth_changes(given, held))).collect()
+    plain.chain(bandwidth.into_iter().flat_map(|given| bandwidth_changes(given, current))).collect()
 }
 
-/// A unit's files keep the rate as a whole percentage, so a finer one would shrink at a reload.
+/// Returns the quota and period properties that differ. The rate is rounded up to a whole percent,
+/// because systemd persists no more precision and a finer rate would shrink at a reload.
 fn bandwidth_changes(
     bandwidth: Bandwidth,
-    held: &BTreeMap<String, Property>,
+    current: &BTreeMap<String, Property>,
 ) -> impl Iterator<Item = (&'static str, Property)> {
-    let rate = bandwidth.rate().amount().map_or(NONE, |rate| rate.next_multiple_of(10_000));
+    let rate = bandwidth.rate().amount().map_or(INFINITY, |rate| rate.next_multiple_of(10_000));
     let period = bandwidth.period.unwrap_or(DEFAULT_PERIOD);
-    let unset_period = if period == DEFAULT_PERIOD { NONE } else { period };
-    let wanted = [("CPUQuotaPerSecUSec", rate, rate), ("CPUQuotaPeriodUSec", period, unset_period)];
-    let differs = |(name, number, same): &(&str, u64, u64)| match held.get(*name) {
-        Some(Property::Number(held)) => held != number && held != same,
+    let unset_period = if period == DEFAULT_PERIOD { INFINITY } else { period };
+    let desired =
+        [("CPUQuotaPerSecUSec", rate, rate), ("CPUQuotaPeriodUSec", period, unset_period)];
+    let differs = |(name, number, same): &(&str, u64, u64)| match current.get(*name) {
+        Some(Property::Number(current)) => current != number && current != same,
         _ => false,
     };
-    wanted.into_iter().filter(differs).map(|(name, number, _)| (name, Property::Number(number)))
+    desired.into_iter().filter(differs).map(|(name, number, _)| (name, Property::Number(number)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::{Property::*, *};
 
-    fn change(file: File, text: &str, name: &str, held: Property) -> Option<Property> {
+    fn change(file: File, text: &str, name: &str, current: Property) -> Option<Property> {
         let files = Settings::from_iter([(file.into(), Key::from(file).read(text).unwrap())]);
-        changes(&files, &[(name.to_owned(), held)].into(), 4096).pop().map(|(_, value)| value)
+        changes(&files, &[(name.to_owned(), current)].into(), 4096).pop().map(|(_, value)| value)
     }
 
     #[test]
     fn only_a_property_that_would_change_its_file_is_set() {
-        for (file, text, name, held, expected) in [
+        for (file, text, name, current, expected) in [
             (File::MemoryMax, "19996672", "MemoryMax", 20_000_001, None),
-            (File::MemoryMax, "max", "MemoryMax", 4096, Some(NONE)),
-            (File::SwapMax, "0", "MemorySwapMax", NONE, Some(0)),
-            (File::MemoryHigh, "0", "MemoryHigh", NONE, Some(1)),
-            (File::CpuWeight, "100", "CPUWeight", NONE, None),
+            (File::MemoryMax, "max", "MemoryMax", 4096, Some(INFINITY)),
+            (File::SwapMax, "0", "MemorySwapMax", INFINITY, Some(0)),
+            (File::MemoryHigh, "0", "MemoryHigh", INFINITY, Some(1)),
+            (File::CpuWeight, "100", "CPUWeight", INFINITY, None),
             (File::CpuMax, "166667 100000", "CPUQuotaPerSecUSec", 2_000_000, Some(1_670_000)),
-            (File::CpuMax, "max 100000", "CPUQuotaPeriodUSec", NONE, None),
-            (File::CpuMax, "5000 10000", "CPUQuotaPeriodUSec", NONE, Some(10_000)),
+            (File::CpuMax, "max 100000", "CPUQuotaPeriodUSec", INFINITY, None),
+            (File::CpuMax, "5000 10000", "CPUQuotaPeriodUSec", INFINITY, Some(10_000)),
         ] {
             assert_eq!(
-                change(file, text, name, Number(held)),
+                change(file, text, name, Number(current)),
                 expected.map(Number),
                 "{file} {text}"
             );
@@ -142,7 +152,8 @@ mod tests {
 
     #[test]
     fn a_mask_has_its_lowest_byte_first() {
-        let cpus = |text, held: &[u8]| change(File::Cpus, text, "AllowedCPUs", Mask(held.into()));
+        let cpus =
+            |text, current: &[u8]| change(File::Cpus, text, "AllowedCPUs", Mask(current.into()));
         assert_eq!(cpus("1,9,16", &[]), Some(Mask(vec![0b10, 0b10, 0b1])));
         assert_eq!(cpus("1,9", &[2, 2, 0, 0, 0, 0, 0, 0]), None);
     }

@@ -1,4 +1,4 @@
-//! From the v2 names that claims use to the files of this node, and back.
+//! Translates between the cgroup v2 names that claims use and the files of this node.
 
 use std::borrow::Borrow;
 
@@ -6,21 +6,8 @@ use super::{Bandwidth, File, Key, Limit, Node, Settings, State, Status, Value, c
 
 const THROTTLES: [File; 4] = [File::ReadBps, File::WriteBps, File::ReadIops, File::WriteIops];
 
-impl File {
-    /// Whether "no limit" is written as -1.
-    pub(super) fn takes_minus_one(self) -> bool {
-        matches!(
-            self,
-            Self::CfsQuota
-                | Self::MemoryLimit
-                | Self::Memsw
-                | Self::HugetlbLimit(_)
-                | Self::HugetlbRsvdLimit(_)
-        )
-    }
-}
-
-/// The files that hold a setting on this node. Empty if v1 has none.
+/// Returns the files that store a setting on this node. The list is empty if cgroup v1 has no
+/// equivalent.
 pub fn files(file: File, node: &Node) -> Vec<File> {
     match file {
         _ if !node.is_v1(file) => vec![file],
@@ -44,8 +31,8 @@ pub fn files(file: File, node: &Node) -> Vec<File> {
     }
 }
 
-/// The values of this node's files for one setting. `others` supplies the memory limit, because
-/// v1 caps only the sum of memory and swap.
+/// Translates one setting to the files and values of this node. `others` supplies the memory limit,
+/// because cgroup v1 limits only the sum of memory and swap.
 pub fn to_v1(
     key: &Key,
     value: &Value,
@@ -57,7 +44,7 @@ pub fn to_v1(
         (None, _) => return Err(State::Unsupported.because("cgroup v1 has no such file")),
         (Some(File::CpuShares), value) => vec![shares(value).map(Value::number)],
         (Some(File::CfsQuota), Value::Bandwidth(Bandwidth { quota, period })) => {
-            // The quota keeps its period with it, because systemd's rounding depends on both.
+            // Keep the period in the quota's value, because systemd's rounding depends on both.
             vec![quota.map(|_| value.clone()), period.map(Value::number)]
         }
         (Some(File::Memsw), Value::Limit(swap)) => {
@@ -78,7 +65,8 @@ pub fn to_v1(
     Ok(pairs.filter_map(|(file, value)| Some((key.in_file(file), value?))).collect())
 }
 
-/// The v1 shares for a weight, in the kernel's own proportion: weight 100 is 1024 shares.
+/// Converts a weight to cgroup v1 shares in the kernel's own proportion, where a weight of 100 is
+/// 1024 shares.
 pub fn shares(value: &Value) -> Option<u64> {
     match value {
         Value::Shares(shares) => Some(*shares),
@@ -89,7 +77,7 @@ pub fn shares(value: &Value) -> Option<u64> {
     }
 }
 
-/// The settings that a file's value stands for: the reverse of [`to_v1`].
+/// Translates the value of one of this node's files to settings. This is the reverse of [`to_v1`].
 pub fn to_v2(key: &Key, found: impl Fn(File) -> Option<Value>) -> Vec<(Key, Value)> {
     let limit = |file| found(file).as_ref().and_then(Value::limit);
     let bandwidth = |quota, period| Some(Value::Bandwidth(Bandwidth { quota, period }));
@@ -98,7 +86,7 @@ pub fn to_v2(key: &Key, found: impl Fn(File) -> Option<Value>) -> Vec<(Key, Valu
         _ => Some(Value::Limit(Limit::Max)),
     };
     let own = found(key.file);
-    let lifted = match key.file {
+    let on_v2 = match key.file {
         File::CpuShares => {
             vec![(File::CpuWeight, limit(key.file).and_then(Limit::amount).map(Value::Shares))]
         }
@@ -107,17 +95,18 @@ pub fn to_v2(key: &Key, found: impl Fn(File) -> Option<Value>) -> Vec<(Key, Valu
             vec![(File::CpuMax, bandwidth(None, limit(key.file).and_then(Limit::amount)))]
         }
         File::CfsBurst => vec![(File::CpuBurst, own)],
-        // The sum stays as it is when the limit moves, so the share of swap in it changes too.
+        // A new memory limit leaves the sum of memory and swap unchanged, so it changes the swap
+        // limit too.
         File::MemoryLimit => vec![(File::MemoryMax, own), (File::SwapMax, swap())],
         File::Memsw => vec![(File::SwapMax, swap())],
         File::HugetlbLimit(size) => vec![(File::HugetlbMax(size), own)],
         File::HugetlbRsvdLimit(size) => vec![(File::HugetlbRsvdMax(size), own)],
         file => vec![(file, own)],
     };
-    lifted.into_iter().filter_map(|(file, value)| Some((key.in_file(file), value?))).collect()
+    on_v2.into_iter().filter_map(|(file, value)| Some((key.in_file(file), value?))).collect()
 }
 
-/// The quota and period that v1 keeps in two files.
+/// Combines the quota and the period, which cgroup v1 keeps in two files.
 pub fn bandwidth<V: Borrow<Value>>(value_of: impl Fn(File) -> Option<V>) -> Bandwidth {
     let limit = |file| {
         let value = value_of(file)?;
@@ -140,11 +129,11 @@ mod tests {
         let (key, value) =
             File::unified(file).unwrap().parse(text, Units::Kernel).unwrap().remove(0);
         let others = memory.map(|bytes| (File::MemoryMax.into(), Value::number(bytes)));
-        let lowered = to_v1(&key, &value, &others.into_iter().collect(), &Node::example_v1());
+        let translated = to_v1(&key, &value, &others.into_iter().collect(), &Node::example_v1());
         let show = |(key, value): (Key, Value)| {
             format!("{}={}", key.file, key.print(&value, Curve::Linear))
         };
-        lowered.map(|pairs| pairs.into_iter().map(show).collect()).map_err(|status| status.state)
+        translated.map(|pairs| pairs.into_iter().map(show).collect()).map_err(|status| status.state)
     }
 
     #[test]
@@ -167,13 +156,13 @@ mod tests {
 
     #[test]
     fn a_quota_that_systemd_rounded_is_met_on_v1_too() {
-        for (wanted, found, expected) in [
+        for (desired, found, expected) in [
             ("409600 100000", 410_000, true),
             ("409600 100000", 420_000, false),
             ("5100 10000", 6000, false),
             ("5100 1000000", 10_000, true),
         ] {
-            let value = Value::Bandwidth(Bandwidth::parse(wanted).unwrap());
+            let value = Value::Bandwidth(Bandwidth::parse(desired).unwrap());
             let (key, quota) =
                 to_v1(&File::CpuMax.into(), &value, &Settings::new(), &Node::example_v1())
                     .unwrap()
@@ -181,7 +170,7 @@ mod tests {
             assert_eq!(
                 key.file.is_met(&quota, &Value::number(found), 4096),
                 expected,
-                "{wanted} and {found}"
+                "{desired} and {found}"
             );
         }
     }

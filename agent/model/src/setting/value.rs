@@ -1,45 +1,59 @@
-//! What a cgroup file holds: how each is parsed, printed and compared.
+//! The values of cgroup files, and how each is parsed, printed and compared.
 
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Bandwidth, Curve, DEFAULT_PERIOD, Device, File, IdSet, Invalid, Key, Limit, Units, WEIGHTS,
+    Bandwidth, BySetting, Curve, DEFAULT_PERIOD, Device, File, IdSet, Invalid, Key, Limit, Units,
+    WEIGHTS,
 };
+
+/// The values of a cgroup's settings.
+pub type Settings = BySetting<Value>;
 
 /// The value of one setting.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Value {
+    /// A single number, or `max`.
     Limit(Limit),
     /// A runtime's CPU shares, which become a weight by either [`Curve`].
     Shares(u64),
+    /// A CPU quota and period.
     Bandwidth(Bandwidth),
+    /// A set of CPUs or memory nodes.
     Ids(IdSet),
-    /// A line of `name=limit` pairs, in the order of [`Form::Fields`].
+    /// The limits in a line of `name=limit` pairs, in the order in which the kernel prints them.
     Fields(Vec<Limit>),
+    /// A keyword, such as `isolated`.
     Word(String),
 }
 
 impl Value {
+    /// Creates a finite [`Self::Limit`].
     pub fn number(number: u64) -> Self {
         Self::Limit(Limit::At(number))
     }
 
+    /// Returns the limit, if the value is one.
     pub fn limit(&self) -> Option<Limit> {
         if let Self::Limit(limit) = self { Some(*limit) } else { None }
     }
 
+    /// Returns the bandwidth, if the value is one.
     pub fn bandwidth(&self) -> Option<Bandwidth> {
         if let Self::Bandwidth(bandwidth) = self { Some(*bandwidth) } else { None }
     }
 
+    /// Returns the set of ids, if the value is one.
     pub fn ids(&self) -> Option<&IdSet> {
         if let Self::Ids(ids) = self { Some(ids) } else { None }
     }
 
-    /// With any part that was not given taken from `other`.
+    /// Fills in the missing part of a bandwidth from `other`. Any other value is returned
+    /// unchanged.
+    #[must_use]
     pub fn or(&self, other: &Self) -> Self {
         match (self, other) {
             (Self::Bandwidth(given), Self::Bandwidth(other)) => Self::Bandwidth(given.or(*other)),
@@ -48,16 +62,21 @@ impl Value {
     }
 }
 
-/// What came of reading a setting.
+/// The result of reading a setting from a cgroup.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reading {
+    /// The file has this value.
     Value(Value),
+    /// The cgroup exists, but does not have the file.
     NoFile,
+    /// The cgroup does not exist.
     NoDirectory,
+    /// The file could not be read or parsed, for this reason.
     Failed(String),
 }
 
 impl Reading {
+    /// Returns the value, if the read succeeded.
     pub fn value(&self) -> Option<&Value> {
         if let Self::Value(value) = self { Some(value) } else { None }
     }
@@ -101,11 +120,24 @@ impl File {
             || self.is_throttle()
     }
 
+    /// Returns whether "no limit" is written to this file as -1.
+    fn takes_minus_one(self) -> bool {
+        matches!(
+            self,
+            Self::CfsQuota
+                | Self::MemoryLimit
+                | Self::Memsw
+                | Self::HugetlbLimit(_)
+                | Self::HugetlbRsvdLimit(_)
+        )
+    }
+
     fn is_throttle(self) -> bool {
         matches!(self, Self::ReadBps | Self::WriteBps | Self::ReadIops | Self::WriteIops)
     }
 
-    /// The multiple to which the kernel rounds this file's bytes down; `None` if it holds no bytes.
+    /// Returns the multiple to which the kernel rounds down this file's bytes, or `None` if its
+    /// value is not in bytes.
     pub fn granule(self, page_size: u64) -> Option<u64> {
         match self {
             Self::HugetlbMax(size)
@@ -117,11 +149,12 @@ impl File {
         }
     }
 
+    /// Returns whether the file's value is a number of bytes.
     pub fn holds_bytes(self) -> bool {
         self.granule(1).is_some()
     }
 
-    /// Parses a value that someone wants. A file with lines gives a setting for each.
+    /// Parses a desired value. A file with a line for each device yields one setting for each line.
     pub fn parse(self, text: &str, units: Units) -> Result<Vec<(Key, Value)>, Invalid> {
         let text = text.trim();
         if !self.has_lines() {
@@ -188,28 +221,29 @@ impl File {
         }
     }
 
-    /// Whether the kernel's `found` means the same as `wanted`.
-    pub fn is_met(self, wanted: &Value, found: &Value, page_size: u64) -> bool {
-        match (wanted, found) {
+    /// Returns whether the value `found` in the file means the same as `desired`, allowing for the
+    /// rounding of the kernel and systemd.
+    pub fn is_met(self, desired: &Value, found: &Value, page_size: u64) -> bool {
+        match (desired, found) {
             (Value::Shares(shares), found) => {
                 Curve::BOTH.iter().any(|curve| *found == Value::number(curve.weight(*shares)))
             }
-            (Value::Bandwidth(wanted), Value::Bandwidth(found)) => wanted.is_met_by(*found),
-            // v1 has the quota in a file of its own.
-            (Value::Bandwidth(wanted), Value::Limit(quota)) => {
-                wanted.is_met_by(Bandwidth::new(*quota, wanted.period.unwrap_or(DEFAULT_PERIOD)))
+            (Value::Bandwidth(desired), Value::Bandwidth(found)) => desired.is_met_by(*found),
+            // Cgroup v1 keeps the quota in a file of its own.
+            (Value::Bandwidth(desired), Value::Limit(quota)) => {
+                desired.is_met_by(Bandwidth::new(*quota, desired.period.unwrap_or(DEFAULT_PERIOD)))
             }
-            (Value::Limit(wanted), Value::Limit(found)) => {
+            (Value::Limit(desired), Value::Limit(found)) => {
                 let granule = self.granule(page_size).unwrap_or(1);
-                wanted.floor(granule) == found.floor(granule)
+                desired.floor(granule) == found.floor(granule)
             }
-            _ => wanted == found,
+            _ => desired == found,
         }
     }
 }
 
 impl Key {
-    /// This setting's value, from its file as the kernel shows it.
+    /// Extracts this setting's value from the contents of its file.
     pub fn read(&self, contents: &str) -> Result<Value, Invalid> {
         let text = match &self.line {
             None => contents.trim(),
@@ -222,14 +256,15 @@ impl Key {
             }
         };
         match self.file.form() {
-            // The kernel shows things that it would not take: weight 0, or "root invalid (why)".
+            // The kernel shows some values that it would not accept, such as a weight of 0 or "root
+            // invalid (reason)".
             Form::Number(_) => Limit::parse(text, Units::Kernel).map(Value::Limit),
             Form::Word(_) => Ok(Value::Word(text.to_owned())),
             _ => self.file.parse_value(text, Units::Kernel),
         }
     }
 
-    /// What a new cgroup has.
+    /// Returns the value that this setting has in a new cgroup.
     pub fn default_value(&self) -> Value {
         match (self.file, self.file.form()) {
             (
@@ -257,7 +292,7 @@ impl Key {
         }
     }
 
-    /// The value as the kernel takes it, with the line's first word.
+    /// Formats a value for writing to the file, including the device that starts the line.
     pub fn print(&self, value: &Value, curve: Curve) -> String {
         let text = match (value, self.file.form()) {
             (Value::Limit(Limit::Max), _) if self.file.is_throttle() => "0".into(),
@@ -291,7 +326,7 @@ fn percent(text: &str) -> Result<Limit, Invalid> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     match format!("{whole}{fraction:0<2}").parse() {
         _ if fraction.len() > 2 || whole.is_empty() => None,
-        // The kernel keeps 1024ths, and shows the top one as max.
+        // The kernel stores the percentage in 1024ths, and shows the highest step as max.
         Ok(9996..=10_000) => Some(Limit::Max),
         Ok(hundredths @ ..9996) => Some(Limit::At(hundredths)),
         _ => None,
@@ -305,10 +340,10 @@ mod tests {
 
     use super::*;
 
-    /// Whether a file that shows `contents` meets every setting of `wanted`.
-    fn met(file: &str, wanted: &str, contents: &str) -> bool {
+    /// Whether a file that shows `contents` meets every setting of `desired`.
+    fn met(file: &str, desired: &str, contents: &str) -> bool {
         let file = File::named(file).unwrap();
-        let settings = file.parse(wanted, Units::Kernel).unwrap();
+        let settings = file.parse(desired, Units::Kernel).unwrap();
         assert!(!settings.is_empty());
         settings.iter().all(|(key, value)| file.is_met(value, &key.read(contents).unwrap(), 4096))
     }
@@ -345,12 +380,12 @@ mod tests {
 
     #[test]
     fn each_device_is_a_setting_of_its_own() {
-        let wanted = "8:16 rbps=2097152\n\n8:0 wiops=120\n";
+        let desired = "8:16 rbps=2097152\n\n8:0 wiops=120\n";
         let shown = "8:0 rbps=max wbps=max riops=max wiops=120\n\
                      8:16 rbps=2097152 wbps=max riops=max wiops=max\n";
-        assert_eq!(File::IoMax.parse(wanted, Units::Kernel).unwrap().len(), 2);
-        assert!(met("io.max", wanted, shown));
-        assert!(!met("io.max", wanted, shown.lines().next().unwrap()));
+        assert_eq!(File::IoMax.parse(desired, Units::Kernel).unwrap().len(), 2);
+        assert!(met("io.max", desired, shown));
+        assert!(!met("io.max", desired, shown.lines().next().unwrap()));
         assert!(met("io.max", "8:32 rbps=max", shown));
     }
 

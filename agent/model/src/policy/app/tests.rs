@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::*;
 use crate::policy::{Kind, Object};
 

@@ -1,34 +1,44 @@
-//! A `PriorityLevelConfiguration`: how much may run at once, and what happens to the rest.
+//! A `PriorityLevelConfiguration`, which says how much work may run at once and what happens to the
+//! rest.
 
 use serde::Deserialize;
 
-use crate::{document::Checker, policy::object::Body};
+use crate::{document::Checker, policy::manifest::Body};
 
 const MAX_QUEUES: u32 = 10_000_000;
-/// Of a flow's hash, so that every hand is about as likely.
+/// The most bits of a flow's hash that shuffle sharding may use, so that every hand of queues is
+/// about equally likely.
 const MAX_HAND_BITS: f64 = 60.0;
 
-/// A valid level.
+/// A valid `PriorityLevelConfiguration`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PriorityLevel {
+    /// The level's share of the total concurrency.
     pub shares: u32,
+    /// The percentage of the level's seats that other levels may borrow.
     pub lendable_percent: u32,
-    /// `None` if it is exempt.
+    /// The limits of the level, or `None` if it is exempt.
     pub limits: Option<Limits>,
 }
 
+/// The settings of a level that is not exempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
+    /// How many seats the level may borrow, as a percentage of its own. `None` means no limit.
     pub borrowing_percent: Option<u32>,
-    /// `None` if what cannot run at once is rejected.
+    /// How excess work is queued, or `None` if it is rejected.
     pub queuing: Option<Queuing>,
 }
 
+/// The shuffle sharding parameters of a level.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Queuing {
+    /// The number of queues.
     pub queues: u32,
+    /// The number of queues that each flow may use.
     pub hand_size: u32,
+    /// The most requests that may wait in one queue.
     pub queue_length_limit: u32,
 }
 
@@ -118,7 +128,7 @@ impl Response {
             (ResponseType::Queue, None) => return Err("is required for the type Queue"),
             (ResponseType::Queue, Some(given)) => given,
         };
-        let or = |given, usual| if given == 0 { usual } else { given };
+        let or = |given, default| if given == 0 { default } else { given };
         let (queues, hand_size) = (or(given.queues, 64), or(given.hand_size, 8));
         if queues > MAX_QUEUES {
             Err("may have at most 10000000 queues")

@@ -1,11 +1,11 @@
-//! A `FlowSchema`: which work goes to which level, and what counts as one flow.
+//! A `FlowSchema`, which assigns work to a priority level and divides it into flows.
 
 use serde::Deserialize;
 
 use super::Request;
 use crate::{
     document::Checker,
-    policy::{GROUP, object::Body},
+    policy::{GROUP, manifest::Body},
     setting::Invalid,
 };
 
@@ -22,11 +22,14 @@ const VERBS: [&str; 10] = [
     "*",
 ];
 
+/// A valid `FlowSchema`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct FlowSchema {
+    /// The priority level that matching work goes to.
     #[serde(rename = "priorityLevelConfiguration")]
     pub level: Named,
+    /// The order in which schemas are tried. The lowest number comes first.
     #[serde(default)]
     pub matching_precedence: u32,
     distinguisher_method: Option<Distinguisher>,
@@ -34,9 +37,11 @@ pub struct FlowSchema {
     rules: Vec<Rule>,
 }
 
+/// A reference to an object, user or group by name.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Named {
+    /// The name that is referred to.
     pub name: String,
 }
 
@@ -93,7 +98,8 @@ struct ResourceRule {
     cluster_scope: bool,
 }
 
-/// None of our work has a URL, so these only have to be valid.
+/// A rule for non-resource URLs. It is validated but never matches, because the agent's work has no
+/// URL.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct UrlRule {
@@ -119,6 +125,7 @@ impl FlowSchema {
         Some(spec)
     }
 
+    /// Returns whether any of the schema's rules matches the request.
     pub fn matches(&self, request: &Request<'_>) -> bool {
         self.rules.iter().any(|rule| {
             rule.subjects.iter().any(|subject| subject.matches(request))
@@ -126,7 +133,7 @@ impl FlowSchema {
         })
     }
 
-    /// What tells the request's flow from the schema's others.
+    /// Returns the text that distinguishes the request's flow from the schema's other flows.
     pub fn distinguisher(&self, request: &Request<'_>) -> String {
         match self.distinguisher_method.as_ref().map(|method| method.r#type) {
             Some(Method::ByUser) => request.user(),

@@ -1,4 +1,4 @@
-use super::{level::Limits, *};
+use super::*;
 use crate::policy::{Kind, Object};
 
 const REPAIR: Request<'_> = Request {

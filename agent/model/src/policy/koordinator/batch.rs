@@ -1,15 +1,18 @@
 //! Best-effort pods, whose CPU and memory are extended resources that kubelet does not enforce.
 
-use super::{Koordinator, Member, quota_of};
+use super::{
+    Koordinator, Member,
+    view::{self, quota_of},
+};
 use crate::{
     policy::{Declared, cluster::bandwidth_for},
     setting::{Curve, File, Limit, Settings, Value, shares_for},
 };
 
-/// What a container, or a pod, may use.
+/// The CPU and memory that a container or a pod may use.
 #[derive(Clone, Copy)]
 struct Budget {
-    /// In thousandths of a CPU, as `cpu` is.
+    /// The CPU request. Like `cpu`, it is in thousandths of a CPU.
     request: u64,
     cpu: Limit,
     memory: Limit,
@@ -58,7 +61,8 @@ fn has_batch(declared: &Declared) -> bool {
 }
 
 impl Koordinator<'_> {
-    /// The Pod spec knows of init containers and sidecars, so it goes before the annotation.
+    /// Returns the containers of a best-effort pod that has batch resources. The Pod spec is
+    /// preferred to the annotation, because only the spec identifies init containers and sidecars.
     fn batch_containers(&self) -> &[Declared] {
         let of_spec = self.subject.spec.map(|spec| &spec.containers[..]);
         let lists = of_spec.into_iter().chain([&self.intent().batch[..]]);
@@ -66,7 +70,8 @@ impl Koordinator<'_> {
         lists.next().unwrap_or_default()
     }
 
-    /// `None` for a container with ordinary resources, such as an injected sidecar.
+    /// Returns a container's batch resources, or `None` if it has ordinary resources, as an
+    /// injected sidecar does.
     pub(super) fn batch_amounts(&self, name: &str) -> Option<&Declared> {
         self.batch_containers().iter().find(|declared| declared.name == name && has_batch(declared))
     }
@@ -78,7 +83,7 @@ impl Koordinator<'_> {
         let Budget { request, cpu, memory } = Budget::of(declared);
         let mut settings =
             Settings::from_iter([(File::CpuWeight.into(), Value::Shares(shares_for(request)))]);
-        // "No limit" needs no claim, unless it has to replace one.
+        // "No limit" needs no claim, unless it must replace a limit that the runtime set.
         if cpu != Limit::Max || quota_of(runtime) != Limit::Max {
             let bandwidth = self.normalized(bandwidth_for(cpu));
             settings.insert(File::CpuMax.into(), Value::Bandwidth(bandwidth));
@@ -89,14 +94,16 @@ impl Koordinator<'_> {
         settings
     }
 
-    /// The most that the containers may use at any one time. One that is listed nowhere adds what
-    /// the runtime gave it, because cgroup v1 takes no child with a quota above its parent's.
+    /// Returns the pod's settings, which allow the most that its containers can use at one time.
+    ///
+    /// A container that is in neither the spec nor the annotation adds the limits that the runtime
+    /// gave it, because cgroup v1 refuses a child whose quota is above its parent's.
     pub(super) fn batch_pod(&self, members: &[Member<'_>], is_v1: bool) -> Settings {
         let listed = self.batch_containers();
         if listed.is_empty() {
             return Settings::new();
         }
-        // From here `cpu` is a quota.
+        // From here on, `cpu` is a quota in microseconds.
         let with_quota = |declared| {
             let budget = Budget::of(declared);
             let bandwidth = bandwidth_for(budget.cpu);
@@ -117,13 +124,14 @@ impl Koordinator<'_> {
             let memory = memory.unwrap_or(Limit::Max);
             peak = peak.plus(Budget { request: 0, cpu: quota_of(member.runtime), memory });
         }
-        // Its siblings are pods, whose weights kubelet writes on the linear curve.
+        // The cgroup competes with other pods, whose weights kubelet computes with the linear
+        // curve.
         let shares = shares_for(peak.request);
         let weight =
             if is_v1 { Value::Shares(shares) } else { Value::number(Curve::Linear.weight(shares)) };
         Settings::from_iter([
             (File::CpuWeight.into(), weight),
-            (File::CpuMax.into(), super::bandwidth(peak.cpu)),
+            (File::CpuMax.into(), view::bandwidth(peak.cpu)),
             (File::MemoryMax.into(), Value::Limit(peak.memory)),
         ])
     }

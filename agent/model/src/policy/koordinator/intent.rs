@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::Deserialize;
 
 use crate::{
-    document::{Problem, Tree},
-    policy::{Amounts, Declared, annotations::ignored},
+    document::Problem,
+    policy::{
+        Amounts, Declared,
+        annotation_json::{ignored, parse},
+    },
     setting::IdSet,
 };
 
@@ -17,11 +20,12 @@ const MEMORY_QOS: &str = "koordinator.sh/memoryQOS";
 const OOM_SCORE: &str = "koordinator.sh/oom-score-adj";
 const OOM_SCORES: &str = "koordinator.sh/oom-score-adj-spec";
 
-/// What a pod's annotations ask for. One that is malformed asks for nothing.
+/// The requests in a pod's Koordinator annotations. A malformed annotation requests nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Intent {
     pub placement: Placement,
-    /// The containers that have batch resources. Init containers are not told apart.
+    /// The containers that have batch resources. The annotation does not say which are init
+    /// containers.
     pub batch: Vec<Declared>,
     pub burst: Option<Burst>,
     pub memory: Option<MemoryQos>,
@@ -30,7 +34,7 @@ pub struct Intent {
     pub problems: Vec<String>,
 }
 
-/// What the scheduler set aside for the pod.
+/// The CPUs and NUMA nodes that the scheduler allocated to the pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Placement {
@@ -118,13 +122,5 @@ impl Intent {
 
     pub fn oom_score_adj(&self, container: &str) -> Option<i64> {
         self.oom_scores.get(container).copied().or(self.oom_score)
-    }
-}
-
-/// Through a tree, so that a number may be written as a string and the reverse.
-pub(super) fn parse<T: DeserializeOwned + Default>(text: &str) -> Result<T, Problem> {
-    match serde_json::from_str(text).map_err(Problem::new)? {
-        serde_json::Value::Null => Ok(T::default()),
-        json => Tree::from(json).read(),
     }
 }

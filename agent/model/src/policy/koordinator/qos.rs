@@ -1,6 +1,6 @@
 //! The `cpuBurst` and `memoryQOS` annotations, as far as a mainline kernel has files for them.
 
-use super::{Koordinator, Member, intent::MemoryQos, quota_of};
+use super::{Koordinator, Member, intent::MemoryQos, view::quota_of};
 use crate::{
     policy::{
         Rule,
@@ -21,12 +21,16 @@ impl Koordinator<'_> {
     }
 
     pub(super) fn container_burst(&self, runtime: &Settings) -> Option<(File, Rule)> {
-        let percent = self.burst_percent().filter(|_| quota_of(runtime) != Limit::Max)?;
+        if quota_of(runtime) == Limit::Max {
+            return None;
+        }
+        let percent = self.burst_percent()?;
         let share = Amount::Share { thousandths_of_percent: percent * 1000, of: Base::Limit };
         Some((File::CpuBurst, Rule::Burst(share)))
     }
 
-    /// Without a burst of its own, the pod's quota would throttle its containers' bursts.
+    /// Gives the pod a burst too, because its quota would otherwise throttle its containers'
+    /// bursts.
     pub(super) fn pod_burst(&self, members: &[Member<'_>]) -> Option<(File, Rule)> {
         let percent = self.burst_percent()?.min(100);
         let quota = members.iter().map(|member| quota_of(member.runtime)).reduce(Limit::plus)?;
@@ -38,7 +42,7 @@ impl Koordinator<'_> {
         self.intent().memory.as_ref().filter(|qos| qos.policy != "none")
     }
 
-    /// A container's request and limit.
+    /// Returns a container's memory request and limit.
     fn memory_of(&self, name: &str) -> Result<(u64, Option<u64>), Status> {
         if let Some(batch) = self.batch_amounts(name) {
             return Ok((batch.requests.batch_memory.unwrap_or(0), batch.limits.batch_memory));

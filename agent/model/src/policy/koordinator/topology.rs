@@ -4,29 +4,37 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::intent::parse;
-use crate::{policy::annotations::ignored, setting::IdSet};
+use crate::{
+    policy::annotation_json::{ignored, parse},
+    setting::IdSet,
+};
 
 /// The CPU pools that koordlet publishes in the node's `NodeResourceTopology`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Topology {
+    /// The CPUs that pods without exclusive CPUs share.
     pub shared: Vec<Pool>,
+    /// The CPUs that best-effort pods share.
     pub best_effort: Vec<Pool>,
+    /// The CPUs that are reserved for pods of the `SYSTEM` class.
     pub system: IdSet,
-    /// Whether kubelet's CPU manager hands out cpusets itself.
+    /// Whether kubelet's CPU manager has the static policy, and so assigns cpusets itself.
     pub is_static: bool,
 }
 
+/// The CPUs of a pool on one NUMA node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Pool {
+    /// The id of the NUMA node.
     pub node: u8,
+    /// The pool's CPUs on that node.
     pub cpuset: IdSet,
 }
 
 impl Topology {
-    /// From that object's annotations.
+    /// Parses the annotations of a `NodeResourceTopology`.
     pub fn new(annotations: &BTreeMap<String, String>) -> Result<Self, String> {
         #[derive(Default, Deserialize)]
         #[serde(default)]

@@ -1,4 +1,4 @@
-//! Where a webhook is, and what it is told of each pod.
+//! The webhook of a transition rule: where it is, and what it is sent about each pod.
 
 use std::time::Duration;
 
@@ -9,44 +9,57 @@ use rustls_pki_types::{CertificateDer, pem::PemObject};
 use super::spec;
 use crate::{document::Checker, policy::FailurePolicy, setting::Invalid};
 
+/// A webhook that approves or rejects a pod's change.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Webhook {
+    /// Where requests are sent.
     pub endpoint: Endpoint,
-    /// Between one question about a pod and the next.
+    /// The time between two requests about the same pod.
     pub interval: Duration,
+    /// How to poll for the result, if the webhook answers asynchronously.
     pub poll: Option<Poll>,
+    /// Whether a failed call blocks the change.
     pub on_failure: FailurePolicy,
+    /// The named values that are sent for each pod.
     pub parameters: Vec<(String, Parameter)>,
 }
 
+/// An HTTP or HTTPS server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
+    /// The URL to call.
     pub url: Uri,
-    /// With none, the system's are trusted.
+    /// The trusted CA certificates. If the list is empty, the system's certificates are trusted.
     pub roots: Vec<CertificateDer<'static>>,
 }
 
+/// How to poll for the result of a webhook's asynchronous task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Poll {
+    /// Where the polls are sent.
     pub endpoint: Endpoint,
+    /// The name of the query parameter that identifies the task, if it is not the default.
     pub key: Option<String>,
+    /// The time between two polls.
     pub interval: Duration,
-    /// Of the whole task.
+    /// The time limit for the whole task.
     pub timeout: Duration,
 }
 
+/// A value that is sent to a webhook for each pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Parameter {
+    /// A constant.
     Fixed(String),
-    /// The names that lead to it in the Pod object.
+    /// A field of the Pod object, given by the names on the path to it.
     Field(Vec<String>),
 }
 
 impl Webhook {
     pub(super) fn compile(given: spec::Webhook, checker: &mut Checker<'_>) -> Option<Self> {
         let spec::ClientConfig { url, ca_bundle, interval_seconds, poll } = given.client_config;
-        let seconds = |given: Option<u32>, usual| {
-            Duration::from_secs(given.filter(|seconds| *seconds > 0).unwrap_or(usual).into())
+        let seconds = |given: Option<u32>, default| {
+            Duration::from_secs(given.filter(|seconds| *seconds > 0).unwrap_or(default).into())
         };
         let (endpoint, poll) = checker.within("clientConfig", |checker| {
             let endpoint = Endpoint::compile(&url, ca_bundle.as_deref(), checker);
@@ -67,12 +80,10 @@ impl Webhook {
             (endpoint, poll)
         });
         let parameter = |(index, given): (usize, spec::Parameter)| {
-            let field = given
-                .value_from
-                .and_then(|source| source.field_ref)
-                .filter(|_| given.value.is_empty());
-            let parsed = field
-                .map_or(Ok(Parameter::Fixed(given.value)), |field| field_path(&field.field_path));
+            let parsed = match given.value_from.and_then(|source| source.field_ref) {
+                Some(field) if given.value.is_empty() => field_path(&field.field_path),
+                _ => Ok(Parameter::Fixed(given.value)),
+            };
             Some((given.key, checker.within("parameters", |checker| checker.take(index, parsed))?))
         };
         let parameters = given.parameters.into_iter().enumerate().filter_map(parameter).collect();
@@ -104,14 +115,14 @@ impl Endpoint {
     }
 }
 
-/// The manual's `Cg==`, an empty line, stands for none.
+/// Decodes a `caBundle`. Kuperator's manual uses `Cg==`, an empty line, to mean no certificates.
 fn roots(bundle: &str) -> Option<Vec<CertificateDer<'static>>> {
     let pem = STANDARD.decode(bundle.split_whitespace().collect::<String>()).ok()?;
     let roots: Vec<_> = CertificateDer::pem_slice_iter(&pem).collect::<Result<_, _>>().ok()?;
     (!roots.is_empty() || pem.trim_ascii().is_empty()).then_some(roots)
 }
 
-/// `status.podIP`, or `metadata.labels['a.b/c']`.
+/// Parses a field path such as `status.podIP` or `metadata.labels['a.b/c']`.
 fn field_path(text: &str) -> Result<Parameter, Invalid> {
     let (dotted, key) = match text.strip_suffix("']").and_then(|rest| rest.split_once("['")) {
         Some((dotted, key)) => (dotted, Some(key)),
