@@ -1,22 +1,19 @@
-//! `cgwarden set`, `unset` and `apply`, which are one request.
+//! `cgwarden set`, `unset` and `apply`, which all send the same kind of request.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::{anyhow, bail, ensure};
+use cgwarden_client::claim::{ClaimEdit, ClaimOptions, ensure_accepted};
 use cgwarden_model::{
-    document::Problem,
     policy::{Manager, typed_rules},
     setting::{File, Invalid},
 };
-use cgwarden_proto::admin::ClaimRequest;
 
 use super::{
-    changes, check,
-    client::{AdminSocket, milliseconds, refusal, target},
-    output::Output,
+    client::{AdminSocket, target},
+    output::{Output, print_changes},
 };
 
-const USUAL_MANAGER: &str = "operator";
+const DEFAULT_MANAGER: &str = "operator";
 
 #[derive(Debug, clap::Args)]
 struct Common {
@@ -56,7 +53,7 @@ pub struct Set {
     #[arg(required = true, value_name = "FILE=VALUE", value_parser = assignment)]
     values: Vec<(String, String)>,
     /// Whose claims these are
-    #[arg(long, value_name = "NAME", default_value = USUAL_MANAGER, value_parser = manager)]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_MANAGER, value_parser = manager)]
     manager: String,
     #[command(flatten)]
     terms: Terms,
@@ -70,7 +67,7 @@ pub struct Unset {
     #[arg(required = true, value_name = "FILE", value_parser = file)]
     files: Vec<String>,
     /// Whose claims these are
-    #[arg(long, value_name = "NAME", default_value = USUAL_MANAGER, value_parser = manager)]
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_MANAGER, value_parser = manager)]
     manager: String,
 }
 
@@ -103,87 +100,34 @@ fn manager(name: &str) -> Result<String, Invalid> {
 
 impl Set {
     pub async fn run(self) -> anyhow::Result<()> {
-        let mut values = BTreeMap::<String, String>::new();
-        for (name, value) in self.values {
-            // A file with a line for each device can be named once for each.
-            values
-                .entry(name)
-                .and_modify(|lines| *lines = format!("{lines}\n{value}"))
-                .or_insert(value);
-        }
-        self.common
-            .send(&self.terms, ClaimRequest { manager: self.manager, values, ..Default::default() })
-            .await
+        self.common.send(&self.manager, ClaimEdit::set(self.values), self.terms).await
     }
 }
 
 impl Unset {
     pub async fn run(self) -> anyhow::Result<()> {
-        let request =
-            ClaimRequest { manager: self.manager, release: self.files, ..Default::default() };
-        self.common.send(&Terms::default(), request).await
+        self.common.send(&self.manager, ClaimEdit::Unset(self.files), Terms::default()).await
     }
 }
 
 impl Apply {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (mut values, files) = (BTreeMap::new(), check::load(&self.filename));
-        // A failed export leaves an empty file or folder, which must not release every claim.
-        ensure!(!files.is_empty(), "{} has no YAML or JSON file", self.filename.display());
-        for loaded in files {
-            ensure!(
-                !loaded.documents.is_empty(),
-                "{} is empty; {{}} releases all of a manager's claims",
-                loaded.origin
-            );
-            for document in loaded.documents {
-                let located = |problem: Problem| anyhow!(problem.in_file(&loaded.origin));
-                let tree = document.map_err(located)?;
-                for (name, value) in tree.read::<BTreeMap<String, String>>().map_err(located)? {
-                    let line = tree.get(&name).map_or(tree.line, |field| field.line);
-                    typed_rules(&name, &value)
-                        .map_err(|why| anyhow!("{}:{line}: {why}", loaded.origin))?;
-                    ensure!(
-                        !values.contains_key(&name),
-                        "{}:{line}: {name} is set twice",
-                        loaded.origin
-                    );
-                    values.insert(name, value);
-                }
-            }
-        }
-        let request =
-            ClaimRequest { manager: self.manager, values, exact: true, ..Default::default() };
-        self.common.send(&self.terms, request).await
+        let edit = ClaimEdit::apply_from(&self.filename)?;
+        self.common.send(&self.manager, edit, self.terms).await
     }
 }
 
 impl Common {
-    async fn send(self, terms: &Terms, request: ClaimRequest) -> anyhow::Result<()> {
-        let request = ClaimRequest {
-            target: self.target,
-            force_conflicts: terms.force_conflicts,
-            ttl_milliseconds: terms.ttl.map(milliseconds),
-            with_pod: terms.with_pod,
-            reason: self.reason,
-            dry_run: self.dry_run,
-            ..request
-        };
-        let changes = self
-            .socket
-            .connect()
-            .await?
-            .apply(request)
-            .await
-            .map_err(refusal)?
-            .into_inner()
-            .changes;
-        changes::report(&changes, &self.output, "No value changes.")?;
-        if self.dry_run {
+    async fn send(self, manager: &str, edit: ClaimEdit, terms: Terms) -> anyhow::Result<()> {
+        let Self { target, dry_run, reason, socket, output } = self;
+        let Terms { force_conflicts, ttl, with_pod } = terms;
+        let options = ClaimOptions { force_conflicts, ttl, with_pod, reason, dry_run };
+        let changes = socket.connect().await?.claim(&target, manager, edit, options).await?;
+        print_changes(&changes, &output, "No value changes.")?;
+        if dry_run {
             eprintln!("This was a dry run.");
-        } else if changes.iter().any(|change| change.state == "refused") {
-            bail!("the claim stands, but a value is refused; unset releases it");
+            return Ok(());
         }
-        Ok(())
+        Ok(ensure_accepted(&changes)?)
     }
 }

@@ -1,11 +1,11 @@
-//! The connection to a running agent.
+//! Connects to a running agent over its Unix socket.
 
-use std::{io, os::unix::net::UnixStream, path::PathBuf, time::Duration};
+use std::{io, os::unix::net::UnixStream, path::PathBuf};
 
 use anyhow::{Context, anyhow};
+use cgwarden_client::Client;
 use cgwarden_model::identity::Target;
-use cgwarden_proto::admin::admin_client::AdminClient;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 
 #[derive(Debug, clap::Args)]
 pub struct AdminSocket {
@@ -20,9 +20,9 @@ pub struct AdminSocket {
 }
 
 impl AdminSocket {
-    pub async fn connect(&self) -> anyhow::Result<AdminClient<Channel>> {
+    pub async fn connect(&self) -> anyhow::Result<Client> {
         let path = self.admin_socket.display();
-        // Asked first, because the gRPC client buries the cause.
+        // Try a plain connection first, because the gRPC client's error hides the cause.
         match UnixStream::connect(&self.admin_socket) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 Err(anyhow!("only root may use {path}"))
@@ -36,26 +36,11 @@ impl AdminSocket {
             .connect()
             .await
             .with_context(|| format!("cannot connect to {path}"))?;
-        Ok(AdminClient::new(channel).max_decoding_message_size(usize::MAX))
+        Ok(Client::new(channel))
     }
 }
 
-/// The agent's own words, without the protocol's.
-#[expect(clippy::needless_pass_by_value, reason = "it is passed to map_err")]
-pub fn refusal(status: tonic::Status) -> anyhow::Error {
-    match status.code() {
-        tonic::Code::Unknown | tonic::Code::Unavailable => {
-            anyhow!("the connection to the agent was lost: {}", status.message())
-        }
-        _ => anyhow!("{}", status.message()),
-    }
-}
-
-/// Checks a target on this side, so that a bad one is bad usage.
+/// Validates a target while the arguments are parsed, so that a bad one exits with 2.
 pub fn target(text: &str) -> Result<String, String> {
     Target::parse(text).map(|_| text.to_owned()).map_err(|invalid| invalid.0)
-}
-
-pub fn milliseconds(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

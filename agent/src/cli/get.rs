@@ -1,10 +1,10 @@
 //! `cgwarden get`
 
-use cgwarden_proto::admin::{Container, GetRequest};
+use cgwarden_client::render;
 
 use super::{
-    client::{AdminSocket, refusal},
-    output::{Output, print_json, print_table},
+    client::AdminSocket,
+    output::{Output, has_colour, print_json, print_text},
 };
 
 #[derive(Debug, clap::Args)]
@@ -17,28 +17,14 @@ pub struct Get {
 
 impl Get {
     pub async fn run(self) -> anyhow::Result<()> {
-        let containers = self
-            .socket
-            .connect()
-            .await?
-            .get(GetRequest {})
-            .await
-            .map_err(refusal)?
-            .into_inner()
-            .containers;
+        let containers = self.socket.connect().await?.get().await?;
         if self.output.is_json() {
-            return Ok(print_json(&containers)?);
-        }
-        if containers.is_empty() {
+            print_json(&containers)?;
+        } else if containers.is_empty() {
             eprintln!("No containers are tracked.");
-            return Ok(());
+        } else {
+            print_text(&render::containers(&containers, has_colour()))?;
         }
-        let row = |c: Container| {
-            [c.namespace, c.pod, c.container, c.id.chars().take(12).collect(), c.state]
-        };
-        Ok(print_table(
-            ["NAMESPACE", "POD", "CONTAINER", "ID", "STATE"],
-            containers.into_iter().map(row),
-        )?)
+        Ok(())
     }
 }

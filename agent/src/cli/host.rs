@@ -1,7 +1,7 @@
-//! Where things are on the node. `run` and `doctor` take the same flags for this.
+//! The flags that say where things are on the node, which `run` and `doctor` share.
 //!
-//! `is_node` is false if a plain folder stands in for the cgroup tree. The runtime and the cluster
-//! that are at hand then have nothing to do with it, and are only used if they are named.
+//! `is_node` is false if a plain directory stands in for the cgroup tree. The machine's own runtime
+//! and cluster are unrelated to such a tree, so they are used only if a flag names them.
 
 use std::{fs, path::PathBuf};
 
@@ -68,13 +68,15 @@ pub enum Kubernetes {
     Off,
 }
 
-/// It goes into field selectors, where a comma would start another.
+/// Validates a node name. The name goes into field selectors, where a comma would start another
+/// selector.
 fn node_name(text: &str) -> Result<String, String> {
     let name = text.trim().to_lowercase();
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '.');
-    (is_plain && !name.is_empty())
-        .then_some(name)
-        .ok_or_else(|| "a node's name has letters, digits, - and .".into())
+    if !is_plain || name.is_empty() {
+        return Err("a node's name has letters, digits, - and .".into());
+    }
+    Ok(name)
 }
 
 impl Host {
@@ -82,9 +84,8 @@ impl Host {
         match given {
             Some(path) if path.as_os_str() == "off" => Vec::new(),
             Some(path) => vec![path.clone()],
-            None => {
-                usual.iter().filter(|_| is_node).map(|path| self.host_root.join(path)).collect()
-            }
+            None if is_node => usual.iter().map(|path| self.host_root.join(path)).collect(),
+            None => Vec::new(),
         }
     }
 
@@ -106,7 +107,7 @@ impl Host {
             || self.kubernetes == Kubernetes::Auto && is_node && kubernetes::is_offered()
     }
 
-    /// With this node's name.
+    /// Returns the Kubernetes client's configuration and this node's name.
     pub async fn cluster(&self) -> anyhow::Result<(kube::Config, String)> {
         let config = kubernetes::configure().await.context("cannot use the Kubernetes API")?;
         let name = match &self.node_name {

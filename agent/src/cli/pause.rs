@@ -1,15 +1,12 @@
 //! `cgwarden pause` and `resume`
 
-use std::{
-    io::{self, Write},
-    time::Duration,
-};
+use std::time::Duration;
 
-use cgwarden_proto::admin::{PauseRequest, ResumeRequest};
+use cgwarden_client::render;
 
 use super::{
-    client::{AdminSocket, milliseconds, refusal, target},
-    output::{Output, plain, print_json},
+    client::{AdminSocket, target},
+    output::{Output, print_json, print_text},
 };
 
 #[derive(Debug, clap::Args)]
@@ -37,33 +34,27 @@ pub struct Pause {
 
 impl Pause {
     pub async fn run(self) -> anyhow::Result<()> {
-        let (target, ttl_milliseconds) =
-            (self.what.target.clone().unwrap_or_default(), self.ttl.map(milliseconds));
-        let request = PauseRequest { target, ttl_milliseconds, reason: self.reason };
-        let response =
-            self.what.socket.connect().await?.pause(request).await.map_err(refusal)?.into_inner();
-        let length = self.ttl.map_or("until it is resumed".into(), |ttl| {
-            format!("for {}", humantime::format_duration(ttl))
-        });
-        Ok(self.what.say(&response, &format!("is paused {length}; hand edits stand"))?)
+        let Resume { target, socket, output } = self.what;
+        let target = target.as_deref();
+        let response = socket.connect().await?.pause(target, self.ttl, self.reason).await?;
+        if output.is_json() {
+            print_json(&response)
+        } else {
+            print_text(&render::paused(target, self.ttl))
+        }?;
+        Ok(())
     }
 }
 
 impl Resume {
     pub async fn run(self) -> anyhow::Result<()> {
-        let request = ResumeRequest { target: self.target.clone().unwrap_or_default() };
-        let response =
-            self.socket.connect().await?.resume(request).await.map_err(refusal)?.into_inner();
-        Ok(self.say(
-            &response,
-            if response.ended == 0 { "was not paused" } else { "is enforced again" },
-        )?)
-    }
-
-    fn say(&self, response: &impl serde::Serialize, what: &str) -> io::Result<()> {
+        let target = self.target.as_deref();
+        let response = self.socket.connect().await?.resume(target).await?;
         if self.output.is_json() {
-            return print_json(response);
-        }
-        writeln!(io::stdout(), "{} {what}.", plain(self.target.as_deref().unwrap_or("The node")))
+            print_json(&response)
+        } else {
+            print_text(&render::resumed(target, &response))
+        }?;
+        Ok(())
     }
 }

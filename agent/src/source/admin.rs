@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use cgwarden_client::files;
 use cgwarden_model::{
     identity::{Name, Target},
     policy::{Manager, typed_rules},
@@ -17,7 +18,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
-use super::{files, registration::Registrar};
+use super::registration::Registrar;
 use crate::{
     enforce::{ClaimRequest, Denial, Engine, Release},
     queue::Rejection,

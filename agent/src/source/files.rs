@@ -1,63 +1,27 @@
-//! Policies from a directory, read again whenever it changes.
+//! Watches the policy directory with inotify, and reloads its files when they change.
 
 use std::{
-    fs,
-    io::{self, Read},
+    fs, io,
     os::{fd::AsFd, unix::fs::OpenOptionsExt},
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
-use cgwarden_model::{
-    document::{MAX_FILE_BYTES, Problem},
-    policy::Loaded,
-};
+use cgwarden_client::files::{list, load};
+use cgwarden_model::policy::Loaded;
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, WatchDescriptor},
 };
 
-/// An editor saves in several steps. They are taken as done after this long without another.
-const SETTLE: Duration = Duration::from_millis(100);
-const MAX_SETTLE: Duration = Duration::from_secs(2);
+/// An editor saves a file in several steps, so a reload waits until no event has come for this
+/// long.
+const DEBOUNCE: Duration = Duration::from_millis(100);
+/// The longest that a steady stream of events can delay a reload.
+const MAX_DEBOUNCE: Duration = Duration::from_secs(2);
 
-/// The documents' files in a directory, in name order. A ConfigMap's own entries start with `..`.
-pub fn list(directory: &Path) -> io::Result<Vec<PathBuf>> {
-    let is_document = |path: &PathBuf| {
-        let extension =
-            path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
-        let is_hidden =
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        matches!(extension.as_deref(), Some("yaml" | "yml" | "json"))
-            && !is_hidden
-            && !path.is_dir()
-    };
-    let mut paths =
-        fs::read_dir(directory)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    paths.retain(is_document);
-    paths.sort();
-    Ok(paths)
-}
-
-pub fn load(origin: &Path, opened: io::Result<impl Read>) -> Loaded {
-    let origin = origin.display().to_string();
-    match opened.and_then(read) {
-        Ok(bytes) => Loaded::parse(&origin, &bytes),
-        Err(error) => Loaded {
-            origin,
-            documents: vec![Err(Problem::new(format!("cannot read it: {error}")))],
-        },
-    }
-}
-
-/// All of a file, or enough of it to show that it is too large.
-pub fn read(file: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-}
-
-/// Follows one directory, which need not exist.
+/// Watches one directory, which does not have to exist yet.
 pub struct Watcher {
     directory: PathBuf,
     inotify: Inotify,
@@ -70,10 +34,10 @@ impl Watcher {
         Ok(Self { directory: std::path::absolute(directory)?, inotify, watches: Vec::new() })
     }
 
-    /// Any change after this call ends the next wait.
+    /// Renews the watches and then reads the files, so that no later change is missed.
     pub fn read(&mut self) -> io::Result<Vec<Loaded>> {
         let old = std::mem::take(&mut self.watches);
-        // The nearest parent shows the directory being made or replaced.
+        // Watch the nearest existing parent too, to see the directory being created or replaced.
         let parent = self.directory.ancestors().skip(1).find(|parent| parent.is_dir());
         self.watches.extend(parent.and_then(|parent| self.watch(parent, Mask::empty())));
         self.watches.extend(self.watch(&self.directory, Mask::IN_CLOSE_WRITE));
@@ -95,7 +59,7 @@ impl Watcher {
             // The kernel may have dropped the watch along with its directory.
             let _ = self.inotify.rm_watch(stale);
         }
-        // A pipe with a policy's name must not hang the agent.
+        // Open without blocking, so that a FIFO with a policy's name cannot hang the agent.
         let open =
             |path| fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
         Ok(paths?.iter().map(|path| load(path, open(path))).collect())
@@ -116,27 +80,28 @@ impl Watcher {
             .ok()
     }
 
-    /// Hands over the files after each change, and every `period` in any case.
+    /// Starts a thread that passes the files to `on_reload` after each change, and at least once
+    /// every `period`.
     pub fn follow(
         mut self,
         period: Duration,
-        mut take: impl FnMut(io::Result<Vec<Loaded>>) + Send + 'static,
+        mut on_reload: impl FnMut(io::Result<Vec<Loaded>>) + Send + 'static,
     ) -> io::Result<()> {
         let run = move || {
             loop {
                 self.wait(period);
                 let started = Instant::now();
-                while self.wait(SETTLE) && started.elapsed() < MAX_SETTLE {}
-                take(self.read());
+                while self.wait(DEBOUNCE) && started.elapsed() < MAX_DEBOUNCE {}
+                on_reload(self.read());
             }
         };
         thread::Builder::new().name("cgwarden-files".into()).spawn(run).map(drop)
     }
 
-    /// True if something changed.
+    /// Waits for inotify events, and returns whether there were any.
     fn wait(&self, timeout: Duration) -> bool {
         let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
-        // An interrupted wait is only an early reload.
+        // An interrupted poll only causes an early reload, so its error is ignored.
         let _ = poll(&mut [PollFd::new(self.inotify.as_fd(), PollFlags::POLLIN)], timeout);
         self.inotify.read_events().is_ok()
     }

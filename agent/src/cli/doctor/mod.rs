@@ -1,5 +1,6 @@
 //! `cgwarden doctor`
 
+mod finding;
 mod kernel;
 mod peers;
 
@@ -8,12 +9,13 @@ use std::{
     process::ExitCode,
 };
 
-use serde::Serialize;
+use cgwarden_client::render::{plain, table};
 
+use self::finding::Finding;
 use super::{
     client::AdminSocket,
     host::Host,
-    output::{Output, Stdout, plain, print_json, print_table},
+    output::{Output, Stdout, has_colour, print_json, print_text},
 };
 use crate::cgroup::Tree;
 
@@ -25,29 +27,6 @@ pub struct Doctor {
     socket: AdminSocket,
     #[command(flatten)]
     output: Output,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    check: String,
-    /// `ok`, `warn` if a feature is lost, or `fail` if the agent cannot do its job.
-    state: &'static str,
-    detail: String,
-    advice: Option<&'static str>,
-}
-
-impl Finding {
-    fn ok(check: &str, detail: impl Into<String>) -> Self {
-        Self { check: check.into(), state: "ok", detail: detail.into(), advice: None }
-    }
-
-    fn warn(check: &str, detail: impl Into<String>, advice: &'static str) -> Self {
-        Self { state: "warn", advice: Some(advice), ..Self::ok(check, detail) }
-    }
-
-    fn fail(check: &str, detail: impl Into<String>, advice: &'static str) -> Self {
-        Self { state: "fail", ..Self::warn(check, detail, advice) }
-    }
 }
 
 impl Doctor {
@@ -65,7 +44,7 @@ impl Doctor {
 fn print(findings: &[Finding]) -> io::Result<()> {
     let row =
         |finding: &Finding| [finding.check.clone(), finding.state.into(), finding.detail.clone()];
-    print_table(["CHECK", "STATE", "DETAIL"], findings.iter().map(row))?;
+    print_text(&table(["CHECK", "STATE", "DETAIL"], findings.iter().map(row), has_colour()))?;
     let mut advised = findings.iter().filter_map(|finding| Some((&finding.check, finding.advice?)));
     advised.try_for_each(|(check, advice)| writeln!(Stdout, "\n{}: {advice}", plain(check)))
 }

@@ -1,9 +1,8 @@
-//! The runtime, the API server, the agent itself, and others who write cgroups.
+//! Checks the runtime, the API server, the agent itself, and other programs that write to cgroups.
 
 use std::{collections::BTreeMap, os::unix::net::UnixStream, time::Duration};
 
-use cgwarden_proto::admin::EventsRequest;
-use serde_json::Value;
+use cgwarden_client::events::EventFilter;
 use tokio::time::timeout;
 
 use super::Finding;
@@ -13,7 +12,7 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(20);
-/// Node agents that write pods' cgroups, by the first 15 bytes of their names.
+/// Other node agents that write to pods' cgroups. The kernel cuts a process name to 15 bytes.
 const RIVALS: [&str; 6] =
     ["koordlet", "katalyst-agent", "crane-agent", "nri-resource-po", "cri-resmgr", "cgrulesengd"];
 const RIVAL_ADVICE: &str = "Turn off its cgroup features, or keep policies off the files that it sets. If it is an NRI plugin that sets the same fields, use --nri-direct-only.";
@@ -42,7 +41,8 @@ pub async fn examine(host: &Host, admin: &AdminSocket, is_node: bool) -> Vec<Fin
         .collect()
 }
 
-/// It only connects. A second plugin of ours would be asked to adjust containers.
+/// Checks that the NRI socket accepts a connection. It does not register as a plugin, because the
+/// runtime would then ask this process to adjust containers.
 fn nri(host: &Host, is_node: bool) -> Finding {
     const ENABLE: &str = "Set disable = false under [plugins.\"io.containerd.nri.v1.nri\"] in containerd's config.toml, or enable_nri = true for CRI-O, and restart it.";
     let paths = host.nri_sockets(is_node);
@@ -98,17 +98,18 @@ async fn api(host: &Host, is_node: bool) -> Finding {
     }
 }
 
-/// How much drift each process name caused in the last hour. `None` if no agent answers.
+/// Counts the drift events of the last hour by the writer's process name. Returns `None` if no
+/// agent answers.
 async fn recent_writers(admin: &AdminSocket) -> Option<BTreeMap<String, usize>> {
-    let request = EventsRequest {
+    let filter = EventFilter {
         types: vec!["drift".into()],
-        since_milliseconds: Some(3_600_000),
+        since: Some(Duration::from_hours(1)),
         ..Default::default()
     };
-    let mut events = admin.connect().await.ok()?.events(request).await.ok()?.into_inner();
+    let mut events = admin.connect().await.ok()?.events(filter).await.ok()?;
     let mut writers = BTreeMap::new();
-    while let Some(event) = events.message().await.ok()? {
-        let event: Value = serde_json::from_str(&event.json).ok()?;
+    while let Some(event) = events.next().await.ok()? {
+        let event = event.parse().ok()?;
         *writers
             .entry(event["writer"]["comm"].as_str().unwrap_or("an unknown process").into())
             .or_default() += 1;

@@ -1,0 +1,37 @@
+//! Makes single names and values fit for a terminal.
+
+use cgwarden_model::setting::File;
+
+/// Escapes the characters that could move the cursor, start a line or reverse the direction of the
+/// text.
+pub fn plain(text: &str) -> String {
+    let needs_escape =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| if needs_escape(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// Formats a kernel value as people write it, such as `64Mi`. The value of a file that this version
+/// does not know is returned as it is.
+pub fn readable(file: &str, value: &str) -> String {
+    File::named(file).map_or_else(|| value.into(), |file| file.readable(value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_shown_as_people_write_them() {
+        assert_eq!(readable("memory.max", "67108864"), "64Mi");
+        assert_eq!(readable("cpu.max", "50000 100000"), "500m");
+        assert_eq!(readable("cpu.max", "20000 10000"), "2 per 10ms");
+        assert_eq!(readable("pids.max", "4096"), "4096");
+    }
+
+    #[test]
+    fn a_name_cannot_drive_the_terminal() {
+        assert_eq!(plain("é\x1b[2J\n\u{202e}"), "é\\u{1b}[2J\\n\\u{202e}");
+    }
+}
