@@ -1,11 +1,15 @@
 //! Enforces cgroup settings on a Kubernetes node, repairs their drift, and reports OOM kills.
 //!
 //! The interfaces are the command line, the sockets and the metrics. `docs/architecture.md` says
-//! how the modules fit together.
+//! how the modules fit together, and follows one foreign write through them.
 
+mod admin;
+mod backoff;
 mod cgroup;
+mod claims;
 mod cli;
-mod enforce;
+mod clock;
+mod engine;
 mod gate;
 mod ledger;
 mod observer;

@@ -1,4 +1,4 @@
-//! From a path or device number to the whole disk, which is all that the io controller takes.
+//! Finds the whole disk for a path or a device number. The io controller accepts no partition.
 
 use std::{
     fs,
@@ -14,7 +14,7 @@ use nix::{
 use procfs::process::Process;
 
 pub(super) fn resolve(device: &str, host_root: &Path) -> Result<Device, String> {
-    let number = device.parse().or_else(|_| holder(device, host_root))?;
+    let number = device.parse().or_else(|_| device_of(device, host_root))?;
     let entry = PathBuf::from(format!("/sys/dev/block/{number}"));
     let disk = if entry.join("partition").exists() { entry.join("..") } else { entry };
     let text = fs::read_to_string(disk.join("dev"))
@@ -22,8 +22,8 @@ pub(super) fn resolve(device: &str, host_root: &Path) -> Result<Device, String> 
     text.trim().parse().map_err(|invalid| format!("{invalid}"))
 }
 
-/// The device that a path is, or that it is stored on.
-fn holder(path: &str, host_root: &Path) -> Result<Device, String> {
+/// Returns the device that a path names, or that the path is stored on.
+fn device_of(path: &str, host_root: &Path) -> Result<Device, String> {
     let metadata = stat_on_host(path, host_root)
         .map_err(|error| format!("cannot find {}: {error}", quote(path)))?;
     if metadata.file_type().is_block_device() {

@@ -1,19 +1,20 @@
-//! Which hierarchies there are, and which controllers each has.
+//! Finds the mounted hierarchies, and the controllers of each.
+//!
+//! cgroups-rs detects cgroup v2 and lists the v1 mounts. It is not used for reads and writes: it
+//! creates missing files, and turns a failed read into 0 or `max`.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
 
-use cgroups_rs::fs::hierarchies::mountinfo_self;
+use cgroups_rs::fs::hierarchies::{UNIFIED_MOUNTPOINT, is_cgroup2_unified_mode, mountinfo_self};
 use cgwarden_model::setting::Controller;
 use procfs::process::Process;
 
-use super::{Error, Hierarchy};
+use super::hierarchy::{Error, Hierarchy};
 
-const USUAL_ROOT: &str = "/sys/fs/cgroup";
-
-/// At least one hierarchy.
+/// Returns at least one hierarchy.
 pub(super) fn discover(root: Option<&Path>) -> Result<Vec<Hierarchy>, Error> {
     let root = match root {
         Some(path) => {
@@ -61,7 +62,7 @@ pub(super) fn discover(root: Option<&Path>) -> Result<Vec<Hierarchy>, Error> {
     Ok(hierarchies)
 }
 
-/// The v2 mount, or the folder that holds the v1 mounts.
+/// Returns the v2 mount, or the folder that holds the v1 mounts.
 fn mounted_root() -> Result<PathBuf, Error> {
     let v1_mounts = mountinfo_self()
         .into_iter()
@@ -69,10 +70,17 @@ fn mounted_root() -> Result<PathBuf, Error> {
     let mut roots: Vec<PathBuf> =
         v1_mounts.filter_map(|mount| mount.mount_point.parent().map(Into::into)).collect();
     if roots.is_empty() {
+        if is_cgroup2_unified_mode() {
+            return Ok(UNIFIED_MOUNTPOINT.into());
+        }
+        // cgroups-rs only knows the usual place of the v2 mount.
         let mounts = Process::myself()?.mountinfo()?.into_iter();
         roots.extend(
             mounts.filter(|mount| mount.fs_type == "cgroup2").map(|mount| mount.mount_point),
         );
     }
-    roots.into_iter().min_by_key(|root| root != Path::new(USUAL_ROOT)).ok_or(Error::NotMounted)
+    roots
+        .into_iter()
+        .min_by_key(|root| root != Path::new(UNIFIED_MOUNTPOINT))
+        .ok_or(Error::NotMounted)
 }

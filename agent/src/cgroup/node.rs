@@ -8,35 +8,35 @@ use cgwarden_model::{
 };
 use procfs::{Current, Meminfo, process::Process};
 
-use super::{Tree, disk};
+use super::{disk, tree::Tree};
 
-impl Tree {
-    /// Looks at the machine afresh. Device paths are relative to `host_root`.
-    pub fn node<'a>(&self, devices: impl Iterator<Item = &'a String>, host_root: &Path) -> Node {
-        let on_v1 =
-            |controller: &Controller| self.of(*controller).is_none_or(|hierarchy| hierarchy.is_v1);
-        Node {
-            v1: Controller::ALL.into_iter().filter(on_v1).collect(),
-            page_size: procfs::page_size(),
-            cpus: self.online("cpuset.cpus.effective", "/sys/devices/system/cpu/online"),
-            mems: self.online("cpuset.mems.effective", "/sys/devices/system/node/has_memory"),
-            has_swap: Meminfo::current().is_ok_and(|memory| memory.swap_total > 0),
-            disks: devices
-                .map(|device| (device.clone(), disk::resolve(device, host_root)))
-                .collect(),
-        }
-    }
-
-    fn online(&self, root_file: &str, system_file: &str) -> IdSet {
-        let of_root =
-            self.of(Controller::Cpuset).and_then(|hierarchy| hierarchy.read("", root_file).ok());
-        let text = of_root.or_else(|| fs::read_to_string(system_file).ok());
-        // A kernel without NUMA lists no nodes, and has node 0.
-        text.and_then(|text| text.parse().ok()).unwrap_or_else(|| [0].into_iter().collect())
+/// Reads the machine's CPUs, memory nodes, swap and disks. Device paths are relative to `host_root`.
+pub fn read_node<'a>(
+    tree: &Tree,
+    devices: impl Iterator<Item = &'a String>,
+    host_root: &Path,
+) -> Node {
+    let on_v1 =
+        |controller: &Controller| tree.of(*controller).is_none_or(|hierarchy| hierarchy.is_v1);
+    Node {
+        v1: Controller::ALL.into_iter().filter(on_v1).collect(),
+        page_size: procfs::page_size(),
+        cpus: online(tree, "cpuset.cpus.effective", "/sys/devices/system/cpu/online"),
+        mems: online(tree, "cpuset.mems.effective", "/sys/devices/system/node/has_memory"),
+        has_swap: Meminfo::current().is_ok_and(|memory| memory.swap_total > 0),
+        disks: devices.map(|device| (device.clone(), disk::resolve(device, host_root))).collect(),
     }
 }
 
-/// The pod that this process runs in. A privileged container sees its real cgroup path.
+fn online(tree: &Tree, root_file: &str, system_file: &str) -> IdSet {
+    let of_root =
+        tree.of(Controller::Cpuset).and_then(|hierarchy| hierarchy.read("", root_file).ok());
+    let text = of_root.or_else(|| fs::read_to_string(system_file).ok());
+    // A kernel without NUMA lists no nodes, and has node 0.
+    text.and_then(|text| text.parse().ok()).unwrap_or_else(|| [0].into_iter().collect())
+}
+
+/// Returns the pod that this process runs in. A privileged container sees its real cgroup path.
 pub fn own_pod() -> Option<PodUid> {
     Process::myself().ok()?.cgroups().ok()?.0.into_iter().find_map(|membership| {
         let names: Vec<_> = membership.pathname.split('/').map(str::to_owned).collect();

@@ -6,10 +6,10 @@ use nix::{
     unistd::{self, UnlinkatFlags},
 };
 
-use super::Tree;
+use super::{discovery::ManagedDir, tree::Tree};
 
 impl Tree {
-    /// The processes in a cgroup and below it.
+    /// Returns the processes in a cgroup and below it.
     pub fn processes(&self, directory: &str) -> impl Iterator<Item = u32> {
         self.anchor().walk(directory).flat_map(|directory| {
             let text = self.anchor().read(&directory, "cgroup.procs").unwrap_or_default();
@@ -24,10 +24,10 @@ impl Tree {
         }
     }
 
-    /// Removes a container's empty cgroup from every hierarchy. False if it was gone already.
+    /// Removes a container's empty cgroup from every hierarchy. Returns false if it was gone already.
     ///
     /// The kernel refuses to remove a cgroup that has a process.
-    pub fn remove(&self, directory: &str) -> nix::Result<bool> {
+    pub fn remove(&self, directory: &ManagedDir) -> nix::Result<bool> {
         if self.is_populated(directory) {
             return Err(Errno::EBUSY);
         }

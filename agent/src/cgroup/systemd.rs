@@ -39,7 +39,7 @@ impl Systemd {
         Ok(Self { socket, runtime, connection: None })
     }
 
-    /// The unit that a cgroup directory belongs to, under the systemd driver.
+    /// Returns the unit that a cgroup directory belongs to, under the systemd driver.
     #[expect(
         clippy::case_sensitive_file_extension_comparisons,
         reason = "unit types are no extensions"
@@ -51,7 +51,7 @@ impl Systemd {
             .filter(|name| name.ends_with(".scope") || name.ends_with(".slice"))
     }
 
-    /// Those of the unit's properties that are numbers or masks.
+    /// Returns those of the unit's properties that are numbers or masks.
     pub fn properties(&mut self, unit: &str) -> Result<BTreeMap<String, Property>, Error> {
         let found = self.call(MANAGER_PATH, MANAGER, "GetUnit", &unit)?;
         let path: OwnedObjectPath = found.body().deserialize()?;
@@ -66,7 +66,7 @@ impl Systemd {
         Ok(all.body().deserialize::<BTreeMap<_, _>>()?.into_iter().filter_map(typed).collect())
     }
 
-    /// Sets them until the unit ends. systemd has rewritten the unit's files when this returns.
+    /// Sets properties for as long as the unit lives. systemd has rewritten the unit's files when this returns.
     pub fn set(&mut self, unit: &str, properties: Vec<(&str, Property)>) -> Result<(), Error> {
         let untyped = |(name, property)| match property {
             Property::Number(number) => (name, Value::from(number)),

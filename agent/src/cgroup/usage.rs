@@ -2,10 +2,11 @@
 
 use cgwarden_model::setting::{Controller, File};
 
-use super::{Tree, files::entry};
+use super::{discovery::ManagedDir, hierarchy::entry, tree::Tree};
 
 impl Tree {
-    /// How much is in use of what `file` limits. `None` if it limits nothing that can be held.
+    /// Returns how much is in use of the resource that `file` limits. A file that limits a rate,
+    /// such as `cpu.max`, has no such amount.
     pub fn usage(&self, directory: &str, file: File) -> Option<u64> {
         let name = match file {
             File::MemoryMax | File::MemoryHigh => "memory.current".into(),
@@ -22,7 +23,7 @@ impl Tree {
         self.of(file.controller())?.number(directory, &name)
     }
 
-    /// How much of [`Self::usage`] is page cache that the kernel drops first.
+    /// Returns how much of [`Self::usage`] is page cache that the kernel drops first.
     pub fn inactive_cache(&self, directory: &str, file: File) -> Option<u64> {
         let name = match file {
             File::MemoryMax | File::MemoryHigh => "inactive_file",
@@ -32,7 +33,7 @@ impl Tree {
         self.of(Controller::Memory)?.entry(directory, "memory.stat", name)
     }
 
-    /// Microseconds of CPU time, bandwidth periods, and those of them that were throttled.
+    /// Returns the microseconds of CPU time, the number of periods, and the number of throttled ones.
     pub fn cpu_time(&self, directory: &str) -> (Option<u64>, u64, u64) {
         let text = self.of(Controller::Cpu).and_then(|cpu| cpu.read(directory, "cpu.stat").ok());
         let stat = |name| entry(text.as_ref()?, name);
@@ -54,7 +55,7 @@ impl Tree {
             .or_else(|| self.of(Controller::Memory)?.entry(directory, "memory.stat", "total_swap"))
     }
 
-    /// For CPU, memory and IO, the percentage of the last 10 s in which some process had to wait.
+    /// Returns the percentage of the last 10 s in which some process waited for CPU, memory and IO.
     pub fn pressure(&self, directory: &str) -> [Option<f64>; 3] {
         ["cpu.pressure", "memory.pressure", "io.pressure"].map(|name| {
             let text = self
@@ -67,14 +68,14 @@ impl Tree {
         })
     }
 
-    /// The kernel's count of OOM kills in a container.
-    pub fn oom_kills(&self, levels: &[String]) -> Option<u64> {
+    /// Returns the kernel's count of OOM kills in a container.
+    pub fn oom_kills(&self, dirs: &[ManagedDir]) -> Option<u64> {
         let memory = self.of(Controller::Memory)?;
         if memory.is_v1 {
             // On v1 a count does not include the children's.
-            levels.iter().map(|level| memory.entry(level, "memory.oom_control", "oom_kill")).sum()
+            dirs.iter().map(|dir| memory.entry(dir, "memory.oom_control", "oom_kill")).sum()
         } else {
-            memory.entry(levels.first()?, "memory.events", "oom_kill")
+            memory.entry(dirs.first()?, "memory.events", "oom_kill")
         }
     }
 

@@ -1,65 +1,75 @@
-//! A container.
+//! The record of a container.
 
 use cgwarden_model::{
     identity::{ContainerId, PodUid},
     setting::{Node, v1},
 };
-use serde::{Deserialize, Serialize};
 
-use super::{Frozen, Runtime, Time, Unit, oom::OomCount, unit::START_WINDOW};
+use super::{
+    cgroup::CgroupState, immutable::Immutable, oom::OomCount, runtime::RuntimeValues,
+    window::START_WINDOW,
+};
+use crate::clock::Time;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Container {
     pub id: ContainerId,
     pub pod: PodUid,
     pub name: String,
-    pub runtime: Runtime,
-    /// Whether its directory has ever existed. If so, its absence is the container's end.
-    pub seen: bool,
+    pub runtime: RuntimeValues,
+    /// Whether its directory has ever existed. If so, a missing directory means that it has ended.
+    pub has_had_dir: bool,
     /// When to stop waiting for a directory that never appears.
-    pub give_up: Time,
+    pub dir_deadline: Time,
     /// Whether the runtime has tried to stop it. If so, it ends once it has no processes.
-    pub stopping: bool,
+    pub is_stopping: bool,
     pub oom: OomCount,
     /// When it was created, found or last resized.
-    #[serde(default)]
     pub since: Time,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub frozen: Vec<Frozen>,
-    pub unit: Unit,
-    /// When a hook last spoke of it. An answer to an earlier question is out of date.
-    #[serde(skip)]
-    pub heard: Time,
-    /// Whether the proxy has had our reply to the update that NRI is about to tell of.
-    #[serde(skip)]
+    pub immutable: Vec<Immutable>,
+    pub cgroup: CgroupState,
+    /// When the last hook about it arrived. The answer to an earlier CRI query is out of date.
+    /// This is not stored.
+    pub last_hook: Time,
+    /// Whether the proxy has already had the reply to the update that NRI is about to report.
+    /// This is not stored.
     pub is_updated_by_proxy: bool,
 }
 
 impl Container {
-    pub fn new(id: ContainerId, pod: PodUid, name: String, runtime: Runtime, now: Time) -> Self {
+    pub fn new(
+        id: ContainerId,
+        pod: PodUid,
+        name: String,
+        runtime: RuntimeValues,
+        now: Time,
+    ) -> Self {
         Self {
             id,
             pod,
             name,
             runtime,
-            seen: false,
-            give_up: now + START_WINDOW,
-            stopping: false,
+            has_had_dir: false,
+            dir_deadline: now + START_WINDOW,
+            is_stopping: false,
             oom: OomCount::default(),
             since: now,
-            frozen: Vec::new(),
-            unit: Unit::default(),
-            heard: Time::ZERO,
+            immutable: Vec::new(),
+            cgroup: CgroupState::default(),
+            last_hook: Time::ZERO,
             is_updated_by_proxy: false,
         }
     }
 
-    /// Makes sure that what the runtime writes on our behalf is undone once nothing claims it.
-    pub fn remember_carried(&mut self, node: &Node) {
-        for key in self.runtime.carried.keys() {
+    /// Gives a baseline to each value that a reply had the runtime write, so that the value is
+    /// undone once nothing claims it.
+    pub fn add_baselines_for_replies(&mut self, node: &Node) {
+        for key in self.runtime.replied.keys() {
             for file in v1::files(key.file, node) {
                 let key = key.in_file(file);
-                self.unit.baselines.entry(key.clone()).or_insert_with(|| key.default_value());
+                self.cgroup.edit_known(&key, |known| {
+                    known.baseline.get_or_insert_with(|| key.default_value());
+                });
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Whose OOM kill it was, and at whose limit.
+//! Works out from cgroup paths which container an OOM kill hit, and at whose limit.
 
 use cgwarden_model::{
     event::LimitHit,
@@ -9,7 +9,7 @@ use cgwarden_model::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kill {
     pub incident: u64,
-    /// `None` if the container is not in a pod's cgroup.
+    /// This is `None` if the victim was not in a pod's cgroup.
     pub pod: Option<PodUid>,
     /// The names below the pod's directory, any of which may be a container's.
     pub containers: Vec<String>,
@@ -18,7 +18,8 @@ pub struct Kill {
 }
 
 impl Kill {
-    /// `cgroup` is the victim's path, and `limited` that of the limit that was hit.
+    /// `cgroup` is the path of the victim's cgroup, and `limited` is the path of the cgroup whose
+    /// limit was hit.
     pub fn new(
         incident: u64,
         victim: Process,
@@ -44,17 +45,21 @@ impl Kill {
         Self { incident, pod, containers, limit, victims: vec![victim] }
     }
 
-    /// Takes over the other's victims if it is the same incident in the same container.
+    /// Adds the other kill's victims if it is the same incident in the same container, and returns
+    /// whether it is.
     pub fn merge(&mut self, other: &Self) -> bool {
         let same = (self.incident, &self.pod, &self.containers)
             == (other.incident, &other.pod, &other.containers);
-        for victim in other.victims.iter().filter(|_| same) {
+        if !same {
+            return false;
+        }
+        for victim in &other.victims {
             // The kernel marks threads, and can mark two of one process.
             if !self.victims.iter().any(|known| known.pid == victim.pid) {
                 self.victims.push(victim.clone());
             }
         }
-        same
+        true
     }
 }
 

@@ -1,27 +1,26 @@
-//! The books that keep each OOM kill from being missed or counted twice.
+//! Compares the OOM kills that the observer reported with the kernel's counter, so that no kill is
+//! missed or counted twice.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use crate::clock::Time;
 
-use super::Time;
-
-/// How long the observer has to tell of a kill that the kernel's counter shows.
+/// How long the observer has to report a kill that the kernel's counter shows.
 const GRACE: Duration = Duration::from_secs(1);
 
-/// Sets the kills that were reported against the kernel's counter.
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The OOM kills of one container.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OomCount {
-    reported: u64,
-    /// A group kill goes for its first victim twice, and the kernel may count both.
-    doubles: u64,
-    /// The counter, and when what it has beyond `reported` is taken to have been missed.
-    #[serde(skip)]
-    surplus: Option<(u64, Time)>,
+    pub reported: u64,
+    /// How many kills the kernel may have counted twice. A group kill signals its first victim twice.
+    pub doubles: u64,
+    /// A reading of the counter that exceeded `reported`, and the time at which the excess counts as
+    /// missed. This is not stored.
+    pub surplus: Option<(u64, Time)>,
 }
 
 impl OomCount {
-    /// The observer told of one incident.
+    /// Counts one run of the OOM killer that the observer reported.
     pub fn observed(&mut self, victims: usize) {
         self.reported += victims as u64;
         self.doubles += 1;
@@ -44,12 +43,12 @@ impl OomCount {
         missed
     }
 
-    /// When the counter should be read again.
-    pub fn next_wake(&self) -> Option<Time> {
+    /// Returns when the counter should be read again.
+    pub fn next_deadline(&self) -> Option<Time> {
         self.surplus.map(|(_, due)| due)
     }
 
-    /// The kills that the counter showed and the observer has not told of.
+    /// Returns how many kills the counter showed that the observer has not reported.
     pub fn unexplained(&self) -> u64 {
         self.surplus.map_or(0, |(counter, _)| counter.saturating_sub(self.reported + self.doubles))
     }
@@ -69,7 +68,7 @@ mod tests {
         // A group kill of two, whose first victim the kernel counts twice.
         count.observed(2);
         assert_eq!(count.read(4, at(10)) + count.read(4, at(15)), 0);
-        assert_eq!(count.next_wake(), None);
+        assert_eq!(count.next_deadline(), None);
         // Two that the observer missed.
         assert_eq!((count.read(6, at(20)), count.unexplained()), (0, 2));
         assert_eq!(count.read(6, at(21)), 2);

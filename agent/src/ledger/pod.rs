@@ -1,74 +1,74 @@
-//! A pod. It is its uid, however many sandboxes it goes through.
+//! The record of a pod. A pod is identified by its uid, however many sandboxes it goes through.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use cgwarden_model::{
-    identity::{ContainerId, Name, PodPath, PodUid},
+    identity::{ContainerId, Level, PodPath, PodUid},
     policy::{Annotations, PodSpec, Subject},
     setting::Settings,
 };
-use serde::{Deserialize, Serialize};
 
 use super::{
-    Container, Operators, PodFact, PodObject, Runtime, Time, Transition, Unit, WindowKind,
+    cgroup::CgroupState,
+    event::{PodInfo, PodObject},
+    operator::OperatorClaims,
+    rollout::Transition,
+    runtime::RuntimeValues,
+    window::{WindowChange, WindowKind},
 };
+use crate::clock::Time;
 
 /// How long a creation is remembered if no container with that name starts.
 const CREATION_EXPIRY: Duration = Duration::from_mins(10);
 /// Kubelet makes a pod's containers one after another, so older ones than these have failed.
 const MAX_CREATIONS: usize = 128;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Pod {
     pub uid: PodUid,
     pub namespace: String,
     pub name: String,
     pub labels: BTreeMap<String, String>,
-    #[serde(default)]
     pub annotations: Annotations,
-    /// Once this is known, the labels and annotations are the Kubernetes API's too.
-    #[serde(default)]
+    /// The resources in the Pod object. Once they are known, the labels and annotations come from
+    /// that object too.
     pub spec: Option<PodSpec>,
     pub runtime_handler: Option<String>,
     pub path: Option<PodPath>,
-    /// Whether its directory has ever been seen.
-    pub seen: bool,
+    /// Whether its directory has ever existed. If so, a missing directory means that it has ended.
+    pub has_had_dir: bool,
     /// The sandbox request's resources and overhead, which are shown and never written.
     pub sandbox_resources: Settings,
     pub sandbox_overhead: Settings,
-    creations: Vec<Creation>,
-    #[serde(default)]
-    pub operators: Operators,
-    /// Until when, by container name. The empty name is the whole pod.
-    #[serde(default)]
-    pub pauses: BTreeMap<String, Time>,
-    /// By policy.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub creations: Vec<Creation>,
+    pub operators: OperatorClaims,
+    /// When each pause ends. A pause of the pod covers its containers too.
+    pub pauses: BTreeMap<Level, Time>,
+    /// The gated changes that are under way, by the name of the policy.
     pub transitions: BTreeMap<Arc<str>, Transition>,
-    /// Whether it has earned its readiness gate since the agent started.
-    #[serde(skip)]
-    pub is_checked: bool,
-    pub unit: Unit,
-    #[serde(skip)]
+    /// Whether the pod has passed the checks of its readiness gate since the agent started.
+    /// This is not stored.
+    pub has_passed_checks: bool,
+    pub cgroup: CgroupState,
+    /// The ledger rebuilds this list from the containers' records, so it is not stored.
     pub containers: Vec<ContainerId>,
 }
 
-/// A container that the runtime was told how to make, and has not made yet.
-#[derive(Debug, Serialize, Deserialize)]
+/// A container whose create hook has been answered, and which has not started yet.
+#[derive(Debug)]
 pub struct Creation {
     pub name: String,
     pub attempt: u32,
-    /// Only NRI knows it this early.
-    #[serde(default)]
+    /// Only NRI gives the id this early.
     pub id: Option<ContainerId>,
-    pub runtime: Runtime,
+    pub runtime: RuntimeValues,
     pub time: Time,
 }
 
 impl Pod {
     pub(super) fn new(uid: PodUid, now: Time) -> Self {
-        let mut unit = Unit::default();
-        unit.open(WindowKind::Start, now);
+        let mut cgroup = CgroupState::default();
+        cgroup.change_window(WindowChange::Open(WindowKind::Start), now);
         Self {
             uid,
             namespace: String::new(),
@@ -78,58 +78,62 @@ impl Pod {
             spec: None,
             runtime_handler: None,
             path: None,
-            seen: false,
+            has_had_dir: false,
             sandbox_resources: Settings::new(),
             sandbox_overhead: Settings::new(),
             creations: Vec::new(),
-            operators: Operators::default(),
+            operators: OperatorClaims::default(),
             pauses: BTreeMap::new(),
             transitions: BTreeMap::new(),
-            is_checked: false,
-            unit,
+            has_passed_checks: false,
+            cgroup,
             containers: Vec::new(),
         }
     }
 
-    /// Fills in what is still unknown. Later hooks only repeat the first, with our own additions.
-    pub(super) fn learn(&mut self, fact: &PodFact) -> bool {
-        fn fill<T: Clone + Default + PartialEq>(known: &mut T, told: &T) -> bool {
-            let is_news = *known == T::default() && known != told;
-            if is_news {
-                known.clone_from(told);
+    /// Fills in what is still unknown, and returns whether there was any. Known fields stay, because
+    /// later hooks only repeat the first one with the agent's own additions.
+    pub(super) fn fill_in(&mut self, info: &PodInfo) -> bool {
+        fn fill<T: Clone + Default + PartialEq>(known: &mut T, given: &T) -> bool {
+            let is_new = *known == T::default() && known != given;
+            if is_new {
+                known.clone_from(given);
             }
-            is_news
+            is_new
         }
         [
-            fill(&mut self.namespace, &fact.namespace),
-            fill(&mut self.name, &fact.name),
-            self.spec.is_none() && fill(&mut self.labels, &fact.labels),
-            self.spec.is_none() && fill(&mut self.annotations, &fact.annotations),
-            fill(&mut self.runtime_handler, &fact.runtime_handler),
-            fill(&mut self.path, &fact.path),
+            fill(&mut self.namespace, &info.namespace),
+            fill(&mut self.name, &info.name),
+            self.spec.is_none() && fill(&mut self.labels, &info.labels),
+            self.spec.is_none() && fill(&mut self.annotations, &info.annotations),
+            fill(&mut self.runtime_handler, &info.runtime_handler),
+            fill(&mut self.path, &info.path),
         ]
         .contains(&true)
     }
 
-    /// Takes in the pod's object. True if that was news.
-    pub fn update(&mut self, object: &PodObject) -> bool {
-        // Kubelet adds these to the sandbox, and selectors may use them.
-        let kubelets = self.labels.iter().filter(|(name, _)| name.starts_with("io.kubernetes."));
-        let labels = object
-            .labels
-            .iter()
-            .chain(kubelets)
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
-        let is_news = self.labels != labels
-            || self.annotations != object.annotations
-            || self.spec.as_ref() != Some(&object.spec);
-        (self.labels, self.annotations, self.spec) =
-            (labels, object.annotations.clone(), Some(object.spec.clone()));
-        is_news
+    /// Whether the record already has all that the Pod object says.
+    pub fn matches_object(&self, object: &PodObject) -> bool {
+        self.annotations == object.annotations
+            && self.spec.as_ref() == Some(&object.spec)
+            && self.labels == self.labels_with(object)
     }
 
-    pub fn subject<'a>(&'a self, container: Option<&'a str>) -> Subject<'a> {
+    pub fn update_from_object(&mut self, object: &PodObject) {
+        self.labels = self.labels_with(object);
+        self.annotations = object.annotations.clone();
+        self.spec = Some(object.spec.clone());
+    }
+
+    /// Returns the object's labels, with those that kubelet adds to the sandbox. Selectors may use both.
+    fn labels_with(&self, object: &PodObject) -> BTreeMap<String, String> {
+        let kubelets = self.labels.iter().filter(|(name, _)| name.starts_with("io.kubernetes."));
+        let all = object.labels.iter().chain(kubelets);
+        all.map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
+    /// Describes the pod or one of its containers to selectors. The latest policies count for it.
+    pub fn subject<'a>(&'a self, level: Level<&'a str>) -> Subject<'a> {
         Subject {
             uid: self.uid.as_str(),
             namespace: &self.namespace,
@@ -138,56 +142,37 @@ impl Pod {
             spec: self.spec.as_ref(),
             qos: self.path.as_ref().map(PodPath::qos),
             runtime_handler: self.runtime_handler.as_deref(),
-            level: container.map_or(
-                cgwarden_model::identity::Level::Pod,
-                cgwarden_model::identity::Level::Container,
-            ),
+            level,
             approved: None,
         }
     }
 
-    /// A running container, or else the pod's own cgroup, under the policies approved for it.
-    pub fn running<'a>(&'a self, container: Option<&'a Container>) -> Subject<'a> {
-        let unit = self.unit_of(container);
-        Subject {
-            approved: Some(&unit.approvals.versions),
-            ..self.subject(container.map(|container| &*container.name))
-        }
+    /// Whether an operator has paused this level of the pod, or the whole pod.
+    pub fn is_paused(&self, level: Level<&str>) -> bool {
+        self.pauses.keys().any(|paused| *paused == Level::Pod || paused.as_deref() == level)
     }
 
-    /// That container's, or else its own.
-    pub fn unit_of<'a>(&'a self, container: Option<&'a Container>) -> &'a Unit {
-        container.map_or(&self.unit, |container| &container.unit)
+    /// Returns the value that the pod's readiness gate should have, if it has the gate.
+    pub fn deserves_readiness(&self) -> Option<bool> {
+        let is_open = self.spec.as_ref()?.readiness_gate?;
+        Some((is_open || self.has_passed_checks) && self.transitions.is_empty())
     }
 
-    pub fn is_paused(&self, container: Option<&str>) -> bool {
-        [Some(""), container].into_iter().flatten().any(|name| self.pauses.contains_key(name))
+    /// Whether the pod is in a gated change, or waits for the first check of its readiness gate.
+    pub fn is_in_rollout(&self) -> bool {
+        !self.transitions.is_empty() || self.deserves_readiness() == Some(false)
     }
 
-    pub fn name_of(&self, container: Option<&Container>) -> Name {
-        Name {
-            namespace: Some(self.namespace.clone()),
-            pod: Some(self.name.clone()),
-            container: container.map(|container| container.name.clone()),
-            uid: Some(self.uid.clone()),
-            id: container.map(|container| container.id.clone()),
-        }
-    }
-
-    /// A creation that fails is followed by no hook, so a newer one of that name replaces it.
-    pub fn expect(&mut self, creation: Creation) {
+    /// Remembers a creation. No hook follows a failed one, so it replaces an older one of its name.
+    pub fn add_creation(&mut self, creation: Creation) {
         self.creations
             .retain(|old| old.name != creation.name && old.time + CREATION_EXPIRY > creation.time);
         self.creations.drain(..self.creations.len().saturating_sub(MAX_CREATIONS - 1));
         self.creations.push(creation);
     }
 
-    pub fn creations(&self) -> impl Iterator<Item = &Creation> {
-        self.creations.iter()
-    }
-
-    /// Gives its id to the creation that the proxy has just told of. False if there is none.
-    pub fn identify(&mut self, name: &str, id: &ContainerId) -> bool {
+    /// Gives its id to the creation that the proxy has just reported, and returns whether there is one.
+    pub fn identify_creation(&mut self, name: &str, id: &ContainerId) -> bool {
         let creation = self.creations.iter_mut().find(|c| c.name == name && c.id.is_none());
         creation.map(|creation| creation.id = Some(id.clone())).is_some()
     }

@@ -1,53 +1,53 @@
-//! What the runtime asked for, kept apart from our own edits that it hands back.
+//! The values that the runtime asked for, kept apart from the agent's own edits that it hands back.
 
 use std::collections::BTreeSet;
 
 use cgwarden_model::setting::{File, Key, Limit, Refusals, Resources, Settings, Units, Value};
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Runtime {
-    /// What kubelet asked for.
-    pub claims: Settings,
-    /// The parts of its last request that could not be used.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RuntimeValues {
+    /// The values that kubelet asked for. They are the runtime's claims.
+    pub requested: Settings,
+    /// The parts of the last request that could not be used, each with the reason.
     pub refusals: Refusals,
-    /// What our replies put in its place. The runtime keeps these, and writes them in every update.
-    pub carried: Settings,
-    /// The same for CRI's sum of memory and swap; 0 if no reply changed it.
-    pub carried_swap_total: i64,
-    /// What the container was created with.
+    /// The values that the agent's replies put in place of the requested ones. The runtime keeps
+    /// them, and writes them again in every update.
+    pub replied: Settings,
+    /// The sum of memory and swap that a reply put in CRI's field, or 0 if no reply changed it.
+    pub replied_swap_total: i64,
+    /// The OOM score adjustment that the container was created with.
     pub oom_score_adj: Option<i64>,
-    /// What `carried` held before. The runtime still has these if it did not take our last reply.
-    #[serde(skip_serializing_if = "Settings::is_empty")]
-    pub superseded: Settings,
-    /// Only for a container whose creation was missed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub doubt: Option<Doubt>,
-    /// Whether its updates go unannounced while NRI is away.
+    /// The values of earlier replies. The runtime still has them if it did not take the last reply.
+    pub previously_replied: Settings,
+    /// This is only set for a container whose creation the agent missed.
+    pub unconfirmed: Option<Unconfirmed>,
+    /// Whether the proxy does not cover the container, so that no hook reports its updates while
+    /// NRI is disconnected.
     pub bypasses_proxy: bool,
-    /// Whether our create reply gave it an environment, annotations or an OOM score.
+    /// Whether the create reply gave the container an environment, annotations or an OOM score.
     pub has_additions: bool,
 }
 
-/// Which of the runtime's values may be edits of ours, from before the stored state was lost.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Doubt {
+/// The requested values that may really be the agent's own edits, from before its stored state
+/// was lost.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unconfirmed {
     pub keys: BTreeSet<Key>,
     /// What the container was created from, if the runtime has kept that.
-    created: Option<Settings>,
+    pub created: Option<Settings>,
 }
 
 /// What kubelet asked for, where the runtime now shows something else.
 pub struct Original {
     pub key: Key,
     value: Option<Value>,
-    /// False if a resize may have changed it since.
+    /// This is false if a resize may have changed the value since.
     pub is_certain: bool,
 }
 
-impl Doubt {
-    /// Those that are known. `declared` is what the Pod spec comes to.
+impl Unconfirmed {
+    /// Returns the original values that can be found. `declared` holds the values that kubelet
+    /// derives from the Pod spec.
     pub fn originals(&self, declared: Option<&Settings>) -> Vec<Original> {
         let original = |key: &Key| {
             let created = self.created.as_ref().map(|created| created.get(key));
@@ -67,53 +67,54 @@ impl Doubt {
     }
 }
 
-impl Runtime {
-    /// For a container whose creation was missed.
-    pub fn late() -> Self {
+impl RuntimeValues {
+    /// Returns the values of a container whose creation the agent missed.
+    pub fn found_running() -> Self {
         let keys = [File::CpuWeight, File::CpuMax, File::MemoryMax].map(Key::from).into();
-        Self { doubt: Some(Doubt { keys, created: None }), ..Self::default() }
+        Self { unconfirmed: Some(Unconfirmed { keys, created: None }), ..Self::default() }
     }
 
-    /// The settings for which the runtime has stored a value of ours.
-    pub fn edited(&self) -> impl Iterator<Item = &Key> {
+    /// Returns the settings for which the runtime has stored a value from a reply.
+    pub fn edited_keys(&self) -> impl Iterator<Item = &Key> {
         let is_ours = |(key, value): &(&Key, &Value)| {
-            self.claims.contains_key(key) || **value != key.default_value()
+            self.requested.contains_key(key) || **value != key.default_value()
         };
-        self.carried.iter().filter(is_ours).map(|(key, _)| key)
+        self.replied.iter().filter(is_ours).map(|(key, _)| key)
     }
 
-    pub fn doubts(&self, key: &Key) -> bool {
-        self.doubt.as_ref().is_some_and(|doubt| doubt.keys.contains(key))
+    pub fn is_unconfirmed(&self, key: &Key) -> bool {
+        self.unconfirmed.as_ref().is_some_and(|unconfirmed| unconfirmed.keys.contains(key))
     }
 
-    /// Takes the value that the runtime shows for an edit of ours.
-    pub fn settle(&mut self, Original { key, value, .. }: &Original) {
-        self.doubt.iter_mut().for_each(|doubt| _ = doubt.keys.remove(key));
+    /// Makes the original value the requested one again, and treats the value that the runtime
+    /// showed as a reply.
+    pub fn restore_original(&mut self, Original { key, value, .. }: &Original) {
+        self.unconfirmed.iter_mut().for_each(|unconfirmed| _ = unconfirmed.keys.remove(key));
         let shown = match value {
-            Some(value) => self.claims.insert(key.clone(), value.clone()),
-            None => self.claims.remove(key),
+            Some(value) => self.requested.insert(key.clone(), value.clone()),
+            None => self.requested.remove(key),
         };
-        if let Some(shown) = shown.filter(|_| !self.carried.contains_key(key)) {
-            self.carry(key, shown);
+        if let Some(shown) = shown.filter(|_| !self.replied.contains_key(key)) {
+            self.note_reply(key, shown);
         }
     }
 
-    /// Notes what a reply has in place of the request's value.
-    pub fn carry(&mut self, key: &Key, sent: Value) {
-        let before = if self.claims.get(key) == Some(&sent) {
-            self.carried.remove(key)
+    /// Notes the value that a reply has in place of the requested one.
+    pub fn note_reply(&mut self, key: &Key, sent: Value) {
+        let before = if self.requested.get(key) == Some(&sent) {
+            self.replied.remove(key)
         } else {
-            self.carried.insert(key.clone(), sent)
+            self.replied.insert(key.clone(), sent)
         };
-        self.superseded.extend(
+        self.previously_replied.extend(
             before
-                .filter(|before| self.carried.get(key) != Some(before))
+                .filter(|before| self.replied.get(key) != Some(before))
                 .map(|before| (key.clone(), before)),
         );
     }
 
-    /// Takes in what the runtime has stored. `created` adds what that leaves out: huge pages that
-    /// the runtime ignores, and unified values that our edits hide.
+    /// Merges the resources that the runtime has stored. `created` adds what they leave out: huge
+    /// pages that the runtime ignores, and unified values that the agent's edits hide.
     pub fn refresh(&mut self, stored: &Resources, created: Option<&Resources>) {
         let mut stored = stored.clone();
         if stored.unified.contains_key(&File::SwapMax.to_string()) {
@@ -124,78 +125,82 @@ impl Runtime {
             for (key, value) in
                 (Resources { hugepages, unified, ..Resources::default() }).settings(None).0
             {
-                self.claims.entry(key).or_insert(value);
+                self.requested.entry(key).or_insert(value);
             }
-            if let Some(doubt) = self.doubt.as_mut().filter(|doubt| doubt.created.is_none()) {
+            if let Some(unconfirmed) =
+                self.unconfirmed.as_mut().filter(|unconfirmed| unconfirmed.created.is_none())
+            {
                 let (created, now) = (created.settings(None).0, stored.settings(None).0);
-                // Kubelet moves cpusets at will, and applying ours twice does no harm.
+                // Kubelet can move a cpuset at any time, and applying a cpuset twice does no harm.
                 let differs = |key: &&Key| {
                     created.get(key) != now.get(key) && !matches!(key.file, File::Cpus | File::Mems)
                 };
                 let is_unified = |key: &&Key| stored.unified.contains_key(&key.file.to_string());
-                // The others stay in doubt even if unchanged: our half of a doubled limit is the original.
-                doubt.keys.extend(now.keys().filter(differs).filter(is_unified).cloned());
-                doubt.created = Some(created);
+                // The other keys stay unconfirmed even if they look unchanged: after a resize to
+                // twice the limit, a reply of 50% equals the original value.
+                unconfirmed.keys.extend(now.keys().filter(differs).filter(is_unified).cloned());
+                unconfirmed.created = Some(created);
             }
         }
-        let before = self.claims.clone();
+        let before = self.requested.clone();
         self.absorb(&stored);
         for (key, _) in self
-            .superseded
+            .previously_replied
             .iter()
-            .filter(|(key, old)| self.claims.get(key) == Some(old))
+            .filter(|(key, old)| self.requested.get(key) == Some(old))
             .collect::<Vec<_>>()
         {
             match before.get(key) {
-                Some(claim) => self.claims.insert(key.clone(), claim.clone()),
-                None => self.claims.remove(key),
+                Some(claim) => self.requested.insert(key.clone(), claim.clone()),
+                None => self.requested.remove(key),
             };
         }
         self.oom_score_adj = Some(stored.oom_score_adj);
     }
 
-    /// Takes in an update. A value that the Pod spec has is kubelet's, even if we replied the same.
+    /// Merges an update. A value that the Pod spec has is kubelet's, even if a reply had it too.
     pub fn update(&mut self, request: &Resources, declared: Option<&Settings>) {
         self.absorb(request);
         if let Some(declared) = declared {
             let given = request.settings(None).0.into_iter();
-            self.claim(given.filter(|(key, value)| declared.get(key) == Some(value)));
+            self.merge_requested(given.filter(|(key, value)| declared.get(key) == Some(value)));
         }
     }
 
-    /// Takes in a request. What it does not give, or gives as we replied, stays as it was, so a
-    /// percentage never compounds. With no swap field, the amount of swap stays too.
+    /// Merges a request. A setting keeps its requested value if the request leaves it out or only
+    /// echoes a reply, so a percentage never compounds. Without a swap field, the amount of swap
+    /// stays the same too.
     pub fn absorb(&mut self, request: &Resources) {
         let mut request = request.clone();
-        if request.memory_and_swap == self.carried_swap_total {
+        if request.memory_and_swap == self.replied_swap_total {
             request.memory_and_swap = 0;
         }
-        // These go first, because they would hide the typed field of the same setting.
+        // Echoed unified keys are dropped first, because each would hide the typed field of the same setting.
         request.unified.retain(|name, text| {
             let parsed = File::unified(name).and_then(|file| file.parse(text, Units::Kernel));
             !parsed.is_ok_and(|pairs| pairs.iter().all(|(key, value)| self.is_echo(key, value)))
         });
-        let known_memory = self.claims.get(&File::MemoryMax.into()).and_then(Value::limit);
+        let known_memory = self.requested.get(&File::MemoryMax.into()).and_then(Value::limit);
         let (mut given, refusals) = request.settings(known_memory);
         given.retain(|key, value| !self.is_echo(key, value));
-        self.claim(given);
+        self.merge_requested(given);
         self.refusals = refusals;
     }
 
-    pub fn claim(&mut self, values: impl IntoIterator<Item = (Key, Value)>) {
+    pub fn merge_requested(&mut self, values: impl IntoIterator<Item = (Key, Value)>) {
         for (key, value) in values {
-            let whole = self.claims.get(&key).map_or_else(|| value.clone(), |old| value.or(old));
-            self.claims.insert(key, whole);
+            let whole = self.requested.get(&key).map_or_else(|| value.clone(), |old| value.or(old));
+            self.requested.insert(key, whole);
         }
     }
 
-    /// The refusals of names that are no setting at all.
+    /// Returns the refusals of names that are not settings at all.
     pub fn stray_refusals(&self) -> impl Iterator<Item = (&String, &String)> {
         self.refusals.iter().filter(|(name, _)| File::unified(name).is_err())
     }
 
     fn is_echo(&self, key: &Key, value: &Value) -> bool {
-        self.carried.get(key) == Some(value)
+        self.replied.get(key) == Some(value)
     }
 }
 
@@ -205,35 +210,35 @@ mod tests {
 
     const MI: i64 = 1 << 20;
 
-    fn claimed(runtime: &Runtime, file: File) -> Value {
-        runtime.claims[&file.into()].clone()
+    fn claimed(runtime: &RuntimeValues, file: File) -> Value {
+        runtime.requested[&file.into()].clone()
     }
 
     #[test]
     fn zeros_in_an_update_mean_unchanged() {
-        let mut runtime = Runtime::default();
+        let mut runtime = RuntimeValues::default();
         runtime.absorb(&Resources {
             cpu_quota: 100_000,
             cpu_period: 100_000,
             memory: 64 * MI,
             ..Resources::default()
         });
-        let before = runtime.claims.clone();
+        let before = runtime.requested.clone();
         runtime.absorb(&Resources {
             cpus: "2-3".into(),
             cpu_period: 100_000,
             ..Resources::default()
         });
         assert_eq!(
-            runtime.claims.remove(&File::Cpus.into()),
+            runtime.requested.remove(&File::Cpus.into()),
             Some(Value::Ids("2-3".parse().unwrap()))
         );
-        assert_eq!(runtime.claims, before);
+        assert_eq!(runtime.requested, before);
     }
 
     #[test]
     fn swap_stays_the_same_amount_when_a_resize_gives_none() {
-        let mut runtime = Runtime::default();
+        let mut runtime = RuntimeValues::default();
         runtime.absorb(&Resources {
             memory: 256 * MI,
             memory_and_swap: 384 * MI,
@@ -248,7 +253,7 @@ mod tests {
 
     #[test]
     fn a_total_that_is_resent_shrinks_swap_and_is_then_refused() {
-        let mut runtime = Runtime::default();
+        let mut runtime = RuntimeValues::default();
         runtime.absorb(&Resources {
             memory: 320 * MI,
             memory_and_swap: 384 * MI,

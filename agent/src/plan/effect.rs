@@ -1,8 +1,8 @@
-//! What a value amounts to under its ancestors.
+//! The effect that a value has under the values of its ancestors.
 
 use cgwarden_model::setting::{Curve, File, Key, Limit, Node, State, Status, Value};
 
-use super::{Decision, Survey};
+use super::{decide::Decision, observed::Observed};
 
 /// Whether an ancestor can keep a value of this file from having its effect.
 pub fn depends_on_ancestors(file: File, node: &Node) -> bool {
@@ -14,10 +14,10 @@ pub fn depends_on_ancestors(file: File, node: &Node) -> bool {
     }
 }
 
-/// What `value` comes to under ancestors that are listed from the nearest up.
+/// Returns the value that is in effect. `ancestors` are listed from the nearest up.
 pub fn effective(value: &Value, ancestors: &[(String, Value)]) -> Value {
     if let Value::Ids(_) = value {
-        // A set that is empty, or shares nothing with its parent's, stands for all of that.
+        // A set that is empty, or shares nothing with its parent's, stands for the parent's whole set.
         let sets =
             ancestors.iter().rev().map(|(_, value)| value).chain([value]).filter_map(Value::ids);
         let narrowed = sets.filter(|set| !set.is_empty()).cloned().reduce(|outer, inner| {
@@ -37,15 +37,19 @@ pub fn effective(value: &Value, ancestors: &[(String, Value)]) -> Value {
     })
 }
 
-/// The state that a decision's value has once it is written.
-pub fn prospect(Decision { target, .. }: &Decision, survey: &Survey, node: &Node) -> Status {
-    let surveyed = target.value.as_ref().zip(survey.ancestors.get(&target.key));
-    let capped =
-        surveyed.and_then(|(value, ancestors)| shortfall(&target.key, value, ancestors, node));
+/// Returns the status that a decision's value is going to have once it is written.
+pub fn expected_status(
+    Decision { target, .. }: &Decision,
+    observed: &Observed,
+    node: &Node,
+) -> Status {
+    let with_ancestors = target.value.as_ref().zip(observed.ancestors.get(&target.key));
+    let capped = with_ancestors
+        .and_then(|(value, ancestors)| shortfall(&target.key, value, ancestors, node));
     capped.map_or(State::Enforced.into(), |why| State::Ineffective.because(why))
 }
 
-/// Why a value that is written does not have its full effect.
+/// Returns why a value that is written does not have its full effect.
 pub(super) fn shortfall(
     key: &Key,
     value: &Value,
@@ -55,7 +59,7 @@ pub(super) fn shortfall(
     if key.file == File::SwapMax && *value != Value::number(0) && !node.has_swap {
         return Some("this node has no swap".into());
     }
-    // Asking for no limit of one's own is met whatever is above.
+    // A claim for no limit on this cgroup is met, whatever limits its ancestors have.
     let unlimited = value.limit() == Some(Limit::Max)
         || value.bandwidth().is_some_and(|b| b.rate() == Limit::Max);
     if unlimited || value.ids().is_some_and(cgwarden_model::setting::IdSet::is_empty) {

@@ -1,22 +1,22 @@
-//! The checks before a write: it must not hurt the workload, and the parent must allow it.
+//! The guard: the checks that a write does not hurt the workload, and that the parent allows it.
 
 use cgwarden_model::setting::{
     Bandwidth, File, Key, Limit, Node, Quantity, State, Status, Value, v1,
 };
 
-use super::{Survey, Usage};
+use super::observed::{Observed, Usage};
 
-/// Whether lowering a limit to `wanted` spares what is in use.
+/// Refuses to lower a limit below what is in use.
 ///
-/// A value that `is_new` leaves room to grow. One that was in force before need not.
+/// A new memory limit must also leave 10% of room to grow. One that was in force before need not.
 pub(super) fn spares_usage(
     key: &Key,
-    wanted: &Value,
-    survey: &Survey,
+    desired: &Value,
+    observed: &Observed,
     is_new: bool,
 ) -> Result<(), Status> {
     let (Some(Limit::At(limit)), Some(Usage { working_set, .. })) =
-        (wanted.limit(), survey.usage.get(key).copied())
+        (desired.limit(), observed.usage.get(key).copied())
     else {
         return Ok(());
     };
@@ -36,25 +36,29 @@ pub(super) fn spares_usage(
     }
 }
 
-/// Whether cgroup v1 refuses a value for this file that exceeds the parent's. v2 takes any.
+/// Whether cgroup v1 refuses a value for this file that exceeds the parent's. Cgroup v2 accepts any.
 pub fn is_bounded_by_parent(file: File, node: &Node) -> bool {
     node.is_v1(file) && matches!(file, File::CfsQuota | File::CfsPeriod | File::Cpus | File::Mems)
 }
 
-pub(super) fn fits_parent_set(key: &Key, wanted: &Value, survey: &Survey) -> Result<(), Status> {
-    match (wanted.ids(), survey.parent.get(key).and_then(|reading| reading.value()?.ids())) {
-        (Some(wanted), Some(parent)) if !wanted.is_subset(parent) => Err(State::Refused
-            .because(format!("cgroup v1 takes no {wanted} under a parent with {parent}"))),
+pub(super) fn fits_parent_set(
+    key: &Key,
+    desired: &Value,
+    observed: &Observed,
+) -> Result<(), Status> {
+    match (desired.ids(), observed.parent.get(key).and_then(|reading| reading.value()?.ids())) {
+        (Some(desired), Some(parent)) if !desired.is_subset(parent) => Err(State::Refused
+            .because(format!("cgroup v1 takes no {desired} under a parent with {parent}"))),
         _ => Ok(()),
     }
 }
 
-pub(super) fn fits_parent_quota(wanted: Bandwidth, survey: &Survey) -> Result<(), Status> {
-    let parent = v1::bandwidth(|file| survey.parent.get(&file.into())?.value());
-    if wanted.rate() == Limit::Max || wanted.rate() <= parent.rate() {
+pub(super) fn fits_parent_quota(desired: Bandwidth, observed: &Observed) -> Result<(), Status> {
+    let parent = v1::bandwidth(|file| observed.parent.get(&file.into())?.value());
+    if desired.rate() == Limit::Max || desired.rate() <= parent.rate() {
         return Ok(());
     }
     Err(State::Refused.because(format!(
-        "cgroup v1 takes no quota and period of {wanted} under a parent with {parent}"
+        "cgroup v1 takes no quota and period of {desired} under a parent with {parent}"
     )))
 }

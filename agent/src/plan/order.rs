@@ -1,47 +1,64 @@
-//! Writes, in an order in which the kernel takes each one.
+//! Puts the writes in an order in which the kernel accepts each one.
 //!
 //! The rules are those of `tg_set_cfs_bandwidth` and `sched_group_set_shares` in kernel/sched,
 //! `validate_change` in kernel/cgroup/cpuset.c and `mem_cgroup_resize_max` in mm/memcontrol.c:
 //! <https://github.com/torvalds/linux/tree/v6.1>.
 
-use cgwarden_model::setting::{Bandwidth, File, Key, Limit, Value, v1};
+use cgwarden_model::identity::ManagedId;
+use cgwarden_model::setting::{
+    Bandwidth, Curve, File, Key, Limit, Node, Settings, Value, systemd, v1,
+};
 
-use super::{Action, Decision, Pass, Survey};
+use super::{
+    context::PlanContext,
+    decide::{Action, Decision},
+    observed::Observed,
+};
 
-/// One write.
+/// One write to one file. Only this module can make one, so every write has been planned.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct WriteStep {
     pub key: Key,
-    /// An index into [`Survey::levels`].
-    pub level: usize,
+    /// The index of the directory, as in [`Observed::dirs`].
+    pub dir: usize,
     pub text: String,
     /// What to write if the kernel refuses `text`.
     pub fallback: Option<String>,
     /// Whether the kernel reclaims or moves memory before the write returns.
     pub may_block: bool,
+    planned: Planned,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Planned;
+
+/// The writes are made phase by phase, in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
-    /// Makes room: leaves idle, lowers the burst, lifts what bounds the next phases.
+    /// Makes room for the later phases: leaves idle, lowers the burst, and raises what bounds them.
     Open,
     /// The first of two files that depend on each other.
     Early,
     Main,
-    /// crun's child, where its parent has to be done first.
+    /// Writes to crun's child that need its parent to be written first.
     Child,
-    /// Takes the room away again.
+    /// Enters idle, raises the burst, and lowers the bounds again.
     Close,
-    /// Comes after all else, so that it holds nothing up.
+    /// Writes that can block. They come late, so that they delay no other.
     Slow,
     AfterSlow,
 }
 
-pub fn order(decisions: &[Decision], survey: &Survey, pass: Pass<'_>) -> Vec<Step> {
+/// Returns the writes for the decisions whose action is [`Action::Write`].
+pub fn order(
+    decisions: &[Decision],
+    observed: &Observed,
+    context: PlanContext<'_>,
+) -> Vec<WriteStep> {
     let writes = decisions.iter().filter(|decision| decision.action == Action::Write);
     let writes: Vec<_> =
         writes.filter_map(|d| Some((&d.target.key, d.target.value.as_ref()?))).collect();
-    let mut plan = Plan { steps: Vec::new(), writes: &writes, survey, pass };
+    let mut plan = Plan { steps: Vec::new(), writes: &writes, observed, context };
     for (key, value) in &writes {
         if !matches!(key.file, File::CfsQuota | File::CfsPeriod) {
             plan.add_setting(key, value);
@@ -54,11 +71,46 @@ pub fn order(decisions: &[Decision], survey: &Survey, pass: Pass<'_>) -> Vec<Ste
     plan.steps.into_iter().map(|(_, step)| step).collect()
 }
 
+/// Returns the writes that undo a side effect of setting a unit's properties. systemd rewrites all
+/// of the unit's files then, even those for which it has no exact property.
+///
+/// Each write puts back a value that the file had a moment ago, and none of these files is a limit
+/// on usage, so the guard has nothing to check.
+pub fn undo_systemd_rewrite(
+    id: &ManagedId,
+    before: &Settings,
+    after: &Settings,
+    node: &Node,
+) -> Vec<WriteStep> {
+    let owns_quota = match id {
+        // Kubelet may be resizing the pod at this moment.
+        ManagedId::Pod(_) => false,
+        ManagedId::Container(_) => true,
+    };
+    let needs_undoing = |(key, value): &(&Key, &Value)| match (after.get(key), key.file) {
+        (None, _) => false,
+        (Some(found), _) if found == *value => false,
+        // systemd rounds a quota.
+        (Some(found), File::CpuMax) => owns_quota && key.file.is_met(value, found, node.page_size),
+        (Some(_), File::CfsQuota) => owns_quota,
+        (Some(_), file) => !systemd::has_property(file),
+    };
+    let step = |(key, value): (&Key, &Value)| WriteStep {
+        key: key.clone(),
+        dir: 0,
+        text: key.print(value, Curve::default()),
+        fallback: None,
+        may_block: false,
+        planned: Planned,
+    };
+    before.iter().filter(needs_undoing).map(step).collect()
+}
+
 struct Plan<'a> {
-    steps: Vec<(Phase, Step)>,
+    steps: Vec<(Phase, WriteStep)>,
     writes: &'a [(&'a Key, &'a Value)],
-    survey: &'a Survey,
-    pass: Pass<'a>,
+    observed: &'a Observed,
+    context: PlanContext<'a>,
 }
 
 impl<'a> Plan<'a> {
@@ -66,31 +118,37 @@ impl<'a> Plan<'a> {
         self.writes.iter().find(|(key, _)| key.file == file).map(|(_, value)| *value)
     }
 
-    fn add(&mut self, phase: Phase, key: &Key, level: usize, value: &Value) -> &mut Step {
-        let text = key.print(value, self.pass.curve);
-        let step =
-            Step { key: key.clone(), level, text, fallback: None, may_block: phase >= Phase::Slow };
+    fn add(&mut self, phase: Phase, key: &Key, dir: usize, value: &Value) -> &mut WriteStep {
+        let text = key.print(value, self.context.curve);
+        let step = WriteStep {
+            key: key.clone(),
+            dir,
+            text,
+            fallback: None,
+            may_block: phase >= Phase::Slow,
+            planned: Planned,
+        };
         &mut self.steps.push_mut((phase, step)).1
     }
 
     fn add_setting(&mut self, key: &Key, value: &Value) {
-        let survey = self.survey;
+        let observed = self.observed;
         // The weight is reset by a write to cpu.idle, so it is written whatever it shows now.
         let after_idle = matches!(key.file, File::CpuWeight | File::CpuShares)
             && self.written(File::CpuIdle).is_some();
-        for (level, files) in survey.levels.iter().enumerate() {
+        for (dir, files) in observed.dirs.iter().enumerate() {
             let Some(found) = files.get(key).and_then(|reading| reading.value()) else { continue };
-            if self.pass.is_met(key, value, found) && !after_idle {
+            if self.context.is_met(key, value, found) && !after_idle {
                 continue;
             }
             let lowers = value.limit() < found.limit();
-            let reclaims = survey
+            let reclaims = observed
                 .usage
                 .get(key)
                 .is_some_and(|usage| value.limit() < Some(Limit::At(usage.total)));
             let phase = match key.file {
                 File::Cpus | File::Mems => {
-                    self.add_set(key, level, value, found);
+                    self.add_set(key, dir, value, found);
                     continue;
                 }
                 File::CpuIdle | File::CpuBurst | File::CfsBurst if lowers => Phase::Open,
@@ -103,57 +161,57 @@ impl<'a> Plan<'a> {
                 _ => Phase::Main,
             };
             if key.file == File::MemoryLimit {
-                self.make_room_for_limit(level, value, found);
+                self.make_room_for_limit(dir, value, found);
             }
-            self.add(phase, key, level, &value.or(found));
+            self.add(phase, key, dir, &value.or(found));
         }
     }
 
     /// On v1 the limit cannot pass the sum of memory and swap, even if nobody claims that.
-    fn make_room_for_limit(&mut self, level: usize, value: &Value, found: &Value) {
-        let total = self.survey.found_at(level, File::Memsw).and_then(Value::limit);
+    fn make_room_for_limit(&mut self, dir: usize, value: &Value, found: &Value) {
+        let total = self.observed.found_at(dir, File::Memsw).and_then(Value::limit);
         if let (Some(Limit::At(total)), Some(Limit::At(old)), Some(new)) =
             (total, found.limit(), value.limit())
             && new > Limit::At(total)
             && self.written(File::Memsw).is_none()
         {
             let swap = Limit::At(total.saturating_sub(old));
-            self.add(Phase::Open, &File::Memsw.into(), level, &Value::Limit(new.plus(swap)));
+            self.add(Phase::Open, &File::Memsw.into(), dir, &Value::Limit(new.plus(swap)));
         }
     }
 
-    fn add_set(&mut self, key: &Key, level: usize, value: &Value, found: &Value) {
-        let node = &self.pass.world.node;
+    fn add_set(&mut self, key: &Key, dir: usize, value: &Value, found: &Value) {
+        let node = self.context.node;
         let (phase, online) = if key.file == File::Mems {
             (Phase::Slow, &node.mems)
         } else {
             (Phase::Main, &node.cpus)
         };
-        let (Some(wanted), Some(found)) = (value.ids(), found.ids()) else { return };
+        let (Some(desired), Some(found)) = (value.ids(), found.ids()) else { return };
         let is_v1 = node.is_v1(key.file);
-        let parent = self.survey.parent.get(key).and_then(|reading| reading.value()?.ids());
-        let wanted = if is_v1 && wanted.is_empty() { parent.unwrap_or(online) } else { wanted };
-        let phase = if level == 0 && self.survey.levels.len() > 1 {
+        let parent = self.observed.parent.get(key).and_then(|reading| reading.value()?.ids());
+        let desired = if is_v1 && desired.is_empty() { parent.unwrap_or(online) } else { desired };
+        let phase = if dir == 0 && self.observed.dirs.len() > 1 {
             // A child must stay inside its parent at every step: on v1, and in Linux 5.10 on v2 as well.
-            self.add(Phase::Open, key, level, &Value::Ids(wanted.union(found)));
+            self.add(Phase::Open, key, dir, &Value::Ids(desired.union(found)));
             if phase == Phase::Slow { Phase::AfterSlow } else { Phase::Close }
         } else {
             phase
         };
         // Up to 6.12 at least, a cgroup with processes cannot go back to the empty set that inherits.
-        self.add(phase, key, level, &Value::Ids(wanted.clone())).fallback =
-            wanted.is_empty().then(|| online.to_string());
+        self.add(phase, key, dir, &Value::Ids(desired.clone())).fallback =
+            desired.is_empty().then(|| online.to_string());
     }
 
     /// Quota and period are two files, and their ratio may never exceed the parent's.
     fn add_v1_bandwidth(&mut self) {
         let (quota_key, period_key) = (Key::from(File::CfsQuota), Key::from(File::CfsPeriod));
         let given = v1::bandwidth(|file| self.written(file));
-        let found = |level| v1::bandwidth(|file| self.survey.found_at(level, file));
+        let found = |dir| v1::bandwidth(|file| self.observed.found_at(dir, file));
         let (own, child) = (found(0), found(1));
-        let wanted = given.or(own);
-        let quota = wanted.quota.map(Value::Limit);
-        let period = wanted.period.map(Value::number);
+        let desired = given.or(own);
+        let quota = desired.quota.map(Value::Limit);
+        let period = desired.period.map(Value::number);
         let (Some(quota), Some(period)) = (quota, period) else { return };
 
         if child.quota.is_some() {
@@ -162,14 +220,14 @@ impl<'a> Plan<'a> {
             self.add(Phase::Child, &period_key, 1, &period);
             self.add(Phase::Child, &quota_key, 1, &quota);
         }
-        let quota_first = Bandwidth { period: own.period, ..wanted }.rate();
-        let period_first = Bandwidth { quota: own.quota, ..wanted }.rate();
+        let quota_first = Bandwidth { period: own.period, ..desired }.rate();
+        let period_first = Bandwidth { quota: own.quota, ..desired }.rate();
         let quota_leads =
             quota_first == Limit::Max || period_first != Limit::Max && quota_first <= period_first;
-        if wanted.quota != own.quota {
+        if desired.quota != own.quota {
             self.add(if quota_leads { Phase::Early } else { Phase::Main }, &quota_key, 0, &quota);
         }
-        if wanted.period != own.period {
+        if desired.period != own.period {
             self.add(if quota_leads { Phase::Main } else { Phase::Early }, &period_key, 0, &period);
         }
     }

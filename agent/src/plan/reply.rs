@@ -1,20 +1,24 @@
-//! The resources in a reply to the runtime.
+//! Edits the resources in a reply to the runtime.
 //!
-//! A value that the runtime cannot write fails the pod. So a reply carries only what was checked
-//! against this node and the guard; all else is left to a direct write, which can fail safely.
+//! A value that the runtime cannot write fails the pod. So a reply only has values that were checked
+//! against this node and the guard. Every other value is left to a direct write, which can fail safely.
 
 use cgwarden_model::{
     policy::Manager,
-    setting::{File, Key, Limit, Reading, Resources, Settings, State, Status, Value, v1},
+    setting::{
+        File, IdSet, Key, Limit, Node, Reading, Resources, Settings, State, Status, Value, v1,
+    },
 };
 
 use super::{
-    Pass, Survey, guard,
+    context::PlanContext,
+    guard,
+    observed::Observed,
     target::{blocks_runtime, starves_start},
 };
-use crate::ledger::{Runtime, Unit, Via, Wanted, World};
+use crate::ledger::{DesiredSettings, RuntimeValues, Via};
 
-/// The files that go in `unified` without being asked for there. The runtime resends that map
+/// The files that a reply may add to `unified`. The runtime resends that map
 /// for the container's whole life, so a line for a device that later goes would fail every update.
 const SAFE_UNIFIED: [File; 7] = [
     File::MemoryMin,
@@ -26,66 +30,73 @@ const SAFE_UNIFIED: [File; 7] = [
     File::PidsMax,
 ];
 
+/// A snapshot of what a reply depends on, so that it can be made without the engine's lock.
+pub struct ReplyInput {
+    pub via: Via,
+    pub request: Resources,
+    /// The container's desired values, by cgroup v2 name.
+    pub desired: DesiredSettings,
+    pub runtime: RuntimeValues,
+    /// The last verified values of a running container. This is `None` at its creation.
+    pub in_force: Option<Settings>,
+}
+
 #[derive(Debug)]
 pub struct Reply {
-    /// The request, edited.
+    /// The edited request.
     pub resources: Resources,
+    /// The runtime's values, with a note of each edit.
+    pub runtime: RuntimeValues,
     /// The claims that cannot be met on this node.
     pub unmet: Vec<(Manager, Key, Status)>,
 }
 
-/// The values that the reply should hold and the request may not, by v2 name.
-fn edits(claims: &Wanted, runtime: &Runtime, world: &World) -> Settings {
+/// Returns the values that the reply should have and the request may lack, by cgroup v2 name.
+fn edits(ReplyInput { desired, runtime, .. }: &ReplyInput) -> Settings {
     // An edit that nothing claims any more stays in the runtime's copy until it is overwritten.
-    let ended = runtime.carried.keys().map(|key| (key.clone(), key.default_value()));
-    let mut edits: Settings = ended.filter(|_| !world.audit).collect();
-    for (key, claim) in claims.iter().filter_map(|(key, want)| Some((key, want.claim.as_ref()?))) {
-        if claim.manager != Manager::Runtime || edits.contains_key(key) {
-            edits.insert(key.clone(), claim.value.or(&key.default_value()));
+    let mut edits: Settings =
+        runtime.replied.keys().map(|key| (key.clone(), key.default_value())).collect();
+    for (key, winner) in desired.iter().filter_map(|(key, one)| Some((key, one.winner.as_ref()?))) {
+        if winner.manager != Manager::Runtime || edits.contains_key(key) {
+            edits.insert(key.clone(), winner.value.or(&key.default_value()));
         }
     }
     edits
 }
 
-/// The files, with their coming values, that must be surveyed before [`reply`]. Usually none.
-pub fn reply_needs(claims: &Wanted, runtime: &Runtime, world: &World) -> Vec<(Key, Value)> {
-    let mut values = edits(claims, runtime, world);
-    for (key, value) in &runtime.claims {
-        let bounded = matches!(key.file, File::Cpus | File::Mems) && world.node.is_v1(key.file);
+/// Returns the files that must be read before [`reply`], each with its coming value. A container
+/// that nothing claims usually needs none.
+pub fn reply_needs(input: &ReplyInput, node: &Node) -> Vec<(Key, Value)> {
+    let (mut values, runtime) = (edits(input), &input.runtime);
+    for (key, value) in &runtime.requested {
+        let bounded = matches!(key.file, File::Cpus | File::Mems) && node.is_v1(key.file);
         if bounded || !values.is_empty() && matches!(key.file, File::MemoryMax | File::SwapMax) {
             values.entry(key.clone()).or_insert_with(|| value.clone());
         }
     }
     values
         .iter()
-        .flat_map(|(key, value)| v1::to_v1(key, value, &values, &world.node).unwrap_or_default())
+        .flat_map(|(key, value)| v1::to_v1(key, value, &values, node).unwrap_or_default())
         .collect()
 }
 
-/// Edits a request, and notes in `runtime` what it edited. `running` is `None` at creation.
-pub fn reply(
-    (via, request): (Via, &Resources),
-    claims: &Wanted,
-    runtime: &mut Runtime,
-    running: Option<&Unit>,
-    survey: &Survey,
-    pass: Pass<'_>,
-) -> Reply {
-    let unmet = claims.iter().filter_map(|(key, want)| {
-        want.unmet.as_ref().map(|unmet| (unmet.manager.clone(), key.clone(), unmet.status.clone()))
+/// Edits a request, so that the runtime itself writes the desired values.
+pub fn reply(input: &ReplyInput, observed: &Observed, context: PlanContext<'_>) -> Reply {
+    let ReplyInput { via, request, desired, runtime, in_force } = input;
+    let unmet = desired.iter().filter_map(|(key, desired)| {
+        let unmet = desired.unmet.as_ref()?;
+        Some((unmet.manager.clone(), key.clone(), unmet.status.clone()))
     });
-    let reply = Reply { resources: request.clone(), unmet: unmet.collect() };
-    if pass.world.audit {
-        return reply;
-    }
-    let edits = edits(claims, runtime, pass.world);
-    let mut decided: Settings = runtime.claims.clone();
+    let reply =
+        Reply { resources: request.clone(), runtime: runtime.clone(), unmet: unmet.collect() };
+    let (edits, mut decided) = (edits(input), runtime.requested.clone());
     decided.extend(edits.clone());
-    let mut editor = Editor { reply, via, runtime, claims, decided, running, survey, pass };
+    let (via, in_force) = (*via, in_force.as_ref());
+    let mut editor = Editor { reply, via, desired, decided, in_force, observed, context };
     for (key, value) in &edits {
         editor.edit(key, value);
     }
-    // NRI drops the sum, and sets it to the limit.
+    // NRI ignores the sum of memory and swap in a reply, and sets it to the memory limit.
     if via == Via::Proxy {
         editor.fit_swap_total(request);
     }
@@ -96,38 +107,40 @@ pub fn reply(
 struct Editor<'a> {
     reply: Reply,
     via: Via,
-    runtime: &'a mut Runtime,
-    claims: &'a Wanted,
+    desired: &'a DesiredSettings,
     /// The value that each setting is to have.
     decided: Settings,
-    running: Option<&'a Unit>,
-    survey: &'a Survey,
-    pass: Pass<'a>,
+    in_force: Option<&'a Settings>,
+    observed: &'a Observed,
+    context: PlanContext<'a>,
 }
 
 impl Editor<'_> {
     fn edit(&mut self, key: &Key, value: &Value) {
-        let claim = self.claims.get(key).and_then(|want| want.claim.as_ref());
+        let claim = self.desired.get(key).and_then(|desired| desired.winner.as_ref());
         let value = match self.check(key, value, claim.is_some_and(|claim| claim.force)) {
             Ok(())
-                if self.running.is_none()
+                if self.in_force.is_none()
                     && (starves_start(key.file, value) || blocks_runtime(key.file, value)) =>
             {
                 None
             }
             Ok(()) => Some(value.clone()),
-            // The limit stays where it is, or the runtime's rewrite would do what the guard forbids.
+            // The reply repeats the present limit. Otherwise the runtime would write one that the
+            // guard has refused.
             Err(status) if status.state == State::Deferred => self.present(key),
             Err(status) => {
-                let manager =
-                    claim.filter(|_| !key.file.is_reservation()).map(|claim| claim.manager.clone());
-                self.reply.unmet.extend(manager.map(|manager| (manager, key.clone(), status)));
+                if let Some(claim) = claim
+                    && !key.file.is_reservation()
+                {
+                    self.reply.unmet.push((claim.manager.clone(), key.clone(), status));
+                }
                 None
             }
         };
         match value {
-            Some(value) => self.carry(key, value),
-            None => match self.runtime.claims.get(key) {
+            Some(value) => self.put(key, value),
+            None => match self.reply.runtime.requested.get(key) {
                 Some(own) => drop(self.decided.insert(key.clone(), own.clone())),
                 None => drop(self.decided.remove(key)),
             },
@@ -135,58 +148,61 @@ impl Editor<'_> {
     }
 
     fn check(&self, key: &Key, value: &Value, force: bool) -> Result<(), Status> {
-        let node = &self.pass.world.node;
+        let node = self.context.node;
         for (part, value) in v1::to_v1(key, value, &self.decided, node)? {
-            if self.survey.parent.get(&part) == Some(&Reading::NoFile) {
+            if self.observed.parent.get(&part) == Some(&Reading::NoFile) {
                 return Err(
                     State::Unsupported.because(format!("the kernel has no {} here", part.file))
                 );
             }
             if guard::is_bounded_by_parent(part.file, node) {
-                guard::fits_parent_set(&part, &value, self.survey)?;
+                guard::fits_parent_set(&part, &value, self.observed)?;
             }
-            if let Some(unit) = self.running.filter(|_| !force) {
+            if let Some(in_force) = self.in_force
+                && !force
+            {
                 guard::spares_usage(
                     &part,
                     &value,
-                    self.survey,
-                    unit.settled.get(&part) != Some(&value),
+                    self.observed,
+                    in_force.get(&part) != Some(&value),
                 )?;
             }
         }
         match value.bandwidth().filter(|_| node.is_v1(key.file)) {
-            Some(bandwidth) => guard::fits_parent_quota(bandwidth, self.survey),
+            Some(bandwidth) => guard::fits_parent_quota(bandwidth, self.observed),
             None => Ok(()),
         }
     }
 
-    /// What the container has now.
+    /// Returns the value that the container has now.
     fn present(&self, key: &Key) -> Option<Value> {
-        let file = *v1::files(key.file, &self.pass.world.node).first()?;
-        let lifted =
-            v1::to_v2(&key.in_file(file), |file| self.survey.found(&key.in_file(file)).cloned());
-        lifted.into_iter().find(|(lifted, _)| lifted == key).map(|(_, value)| value)
+        let file = *v1::files(key.file, self.context.node).first()?;
+        let as_v2 =
+            v1::to_v2(&key.in_file(file), |file| self.observed.found(&key.in_file(file)).cloned());
+        as_v2.into_iter().find(|(as_v2, _)| as_v2 == key).map(|(_, value)| value)
     }
 
-    fn carry(&mut self, key: &Key, value: Value) {
+    /// Puts a value in the field of the reply that carries it, if there is one.
+    fn put(&mut self, key: &Key, value: Value) {
         self.decided.insert(key.clone(), value.clone());
-        let is_v1 = self.pass.world.node.is_v1(key.file);
+        let is_v1 = self.context.node.is_v1(key.file);
         let resources = &mut self.reply.resources;
         let name = key.file.to_string();
-        let exists = self.survey.parent.get(key).is_some_and(|reading| reading.value().is_some());
+        let exists = self.observed.parent.get(key).is_some_and(|reading| reading.value().is_some());
         // A unified key overrides the typed field, so one that kubelet sent is answered too.
-        let in_unified = self.pass.world.node.v1.is_empty()
+        let in_unified = self.context.node.v1.is_empty()
             && key.line.is_none()
             && !matches!(key.file, File::CpuIdle | File::CpuBurst)
             && (resources.unified.contains_key(&name)
                 || exists && SAFE_UNIFIED.contains(&key.file));
         if in_unified {
-            resources.unified.insert(name, key.print(&value, self.pass.curve));
+            resources.unified.insert(name, key.print(&value, self.context.curve));
         }
         let sent = match (key.file, &value) {
             (File::CpuWeight, _) if !in_unified => {
                 let shares = match value.limit().and_then(Limit::amount) {
-                    Some(weight) if !is_v1 => Some(self.pass.curve.shares(weight)),
+                    Some(weight) if !is_v1 => Some(self.context.curve.shares(weight)),
                     _ => v1::shares(&value),
                 };
                 let Some(shares) = shares else { return };
@@ -200,7 +216,7 @@ impl Editor<'_> {
                     bandwidth.period.map_or(resources.cpu_period, u64::cast_signed);
                 value
             }
-            // 0 would mean "not given".
+            // A limit of 0 cannot be sent, because the runtime reads it as "not given".
             (File::MemoryMax, Value::Limit(limit)) if *limit != Limit::At(0) => {
                 resources.memory = bytes(*limit);
                 value
@@ -218,22 +234,22 @@ impl Editor<'_> {
             _ if in_unified => value,
             _ => return,
         };
-        self.runtime.carry(key, sent);
+        self.reply.runtime.note_reply(key, sent);
     }
 
     /// A runtime refuses a sum of memory and swap that is below the memory limit.
     fn fit_swap_total(&mut self, request: &Resources) {
         let swap_key = Key::from(File::SwapMax);
         let resources = &mut self.reply.resources;
-        let is_ours = request.memory_and_swap == self.runtime.carried_swap_total;
+        let is_ours = request.memory_and_swap == self.reply.runtime.replied_swap_total;
         let outdated =
             request.memory_and_swap > 0 && (resources.memory != request.memory || is_ours);
-        let carries_swap = self.pass.world.node.is_v1(File::SwapMax)
-            && self.runtime.carried.contains_key(&swap_key);
+        let carries_swap = self.context.node.is_v1(File::SwapMax)
+            && self.reply.runtime.replied.contains_key(&swap_key);
         if resources.memory > 0 && (outdated || carries_swap) {
             let swap = self.decided.get(&swap_key).and_then(Value::limit).map_or(0, bytes);
             resources.memory_and_swap = resources.memory.saturating_add(swap);
-            self.runtime.carried_swap_total = resources.memory_and_swap;
+            self.reply.runtime.replied_swap_total = resources.memory_and_swap;
         }
     }
 
@@ -242,15 +258,14 @@ impl Editor<'_> {
         let Resources { cpus, mems, .. } = &mut self.reply.resources;
         for (file, text) in [(File::Cpus, cpus), (File::Mems, mems)] {
             let parent =
-                self.survey.parent.get(&file.into()).and_then(|reading| reading.value()?.ids());
-            if let (Some(parent), Ok(ids)) =
-                (parent, text.parse::<cgwarden_model::setting::IdSet>())
-                && self.pass.world.node.is_v1(file)
+                self.observed.parent.get(&file.into()).and_then(|reading| reading.value()?.ids());
+            if let (Some(parent), Ok(ids)) = (parent, text.parse::<IdSet>())
+                && self.context.node.is_v1(file)
                 && !ids.is_subset(parent)
             {
                 let inside = ids.intersection(parent);
                 *text = inside.to_string();
-                self.runtime.carried.insert(file.into(), Value::Ids(inside));
+                self.reply.runtime.replied.insert(file.into(), Value::Ids(inside));
             }
         }
     }

@@ -1,55 +1,85 @@
-//! The value that each file should hold right now.
+//! The value that each file should have right now.
 
 use cgwarden_model::{
     policy::Manager,
     setting::{File, Key, Limit, Value},
 };
 
-use super::Pass;
-use crate::ledger::{Unit, WindowKind};
+use super::{
+    context::PlanContext,
+    mode::{Purpose, WritePolicy, write_policy},
+};
+use crate::ledger::{CgroupState, WindowKind};
 
-/// A runtime needs about this much to start a container's first process.
+/// A runtime needs about this much memory and this many pids to start a container's first process.
 const START_MEMORY: u64 = 12 << 20;
 const START_PIDS: u64 = 32;
 
-/// What one file should hold.
+/// The value that one file should have right now. It is the desired value, unless an ended claim
+/// is being undone or the runtime's update needs the setting off.
 #[derive(Clone, Debug)]
 pub struct Target {
     pub key: Key,
-    /// `None` if no claim on it can be met.
+    /// This is `None` if no claim on the setting can be met.
     pub value: Option<Value>,
-    /// `None` if the value is the one from before any claim.
+    /// This is `None` if the value is the one from before any claim.
     pub manager: Option<Manager>,
-    /// Whether the guard is skipped.
+    /// Whether the value is written without asking the guard.
     pub force: bool,
-    /// Whether this undoes a claim that has ended.
+    /// Whether the value undoes a claim that has ended.
     pub releases: bool,
-    /// Whether the wanted value is set aside, so that the runtime's update can succeed.
+    /// Whether the desired value is set aside, so that the runtime's update can succeed.
     pub relaxed: bool,
 }
 
-pub fn targets(unit: &Unit, keys: Vec<Key>, pass: Pass<'_>) -> Vec<Target> {
-    let updating = matches!(pass.open_window(unit), Some(WindowKind::Update | WindowKind::Blind));
+impl Target {
+    pub(super) fn is_runtime_value(&self) -> bool {
+        self.manager == Some(Manager::Runtime)
+    }
+
+    /// Returns the reason for writing the value.
+    pub(super) fn purpose(&self) -> Purpose {
+        if self.relaxed {
+            Purpose::MakeWayForUpdate
+        } else if self.releases {
+            Purpose::Release
+        } else if self.is_runtime_value() {
+            Purpose::RuntimeValue
+        } else {
+            Purpose::Claim
+        }
+    }
+}
+
+pub fn targets(cgroup: &CgroupState, keys: Vec<Key>, context: PlanContext<'_>) -> Vec<Target> {
+    let is_updating =
+        matches!(context.open_window(cgroup), Some(WindowKind::Update | WindowKind::Blind));
+    // In audit mode a baseline is kept for a later run that enforces.
+    let may_release =
+        write_policy(context.mode, cgroup.is_paused(), Purpose::Release) != WritePolicy::Audited;
     let target = |key: Key| {
-        let claim = unit.wanted.get(&key).and_then(|want| want.claim.as_ref());
-        let untouched = unit.untouched.get(&key).filter(|_| pass.world.restores());
-        let claim = claim.filter(|_| untouched.is_none());
-        let by_runtime = claim.is_none_or(|claim| claim.manager == Manager::Runtime);
-        let baseline = untouched
-            .or(unit.baselines.get(&key))
-            .filter(|_| by_runtime && (!pass.world.audit || pass.world.restores()));
-        let value = match (claim, baseline) {
-            (Some(claim), Some(baseline)) => Some(claim.value.or(baseline)),
-            (Some(claim), None) => Some(claim.value.clone()),
+        let known = cgroup.known(&key);
+        let (winner, baseline) = match known.untouched.as_deref() {
+            Some(untouched) if context.mode.restores() => (None, Some(untouched)),
+            _ => {
+                let winner = cgroup.desired().get(&key).and_then(|desired| desired.winner.as_ref());
+                (winner, known.baseline.as_ref())
+            }
+        };
+        let is_claimed = winner.is_some_and(|winner| winner.manager != Manager::Runtime);
+        let baseline = if may_release && !is_claimed { baseline } else { None };
+        let value = match (winner, baseline) {
+            (Some(winner), Some(baseline)) => Some(winner.value.or(baseline)),
+            (Some(winner), None) => Some(winner.value.clone()),
             (None, baseline) => baseline.cloned(),
         };
-        let relaxed = updating
-            && !by_runtime
+        let relaxed = is_updating
+            && is_claimed
             && value.as_ref().is_some_and(|value| blocks_runtime(key.file, value));
         Target {
             value: if relaxed { Some(Value::number(0)) } else { value },
-            manager: claim.map(|claim| claim.manager.clone()),
-            force: claim.is_some_and(|claim| claim.force),
+            manager: winner.map(|winner| winner.manager.clone()),
+            force: winner.is_some_and(|winner| winner.force),
             releases: baseline.is_some(),
             relaxed,
             key,
@@ -58,12 +88,13 @@ pub fn targets(unit: &Unit, keys: Vec<Key>, pass: Pass<'_>) -> Vec<Target> {
     keys.into_iter().map(target).collect()
 }
 
-/// The kernel refuses a weight while idle, and a quota below the burst, to the runtime as well.
+/// Whether this value can make the runtime's own writes fail. The kernel refuses a weight while
+/// the cgroup is idle, and a quota below the burst.
 pub(super) fn blocks_runtime(file: File, value: &Value) -> bool {
     matches!(file, File::CpuIdle | File::CpuBurst | File::CfsBurst) && *value != Value::number(0)
 }
 
-/// Whether this leaves the runtime too little to start the first process.
+/// Whether this value leaves the runtime too little to start the container's first process.
 pub(super) fn starves_start(file: File, value: &Value) -> bool {
     let below = |least| value.limit().is_some_and(|limit| limit < Limit::At(least));
     match file {

@@ -1,19 +1,25 @@
-//! Verifications against a model of the kernel, on a clock that the test moves.
+//! Reconciles against a model of the kernel, on a clock that the test moves.
 
 use std::time::Duration;
 
-use cgwarden_model::setting::{Limit, Node, Resources, Settings, State};
+use cgwarden_model::setting::{
+    BySetting, Curve, File, Key, Limit, Node, Reading, Resources, Settings, State, Value,
+};
 use proptest::prelude::*;
 
 use super::*;
-use crate::ledger::{Runtime, Via};
+use crate::{
+    claims::{NodeContext, in_node_files},
+    clock::Time,
+    ledger::{CgroupState, RuntimeValues, Via, WindowChange, WindowKind},
+};
 
 const MI: i64 = 1 << 20;
 
 struct Model {
-    world: World,
-    runtime: Runtime,
-    unit: Unit,
+    context: NodeContext,
+    runtime: RuntimeValues,
+    cgroup: CgroupState,
     files: Settings,
     /// Whether the kernel takes a state.
     accepts: Box<dyn Fn(&Settings) -> bool>,
@@ -26,9 +32,9 @@ struct Model {
 impl Model {
     fn new(node: Node, resources: &Resources) -> Self {
         let mut model = Self {
-            world: World::example(node, &[]),
-            runtime: Runtime::default(),
-            unit: Unit::default(),
+            context: NodeContext::example(node, &[]),
+            runtime: RuntimeValues::default(),
+            cgroup: CgroupState::default(),
             files: Settings::new(),
             accepts: Box::new(|_| true),
             now: Duration::from_secs(1000),
@@ -41,20 +47,27 @@ impl Model {
     }
 
     fn ask(&mut self, resources: &Resources) {
+        self.resolve(resources);
+        self.reconcile();
+    }
+
+    fn resolve(&mut self, resources: &Resources) {
         self.runtime.absorb(resources);
-        self.unit.wanted =
-            self.world.in_files(self.world.claims(&World::example_subject(), &self.runtime));
-        self.verify();
+        let desired = self.context.example_desired(&NodeContext::example_subject(), &self.runtime);
+        self.cgroup.set_desired(in_node_files(desired, self.context.node()), false, "");
     }
 
     fn read(&self, key: &Key) -> Value {
         self.files.get(key).cloned().unwrap_or_else(|| key.default_value())
     }
 
-    fn verify(&mut self) {
-        let closing = self.unit.window.is_some_and(|window| window.until <= self.now);
-        let pass = Pass { world: &self.world, curve: Curve::Linear, now: self.now, closing };
-        let keys = self.unit.keys();
+    fn reconcile(&mut self) {
+        let closing = self.cgroup.window().is_some_and(|window| window.until <= self.now);
+        let plan_context = PlanContext {
+            closes_window: closing,
+            ..self.context.plan_context(Curve::Linear, self.now)
+        };
+        let keys = self.cgroup.keys();
         let all = keys
             .iter()
             .flat_map(|key| key.file.companions())
@@ -62,11 +75,16 @@ impl Model {
             .map(Key::from)
             .chain(keys.clone());
         let level = all.map(|key| (key.clone(), Reading::Value(self.read(&key)))).collect();
-        let survey = Survey { levels: vec![level], ..Survey::default() };
-        let decisions =
-            judge(&self.unit, Some(&self.runtime), &targets(&self.unit, keys, pass), &survey, pass);
+        let observed = Observed { dirs: vec![level], ..Observed::default() };
+        let decisions = decide(
+            &self.cgroup,
+            Resizer::Runtime(&self.runtime),
+            &targets(&self.cgroup, keys, plan_context),
+            &observed,
+            plan_context,
+        );
         let mut outcomes = BySetting::new();
-        for Step { key, text, .. } in order(&decisions, &survey, pass) {
+        for WriteStep { key, text, .. } in order(&decisions, &observed, plan_context) {
             let mut next = self.files.clone();
             next.insert(key.clone(), key.read(&text).unwrap());
             let accepted = (self.accepts)(&next);
@@ -79,29 +97,31 @@ impl Model {
                 if accepted { Ok(self.read(&key)) } else { Err("EINVAL".into()) },
             );
         }
-        let notes = record(&mut self.unit, decisions, outcomes, &survey, pass);
+        let notes = record(&mut self.cgroup, decisions, outcomes, &observed, plan_context);
         self.notes.extend(notes.into_iter().map(|(_, note)| note));
-        self.unit.window.take_if(|_| closing);
+        if closing {
+            self.cgroup.change_window(WindowChange::Remove, self.now);
+        }
     }
 
     fn overwrite(&mut self, file: File, value: u64) {
         self.files.insert(file.into(), Value::number(value));
-        self.verify();
+        self.reconcile();
     }
 
-    /// Lets time pass, with a verification whenever one is asked for.
+    /// Lets time pass, with a reconcile whenever one is asked for.
     fn wait(&mut self, time: Duration) {
         let end = self.now + time;
-        while let Some(wake) = self.unit.next_wake().filter(|wake| *wake <= end) {
-            assert!(wake > self.now, "a verification asked to be repeated at once");
+        while let Some(wake) = self.cgroup.next_deadline().filter(|wake| *wake <= end) {
+            assert!(wake > self.now, "a reconcile asked to be repeated at once");
             self.now = wake;
-            self.verify();
+            self.reconcile();
         }
         self.now = end;
     }
 
     fn state(&self, file: File) -> State {
-        self.unit.status(&file.into()).unwrap().state
+        self.cgroup.status(&file.into()).unwrap().state
     }
 
     fn announced(&self) -> Vec<State> {
@@ -133,7 +153,15 @@ fn a_refused_write_backs_off_says_so_once_and_recovers() {
         model.writes.iter().filter(|(_, file, _)| *file == File::MemoryMax).collect();
     let pauses: Vec<_> =
         tries.windows(2).map(|pair| pair[1].0.saturating_sub(pair[0].0).as_millis()).collect();
-    assert_eq!(pauses, [250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 60_000, 60_000, 60_000]);
+    // The jitter takes up to half off each delay.
+    let longest = [250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000]
+        .into_iter()
+        .chain(std::iter::repeat(60_000));
+    assert!(pauses.len() >= 11, "{pauses:?}");
+    assert!(
+        pauses.iter().zip(longest).all(|(pause, most)| (most / 2..=most).contains(pause)),
+        "{pauses:?}"
+    );
     assert_eq!(
         (model.announced(), model.state(File::CpuWeight)),
         (vec![State::Refused], State::Enforced)
@@ -142,16 +170,15 @@ fn a_refused_write_backs_off_says_so_once_and_recovers() {
     model.accepts = Box::new(|_| true);
     model.wait(Duration::from_mins(1));
     assert_eq!((model.announced(), model.drifts()), (vec![State::Refused, State::Enforced], 0));
-    assert_eq!(model.unit.next_wake(), None);
+    assert_eq!(model.cgroup.next_deadline(), None);
 }
 
 #[test]
 fn a_blind_update_that_passes_through_a_value_ends_at_the_last() {
     let mut model = Model::new(Node::example_v2(), &memory(64));
-    model.unit.open(WindowKind::Blind, model.now);
+    model.cgroup.change_window(WindowChange::Open(WindowKind::Blind), model.now);
     model.overwrite(File::MemoryMax, 128 << 20);
-    model.runtime.absorb(&memory(128));
-    model.unit.wanted = model.world.claims(&World::example_subject(), &model.runtime);
+    model.resolve(&memory(128));
     // This comes before the adopted value has been verified.
     model.overwrite(File::MemoryMax, 64 << 20);
     assert_eq!(model.writes, []);
@@ -186,7 +213,7 @@ fn a_fight_slows_to_one_repair_a_second_and_is_never_given_up() {
 #[test]
 fn in_an_update_the_old_value_stands_for_two_seconds_and_nothing_is_drift() {
     let mut model = Model::new(Node::example_v2(), &memory(64));
-    model.unit.open(WindowKind::Update, model.now);
+    model.cgroup.change_window(WindowChange::Open(WindowKind::Update), model.now);
     model.ask(&memory(96));
     model.wait(Duration::from_millis(1999));
     assert_eq!(model.writes, []);
@@ -197,7 +224,7 @@ fn in_an_update_the_old_value_stands_for_two_seconds_and_nothing_is_drift() {
         model.overwrite(File::MemoryMax, 1 << 30);
     }
     model.wait(Duration::from_secs(28));
-    assert_eq!((model.drifts(), model.announced(), model.unit.window), (0, vec![], None));
+    assert_eq!((model.drifts(), model.announced(), model.cgroup.window()), (0, vec![], None));
     model.overwrite(File::MemoryMax, 1 << 30);
     assert_eq!((model.drifts(), model.read(&File::MemoryMax.into())), (1, Value::number(96 << 20)));
 }
@@ -206,26 +233,30 @@ fn in_an_update_the_old_value_stands_for_two_seconds_and_nothing_is_drift() {
 fn an_empty_cpuset_is_neither_written_nor_an_error() {
     let mut model = Model::new(Node::example_v2(), &Resources::default());
     model.ask(&Resources { cpus: String::new(), mems: " ".into(), ..Resources::default() });
-    assert_eq!((model.writes.len(), model.notes.len(), model.unit.keys()), (0, 0, vec![]));
+    assert_eq!((model.writes.len(), model.notes.len(), model.cgroup.keys()), (0, 0, vec![]));
+}
+
+fn reply_input(context: &NodeContext, request: &Resources, runtime: RuntimeValues) -> ReplyInput {
+    let desired = context.example_desired(&NodeContext::example_subject(), &runtime);
+    ReplyInput { via: Via::Proxy, request: request.clone(), desired, runtime, in_force: None }
 }
 
 #[test]
 fn a_reply_holds_back_what_could_fail_the_start() {
     let spec = "container: {memory: {max: 1Mi, high: 90%}, cpu: {idle: true}, unified: {pids.max: 2, io.max: '8:0 rbps=9'}}";
-    let world = World::example(Node::example_v2(), &[spec]);
+    let context = NodeContext::example(Node::example_v2(), &[spec]);
     let (request, mut runtime) =
-        (Resources { memory_and_swap: 100 * MI, ..memory(100) }, Runtime::default());
+        (Resources { memory_and_swap: 100 * MI, ..memory(100) }, RuntimeValues::default());
     runtime.absorb(&request);
-    let claims = world.claims(&World::example_subject(), &runtime);
+    let input = reply_input(&context, &request, runtime);
     let present = |(key, _): (Key, _)| (key.clone(), Reading::Value(key.default_value()));
-    let survey = Survey {
-        parent: reply_needs(&claims, &runtime, &world).into_iter().map(present).collect(),
-        ..Survey::default()
+    let observed = Observed {
+        parent: reply_needs(&input, context.node()).into_iter().map(present).collect(),
+        ..Observed::default()
     };
-    let pass = Pass { world: &world, curve: Curve::Linear, now: Time::ZERO, closing: false };
+    let plan_context = context.plan_context(Curve::Linear, Time::ZERO);
 
-    let edited =
-        reply((Via::Proxy, &request), &claims, &mut runtime, None, &survey, pass).resources;
+    let edited = reply(&input, &observed, plan_context).resources;
     assert_eq!(
         edited,
         Resources { unified: [("memory.high".into(), "94371840".into())].into(), ..request }
@@ -258,25 +289,24 @@ proptest! {
             model.ask(resources);
             prop_assert!(model.writes.iter().all(|(_, _, accepted)| *accepted), "{:?}", model.writes);
             prop_assert_eq!(model.read(&File::Memsw.into()), Value::number(resources.memory_and_swap.cast_unsigned()));
-            prop_assert!(model.unit.keys().iter().all(|key| model.state(key.file) == State::Enforced));
+            prop_assert!(model.cgroup.keys().iter().all(|key| model.state(key.file) == State::Enforced));
         }
     }
 
     /// The proxy hands each reply back, with kubelet's changes laid over it.
     #[test]
     fn a_percentage_never_compounds(percent in 20_i64..300, resizes in prop::collection::vec(prop::option::of(100_i64..200), 1..8)) {
-        let world = World::example(Node::example_v2(), &[&format!("container: {{memory: {{max: {percent}%}}}}")]);
-        let pass = Pass { world: &world, curve: Curve::Linear, now: Time::ZERO, closing: false };
-        let (mut cached, mut asked, mut runtime) = (Resources { memory_and_swap: 110 * MI, ..memory(100) }, 100 * MI, Runtime::default());
+        let context = NodeContext::example(Node::example_v2(), &[&format!("container: {{memory: {{max: {percent}%}}}}")]);
+        let plan_context = context.plan_context(Curve::Linear, Time::ZERO);
+        let (mut cached, mut asked, mut runtime) = (Resources { memory_and_swap: 110 * MI, ..memory(100) }, 100 * MI, RuntimeValues::default());
         for resize in [None].into_iter().chain(resizes) {
             // A resize to the very value of our reply cannot be told from its echo.
             if let Some(size) = resize.map(|size| size * MI).filter(|size| *size != cached.memory) {
                 (asked, cached.memory) = (size, size);
-                cached.memory_and_swap = if runtime.carried_swap_total == 0 { size + 10 * MI } else { cached.memory_and_swap };
+                cached.memory_and_swap = if runtime.replied_swap_total == 0 { size + 10 * MI } else { cached.memory_and_swap };
             }
             runtime.absorb(&cached);
-            let claims = world.claims(&World::example_subject(), &runtime);
-            cached = reply((Via::Proxy, &cached), &claims, &mut runtime, None, &Survey::default(), pass).resources;
+            Reply { resources: cached, runtime, .. } = reply(&reply_input(&context, &cached, runtime), &Observed::default(), plan_context);
             let expected = asked * percent / 100 / 4096 * 4096;
             prop_assert_eq!((cached.memory, cached.memory_and_swap), (expected, expected + 10 * MI));
         }

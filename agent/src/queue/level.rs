@@ -7,7 +7,7 @@ use std::{
 
 use cgwarden_model::policy::flow::Queuing;
 
-use crate::ledger::Time;
+use crate::clock::Time;
 
 /// What a piece of work is charged until its real duration is known.
 const ESTIMATE: Duration = Duration::from_millis(3);

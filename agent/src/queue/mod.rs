@@ -25,7 +25,7 @@ pub use self::{
 };
 use cgwarden_model::policy::flow::{Class, Request};
 
-use crate::ledger::Time;
+use crate::clock::Time;
 
 /// How long rejected work stays dirty before it asks again.
 const RETRY: Duration = Duration::from_millis(50);
@@ -80,7 +80,7 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
     }
 
     /// Returns the key's work to add to. It gets its place at the next [`Self::sort`].
-    pub fn mark(&mut self, key: &K) -> &mut W {
+    pub fn enqueue(&mut self, key: &K) -> &mut W {
         if self.arrivals.last() != Some(key) {
             self.arrivals.push(key.clone());
         }
@@ -102,7 +102,7 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         describe: impl Fn(&K, &W) -> Request<'a>,
         now: Time,
     ) -> Option<Time> {
-        self.settle(now);
+        self.apply_verdicts(now);
         let mut due = None;
         if std::mem::take(&mut self.is_retrying) {
             for (group, mut backlog) in std::mem::take(&mut self.backlogs) {
@@ -161,12 +161,12 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         }
         *spot = Spot::Queued(request.class);
         let limit = self.scheduler.arrive(Ticket::Key(key), &request, now);
-        self.settle(now);
+        self.apply_verdicts(now);
         limit
     }
 
     /// Acts on the scheduler's verdicts.
-    fn settle(&mut self, now: Time) {
+    fn apply_verdicts(&mut self, now: Time) {
         while !self.scheduler.verdicts.is_empty() {
             for verdict in std::mem::take(&mut self.scheduler.verdicts) {
                 match verdict {
@@ -248,21 +248,21 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
     }
 
     /// Takes a key that has no work, so that none starts. Call [`Self::done`] afterwards if true.
-    pub fn hold(&mut self, key: &K) -> bool {
+    pub fn reserve(&mut self, key: &K) -> bool {
         let is_free = !self.waiting.contains_key(key) && !self.running.contains_key(key);
         self.running.extend(is_free.then(|| (key.clone(), None)));
         is_free
     }
 
     /// Frees the seat of work that is about to block.
-    pub fn stand_up(&mut self, key: &K, now: Time) {
+    pub fn release_seat(&mut self, key: &K, now: Time) {
         if let Some(seat) = self.running.get_mut(key).and_then(Option::take) {
             self.finish(seat, now);
         }
     }
 
     pub fn done(&mut self, key: &K, now: Time) {
-        self.stand_up(key, now);
+        self.release_seat(key, now);
         if self.running.remove(key).is_some() && self.waiting.contains_key(key) {
             self.arrivals.push(key.clone());
         }

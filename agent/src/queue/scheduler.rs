@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use cgwarden_model::policy::flow::Request;
 
 use super::{Flows, level::FairQueues};
-use crate::ledger::Time;
+use crate::clock::Time;
 
 /// Work that has waited this long is rejected.
 const WAIT_LIMIT: Duration = Duration::from_secs(15);

@@ -19,8 +19,8 @@ impl Case {
         Self { queue: Queue::new(Flows::new(&Catalog::example(documents)).0), now: Time::ZERO }
     }
 
-    fn mark(&mut self, key: Key, class: Class) {
-        let work = self.queue.mark(&key);
+    fn enqueue(&mut self, key: Key, class: Class) {
+        let work = self.queue.enqueue(&key);
         *work = Some(work.map_or(class, |known| known.min(class)));
         self.sort();
     }
@@ -92,8 +92,8 @@ fn a_quiet_namespace_does_not_wait_behind_a_flood_but_in_one_queue_it_does() {
         [(&[][..], 3..12), (&[(Kind::Level, "repair", fifo.as_str())], 100..101)]
     {
         let mut case = Case::new(documents);
-        (0..100).for_each(|number| case.mark(("loud", number), Class::Repair));
-        case.mark(("quiet", 0), Class::Repair);
+        (0..100).for_each(|number| case.enqueue(("loud", number), Class::Repair));
+        case.enqueue(("quiet", 0), Class::Repair);
         let place = case.order().iter().position(|key| key.0 == "quiet").unwrap();
         assert!(places.contains(&place), "{place}");
     }
@@ -107,7 +107,7 @@ fn flows_get_the_same_time_and_not_the_same_number_of_turns() {
     );
     let mut case = Case::new(&[(Kind::Level, "repair", &one_each)]);
     for key in (0..400).flat_map(|number| [("slow", number), ("fast", number)]) {
-        case.mark(key, Class::Repair);
+        case.enqueue(key, Class::Repair);
     }
     let turns: Vec<_> = (0..330)
         .filter_map(|_| case.work(|key| if key.0 == "slow" { MS * 10 } else { MS }))
@@ -119,9 +119,9 @@ fn flows_get_the_same_time_and_not_the_same_number_of_turns() {
 #[test]
 fn a_hook_or_a_repair_takes_its_key_out_of_a_rollouts_queue() {
     let mut case = Case::new(&[]);
-    (0..50).for_each(|number| case.mark(("shop", number), Class::Rollout));
-    case.mark(("shop", 48), Class::Repair);
-    case.mark(("shop", 49), Class::Hook);
+    (0..50).for_each(|number| case.enqueue(("shop", number), Class::Rollout));
+    case.enqueue(("shop", 48), Class::Repair);
+    case.enqueue(("shop", 49), Class::Hook);
     let order: Vec<_> = case.order().iter().map(|key| key.1).collect();
     assert_eq!((&order[..4], order.len()), (&[49, 0, 1, 48][..], 50));
 }
@@ -146,7 +146,7 @@ fn the_lowest_precedence_wins_then_the_name_and_a_dangling_schema_is_skipped() {
     );
     let mut case = Case::new(&documents);
     for key in (0..20).flat_map(|number| [("a", number), ("b", number)]) {
-        case.mark(key, Class::Repair);
+        case.enqueue(key, Class::Repair);
     }
     let _seat = case.command();
     assert_eq!(
@@ -184,7 +184,7 @@ fn a_command_is_rejected_for_each_of_the_three_reasons() {
 #[test]
 fn a_retry_does_not_go_through_a_whole_backlog() {
     let mut case = Case::new(&[]);
-    (0..3000).for_each(|number| case.mark(("shop", number), Class::Rollout));
+    (0..3000).for_each(|number| case.enqueue(("shop", number), Class::Rollout));
     let before = case.tally("rollout").rejected[1];
     let (mut done, mut retries) = (0, 0);
     while done < 3000 {
@@ -206,7 +206,7 @@ fn a_level_borrows_what_others_lend_up_to_its_limit() {
         );
         let mut case =
             Case::new(&[(Kind::Level, "admin", &lender), (Kind::Level, "repair", &borrower)]);
-        (0..20).for_each(|number| case.mark(("shop", number), Class::Repair));
+        (0..20).for_each(|number| case.enqueue(("shop", number), Class::Repair));
         assert_eq!(case.tally("repair").running, running);
     }
 }
@@ -221,7 +221,7 @@ proptest! {
             let key = (["a", "b"][number as usize % 2], number);
             match step {
                 0..3 => {
-                    case.mark(key, [Class::Hook, Class::Repair, Class::Rollout][usize::from(step)]);
+                    case.enqueue(key, [Class::Hook, Class::Repair, Class::Rollout][usize::from(step)]);
                     dirty.insert(key);
                 }
                 3 => running.extend(case.queue.take().map(|(key, _)| key).inspect(|key| assert!(dirty.remove(key) && !running.contains(key)))),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::ledger::Time;
+use crate::clock::Time;
 
 #[derive(Debug)]
 pub struct Timers<K> {

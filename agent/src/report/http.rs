@@ -1,6 +1,6 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! Serves `/metrics`, `/healthz` and `/readyz` on a thread of their own, so that no scrape delays a hook.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, sync::Arc, thread, time::Duration};
 
 use http_body_util::Full;
 use hyper::{
@@ -24,12 +24,25 @@ pub trait Probes: Clone + Send + Sync + 'static {
     fn readiness(&self) -> Result<(), String>;
 }
 
-pub async fn serve(listener: TcpListener, probes: impl Probes) -> Infallible {
+pub fn spawn_server(listener: std::net::TcpListener, probes: impl Probes) -> io::Result<()> {
+    listener.set_nonblocking(true)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let run = move || {
+        runtime.block_on(async {
+            let listener =
+                TcpListener::from_std(listener).expect("a new runtime accepts a listener");
+            serve(listener, probes).await
+        })
+    };
+    thread::Builder::new().name("cgwarden-http".into()).spawn(run).map(drop)
+}
+
+async fn serve(listener: TcpListener, probes: impl Probes) -> Infallible {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
         let place = Arc::clone(&places).acquire_owned().await;
         let Ok((stream, _)) = listener.accept().await else {
-            // Out of descriptors, most likely. Trying again at once would only spin.
+            // The agent is most likely out of descriptors, so trying again at once would only spin.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };

@@ -13,7 +13,7 @@ use metrics::{
 };
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
-use super::Census;
+use super::{label::label, scrape::ScrapeSnapshot};
 
 const BUCKETS: [f64; 13] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -131,12 +131,18 @@ impl Metrics {
         }
     }
 
-    pub fn reapplied(&self) {
-        self.with(|| counter!("cgwarden_reapplied_total").increment(1));
+    pub fn reapplied(&self, count: u64) {
+        if count == 0 {
+            return;
+        }
+        self.with(|| counter!("cgwarden_reapplied_total").increment(count));
     }
 
-    pub fn late_container(&self) {
-        self.with(|| counter!("cgwarden_late_containers_total").increment(1));
+    pub fn late_containers(&self, count: u64) {
+        if count == 0 {
+            return;
+        }
+        self.with(|| counter!("cgwarden_late_containers_total").increment(count));
     }
 
     pub fn store_error(&self) {
@@ -182,14 +188,9 @@ impl Metrics {
         self.recorder.handle().run_upkeep();
     }
 
-    pub fn render(&self, census: &Census) -> String {
-        let passing = PrometheusBuilder::new().build_recorder();
-        with_local_recorder(&passing, || census.record());
-        self.recorder.handle().render() + &passing.handle().render()
+    pub fn render(&self, snapshot: &ScrapeSnapshot) -> String {
+        let for_this_scrape = PrometheusBuilder::new().build_recorder();
+        with_local_recorder(&for_this_scrape, || snapshot.record());
+        self.recorder.handle().render() + &for_this_scrape.handle().render()
     }
-}
-
-/// Outside text as a label. The exporter takes a backslash for an escape that is already made.
-pub(super) fn label(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || c == '\\', "?")
 }

@@ -1,13 +1,14 @@
-//! Events, metrics and the health endpoints.
+//! The log, the metrics and the health endpoints.
 
-mod census;
 mod http;
+mod label;
 mod log;
 mod metrics;
+mod scrape;
 
 pub use self::{
-    census::{Census, OomSeries},
-    http::{Probes, serve},
+    http::{Probes, spawn_server},
     log::log,
     metrics::Metrics,
+    scrape::{OomSeries, ScrapeSnapshot},
 };

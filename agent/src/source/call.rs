@@ -11,10 +11,14 @@ use cgwarden_model::{
     setting::Invalid,
 };
 use cgwarden_proto::hooks::PodSandboxMetadata;
+use futures_util::future::{join, join_all};
 
 use crate::{
-    enforce::{Answer, Engine, Refusal},
-    ledger::{Fact, PodFact, Via},
+    engine::{
+        Engine,
+        hooks::{self, HookError, HookReply},
+    },
+    ledger::{PodInfo, RuntimeEvent, Via},
 };
 
 /// The longest name that Kubernetes allows.
@@ -46,7 +50,7 @@ impl<'a> Sandbox<'a> {
     }
 
     /// A path that is not this pod's is dropped, and the pod is looked up by its uid instead.
-    pub fn fact(self, problems: &mut Vec<String>) -> Option<PodFact> {
+    pub fn fact(self, problems: &mut Vec<String>) -> Option<PodInfo> {
         let uid = noted(PodUid::new(self.uid), problems)?;
         if self.labels.iter().map(|(name, value)| name.len() + value.len() + 16).sum::<usize>()
             > MAX_LABEL_BYTES
@@ -55,7 +59,7 @@ impl<'a> Sandbox<'a> {
             return None;
         }
         let parent = Some(self.parent).filter(|parent| !parent.is_empty());
-        Some(PodFact {
+        Some(PodInfo {
             path: parent.and_then(|parent| noted(PodPath::new(parent, &uid), problems)),
             uid,
             namespace: bounded(self.namespace),
@@ -104,36 +108,41 @@ impl Call {
         noted(parsed, &mut self.problems)
     }
 
-    pub fn pod(&mut self, pod: Option<Sandbox<'_>>) -> Option<PodFact> {
+    pub fn pod(&mut self, pod: Option<Sandbox<'_>>) -> Option<PodInfo> {
         let pod = self.valid(pod.ok_or_else(|| Invalid("the request names no pod".into())))?;
         pod.fact(&mut self.problems)
     }
 
-    /// Tells the engine, and waits for it until `patience` after the call began. Only a policy
-    /// with `failurePolicy: Fail` makes this an error. Bad input gets an empty answer.
+    /// Gives the event to the engine. Then it waits until the change is stored and the cgroup is
+    /// ready, but no longer than `reply_timeout` after the call began.
+    ///
+    /// Only a policy with `failurePolicy: Fail` makes this an error. Bad input gets an empty reply.
     pub async fn finish(
         mut self,
         engine: &Engine,
-        fact: Option<Fact>,
-        patience: Duration,
-    ) -> Result<Answer, String> {
-        let told =
-            fact.map(|fact| engine.tell(self.via, fact)).transpose().map(Option::unwrap_or_default);
-        self.problems.extend(told.as_ref().err().map(ToString::to_string));
-        let (result, mut answer) = match told {
-            Err(Refusal::PolicyUnmet(why)) => ("refused", Err(why)),
-            told => (
+        fact: Option<RuntimeEvent>,
+        reply_timeout: Duration,
+    ) -> Result<HookReply, String> {
+        let handled = fact
+            .map(|fact| hooks::handle(engine, self.via, fact))
+            .transpose()
+            .map(Option::unwrap_or_default);
+        self.problems.extend(handled.as_ref().err().map(ToString::to_string));
+        let (result, mut answer) = match handled {
+            Err(HookError::PolicyUnmet(why)) => ("refused", Err(why)),
+            handled => (
                 if self.problems.is_empty() { "ok" } else { "invalid" },
-                Ok(told.unwrap_or_default()),
+                Ok(handled.unwrap_or_default()),
             ),
         };
         if !self.problems.is_empty() {
             engine.warn(self.name, format!("{}: {}", self.hook, self.problems.join("; ")));
         }
-        for ready in answer.iter_mut().flat_map(|answer| std::mem::take(&mut answer.ready)) {
-            // Late or not, the work goes on.
-            let _ = tokio::time::timeout_at((self.started + patience).into(), ready).await;
-        }
+        let reconciles =
+            answer.iter_mut().flat_map(|answer| std::mem::take(&mut answer.reconciles));
+        let done = join(engine.commit().done(), join_all(reconciles));
+        // The commit and the reconciles go on even if the reply cannot wait for them.
+        let _ = tokio::time::timeout_at((self.started + reply_timeout).into(), done).await;
         let source = if self.via == Via::Proxy { "proxy" } else { "nri" };
         engine.metrics().hook(source, self.hook, result, self.started.elapsed());
         answer

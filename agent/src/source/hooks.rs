@@ -17,12 +17,12 @@ use super::{
     wire::{from_wire, to_wire},
 };
 use crate::{
-    enforce::{Answer, Engine},
-    ledger::{ContainerFact, Fact, Stage, Via},
+    engine::{Engine, hooks::HookReply},
+    ledger::{ContainerInfo, RuntimeEvent, Stage, Via},
 };
 
-/// The longest that a reply waits for a cgroup write. The proxy has no timeout of its own.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// The longest that a reply waits for its commit and for cgroup writes. The proxy has no timeout of its own.
+const REPLY_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Hooks(pub Engine);
 
@@ -51,16 +51,16 @@ impl Hooks {
         let mut call = Call::new(Via::Proxy, hook, sandbox, None);
         let fact = call.pod(sandbox).map(|pod| {
             if !starts {
-                return Fact::PodStopped(pod.uid);
+                return RuntimeEvent::PodStopped(pod.uid);
             }
-            Fact::PodStarting {
+            RuntimeEvent::PodStarting {
                 pod,
                 resources: resources.clone().map(from_wire).unwrap_or_default(),
                 overhead: overhead.map(from_wire).unwrap_or_default(),
             }
         });
-        let Answer { inject, .. } =
-            call.finish(&self.0, fact, PATIENCE).await.map_err(Status::failed_precondition)?;
+        let HookReply { inject, .. } =
+            call.finish(&self.0, fact, REPLY_TIMEOUT).await.map_err(Status::failed_precondition)?;
         labels.extend(inject.pod_labels);
         annotations.extend(inject.pod_annotations);
         Ok(Response::new(PodSandboxHookResponse { labels, annotations, cgroup_parent, resources }))
@@ -93,19 +93,21 @@ impl Hooks {
             (bounded(&meta.name), meta.attempt, container_resources.clone().map(from_wire));
         let pod = call.pod(sandbox);
         let fact = match stage {
-            None => pod.map(|pod| Fact::Creating { pod, name, attempt, id: None, resources }),
+            None => {
+                pod.map(|pod| RuntimeEvent::Creating { pod, name, attempt, id: None, resources })
+            }
             Some(stage) => {
                 let id = call.valid(ContainerId::new(without_scheme(&meta.id)));
                 id.map(|id| {
-                    Fact::Container(
+                    RuntimeEvent::Container(
                         stage,
-                        ContainerFact { id, pod, name, attempt, resources, created: None },
+                        ContainerInfo { id, pod, name, attempt, resources, created: None },
                     )
                 })
             }
         };
-        let Answer { resources, inject, .. } =
-            call.finish(&self.0, fact, PATIENCE).await.map_err(Status::failed_precondition)?;
+        let HookReply { resources, inject, .. } =
+            call.finish(&self.0, fact, REPLY_TIMEOUT).await.map_err(Status::failed_precondition)?;
         container_annotations.extend(inject.annotations);
         container_envs.extend(inject.env);
         let container_resources = resources.map(to_wire).or(container_resources);

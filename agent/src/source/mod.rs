@@ -1,7 +1,6 @@
-//! The ways in which facts, policies and questions reach the engine, and the gatekeeper that asks
-//! transition rules.
+//! The agent's peers: the hook proxy, NRI, CRI, the Kubernetes API and the policy files, and the
+//! thread that evaluates transition rules.
 
-pub mod admin;
 mod call;
 pub mod cri;
 pub mod files;

@@ -134,7 +134,7 @@ fn cgroups(tree: &Tree, host: &Host) -> [Finding; 5] {
     };
 
     let memory = Meminfo::current().ok();
-    let files = v1::files(File::SwapMax, &tree.node([].iter(), &host.host_root));
+    let files = v1::files(File::SwapMax, &cgroup::read_node(tree, [].iter(), &host.host_root));
     let is_counted = pods.as_ref().is_none_or(|pods| {
         files.iter().all(|file| tree.read(pods, &(*file).into()) != Reading::NoFile)
     });

@@ -8,6 +8,7 @@ mod privileges;
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, IsTerminal},
+    net::TcpListener,
     os::unix::fs::DirBuilderExt,
     path::Path,
     thread,
@@ -15,10 +16,7 @@ use std::{
 
 use anyhow::{Context, bail};
 use cgwarden_proto::{admin, hooks};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tonic::transport::Server;
 
 pub use self::flags::Run;
@@ -29,24 +27,26 @@ use self::{
     peers::Peers,
 };
 use crate::{
+    admin::Admin,
     cgroup::{self, Tree},
-    enforce::{Config, Engine},
-    ledger::{Conventions, Pause, Time},
+    claims::{Conventions, NodeOptions},
+    clock::{Clock, Time},
+    engine::{self, Config, Engine, policies},
     observer::{Ebpf, Inotify, Observer},
+    plan::{self, Pause},
     report,
     source::{
-        admin::Admin,
         files::Watcher,
         hooks::Hooks,
         registration::{OnFailure, Registrar},
         socket,
     },
-    store::{Restored, Store},
+    store::{Database, Restored},
 };
 
 /// The stored state and the policy files, as they are at the start.
 struct FromDisk {
-    store: Store,
+    store: Database,
     restored: Restored,
     store_problem: Option<String>,
     watcher: Watcher,
@@ -86,10 +86,15 @@ impl Run {
         let hook_calls = socket::listen(&self.hook_socket)?;
         let admin_calls = socket::listen(&self.admin.admin_socket)?;
         let scrapes = TcpListener::bind(self.metrics_addr)
-            .await
             .with_context(|| format!("cannot serve metrics on {}", self.metrics_addr))?;
 
-        let engine = Engine::new(self.config(&peers), tree, observer, store, restored)?;
+        let engine = Engine::new(
+            self.config(&peers),
+            Clock::monotonic(),
+            tree,
+            observer,
+            (store, restored),
+        )?;
         if store_problem.is_some() {
             engine.metrics().store_error();
         }
@@ -98,7 +103,7 @@ impl Run {
             socket: self.hook_socket.clone(),
             on_failure: self.hook_failure_policy,
         };
-        let registered = if engine.restores() {
+        let registered = if engine.read(|state| state.context.mode().restores()) {
             registrar.withdraw().map(|()| false)
         } else {
             registrar.register()
@@ -112,11 +117,13 @@ impl Run {
             .for_each(|warning| engine.warn(Name::default(), warning));
         self.follow_policies(&engine, watcher, policies)?;
         if is_registered && self.hook_failure_policy == OnFailure::Ignore {
-            engine.note_proxy_ignores_refusals();
+            policies::note_proxy_ignores_refusals(&engine);
         }
         let peers = peers.start(&engine)?;
+        let metrics_addr = scrapes.local_addr()?;
+        report::spawn_server(scrapes, engine.clone())?;
         memory::give_back();
-        tracing::info!(version = env!("CARGO_PKG_VERSION"), cgroup = version, observer = backend, metrics = %scrapes.local_addr()?, "started");
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), cgroup = version, observer = backend, metrics = %metrics_addr, "started");
 
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -136,7 +143,6 @@ impl Run {
         let result = tokio::select! {
             served = hook_server => served.context("the hook socket failed"),
             served = admin_server => served.context("the admin socket failed"),
-            never = report::serve(scrapes, engine.clone()) => match never {},
             never = peers => match never {},
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
@@ -150,14 +156,14 @@ impl Run {
             // The next agent replaces a socket that stays.
             let _ = fs::remove_file(socket);
         }
-        engine.stop();
+        engine::stop(&engine).await;
         tracing::info!("stopped; every cgroup keeps its values");
         result
     }
 
     fn read_disk(&self) -> anyhow::Result<FromDisk> {
         let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?;
-        let (mut store, restored, store_problem) = Store::open(&self.state_dir, boot.trim())?;
+        let (mut store, restored, store_problem) = Database::open(&self.state_dir, boot.trim())?;
         store.history = self.history;
         let mut watcher =
             Watcher::new(&self.policy_dir).context("cannot watch the policy directory")?;
@@ -181,30 +187,36 @@ impl Run {
     }
 
     fn config(&self, peers: &Peers) -> Config {
-        Config {
+        let mode = plan::Mode {
             audit: self.mode == Mode::Audit,
-            reports_runtime: self.runtime_values == RuntimeValues::Report,
-            resync: self.resync,
-            gc_grace: self.gc_grace,
-            linger: self.linger,
-            max_containers: self.max_containers as usize,
-            host_root: self.host.host_root.clone(),
-            own_pod: self.pod_uid.clone().or_else(cgroup::own_pod),
+            reports_runtime_values: self.runtime_values == RuntimeValues::Report,
             nri_direct_only: self.nri_direct_only,
-            has_kubernetes: peers.has_cluster(),
-            systemd_socket: peers.dbus.clone(),
-            rollout_settle: self.rollout_settle,
-            system_catalog: self.kubedirector_namespace.as_str().into(),
             pause: match self.mode {
                 Mode::Pause => Some(Pause::Until(Time::MAX)),
                 Mode::Restore => Some(Pause::Restored),
                 Mode::Enforce | Mode::Audit => None,
             },
+        };
+        let node = NodeOptions {
+            mode,
+            has_kubernetes: peers.has_cluster(),
+            own_pod: self.pod_uid.clone().or_else(cgroup::own_pod),
+            system_catalog: self.kubedirector_namespace.as_str().into(),
             koordinator: match (self.koordinator, self.koordinator_numa_memory) {
                 (false, _) => Conventions::Ignored,
                 (true, false) => Conventions::Followed,
                 (true, true) => Conventions::FollowedWithNumaMemory,
             },
+        };
+        Config {
+            node,
+            resync: self.resync,
+            gc_grace: self.gc_grace,
+            linger: self.linger,
+            max_containers: self.max_containers as usize,
+            host_root: self.host.host_root.clone(),
+            systemd_socket: peers.dbus.clone(),
+            rollout_settle: self.rollout_settle,
         }
     }
 
@@ -247,7 +259,7 @@ impl Run {
     ) -> anyhow::Result<()> {
         let (engine, directory) = (engine.clone(), self.policy_dir.clone());
         let take = move |files| match files {
-            Ok(files) => engine.load_policy_files(files),
+            Ok(files) => policies::load_files(&engine, files),
             Err(error) => engine.warn(
                 Name::default(),
                 format!(

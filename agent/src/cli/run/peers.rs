@@ -3,13 +3,14 @@
 use std::{convert::Infallible, path::PathBuf, time::Duration};
 
 use anyhow::Context;
+use cgwarden_model::policy::NodeInfo;
 use tokio::{sync::Notify, time::timeout};
 
 use super::flags::Run;
 use crate::{
     cgroup::Tree,
     cli::host::Kubernetes,
-    enforce::Engine,
+    engine::{self, Engine},
     source::{cri::Cri, gates, kubernetes, nri},
 };
 
@@ -54,14 +55,14 @@ impl Peers {
 
     /// Starts the engine and the threads that talk to the peers. Await the result.
     pub fn start(self, engine: &Engine) -> anyhow::Result<impl Future<Output = Infallible>> {
-        let is_new = !engine.knows_cluster();
+        let is_new = engine.read(|state| **state.context.cluster() == NodeInfo::default());
         let follow =
             |(config, node)| kubernetes::follow(engine.clone(), config, node, self.with_topology);
         let (cluster, listed) =
             self.cluster.map(follow).transpose().context("cannot use the Kubernetes API")?.unzip();
         let cri = Cri::new(engine.clone(), self.cri);
         nri::expect(engine, &self.nri);
-        engine.start()?;
+        engine::start(engine)?;
         gates::spawn(engine.clone(), cluster)?;
         Ok(async move {
             // A container that is taken up before its policies would lose their values for a moment.
@@ -71,7 +72,7 @@ impl Peers {
             // Of the two, only CRI tells an earlier agent's edits from kubelet's values.
             let caught_up = Notify::new();
             let plugin = async {
-                if engine.is_fresh() {
+                if engine.read(|state| state.ledger.containers().len() == 0) {
                     let _ = timeout(HEAD_START, caught_up.notified()).await;
                 }
                 nri::run(engine, &cri, &self.nri).await

@@ -32,8 +32,10 @@ use super::{
     wire::from_wire,
 };
 use crate::{
-    enforce::{Engine, Inquiry},
-    ledger::{ContainerFact, Fact, Stage, Time, Via},
+    backoff::Backoff,
+    clock::Time,
+    engine::{Engine, cri, hooks, state::CriRequest},
+    ledger::{ContainerInfo, Stage, Via},
 };
 
 /// containerd's own limit.
@@ -43,7 +45,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_secs(10);
 /// The least time between two rounds of questions, so that a fight does not load the runtime.
 const PAUSE: Duration = Duration::from_millis(100);
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(2));
 
 type Client = RuntimeServiceClient<Channel>;
 
@@ -64,7 +66,7 @@ pub struct Stored {
 impl Cri {
     /// It uses the first of `paths` that is there, whenever that appears.
     pub fn new(engine: Engine, paths: Vec<PathBuf>) -> Self {
-        engine.set_has_cri(socket::first_present(&paths).is_some());
+        cri::set_has_cri(&engine, socket::first_present(&paths).is_some());
         Self { engine, paths, client: RefCell::default() }
     }
 
@@ -72,52 +74,52 @@ impl Cri {
         let mut client = self.client.borrow_mut();
         if client.is_none() {
             *client = Some(connect(socket::first_present(&self.paths)?)?);
-            self.engine.set_has_cri(true);
+            cri::set_has_cri(&self.engine, true);
         }
         client.clone()
     }
 
     /// Answers the engine's questions for ever. Calls `caught_up` after each round.
     pub async fn run(&self, mut caught_up: impl FnMut()) -> Infallible {
-        let (mut has_gap, mut was_failing) = (true, false);
+        let (mut has_gap, mut failures) = (true, 0_u32);
         let mut next_poll = Instant::now();
         loop {
-            let (mut inquiry, asked) = self.engine.take_inquiry();
-            inquiry.all |= has_gap;
+            let (mut queries, asked) = cri::take_request(&self.engine);
+            queries.all |= has_gap;
             if next_poll <= Instant::now() {
-                inquiry.relist |= !self.engine.hears_nri();
+                queries.list_unknown |= !self.engine.read(|state| state.context.connections().nri);
                 next_poll = Instant::now() + POLL;
             }
             let mut pause = PAUSE;
             if let Some(client) = self.client() {
-                let failure = self.answer(client, inquiry, asked).await.err();
+                let failure = self.answer(client, queries, asked).await.err();
                 self.engine.metrics().connected("cri", failure.is_none());
                 has_gap = failure.is_some();
+                failures = if has_gap { failures.saturating_add(1) } else { 0 };
                 if let Some(status) = failure {
-                    (pause, next_poll) = (RETRY, Instant::now());
+                    (pause, next_poll) = (RETRY.delay(failures), Instant::now());
                     self.client.take();
-                    if !was_failing {
+                    if failures == 1 {
                         let message =
                             format!("cannot ask the runtime over CRI: {}", status.message());
                         self.engine.warn(Name::default(), message);
                     }
                 }
-                was_failing = has_gap;
             }
             caught_up();
             sleep(pause).await;
             // Either way it is time for the next round.
-            let _ = timeout_at(next_poll, self.engine.inquiry_waits()).await;
+            let _ = timeout_at(next_poll, cri::wait_for_request(&self.engine)).await;
         }
     }
 
     async fn answer(
         &self,
         mut client: Client,
-        inquiry: Inquiry,
+        queries: CriRequest,
         asked: Time,
     ) -> Result<(), Status> {
-        let unnamed = |id| ContainerFact {
+        let unnamed = |id| ContainerInfo {
             id,
             pod: None,
             name: String::new(),
@@ -125,33 +127,36 @@ impl Cri {
             resources: None,
             created: None,
         };
-        let mut facts: Vec<_> = inquiry.containers.into_iter().map(unnamed).collect();
-        if inquiry.all || inquiry.relist {
-            facts.extend(self.list(&mut client, inquiry.all).await?);
+        let mut facts: Vec<_> = queries.containers.into_iter().map(unnamed).collect();
+        if queries.all || queries.list_unknown {
+            facts.extend(self.list(&mut client, queries.all).await?);
         }
         let mut found = Vec::new();
         let asking = async {
             for fact in facts {
                 let Stored { is_running, resources, created } =
                     stored(&mut client, &fact.id).await?;
-                let fact = ContainerFact { resources, created, ..fact };
-                found.extend(is_running.then_some(Fact::Container(Stage::Found, fact)));
+                let fact = ContainerInfo { resources, created, ..fact };
+                if is_running {
+                    found.push((Stage::Found, fact));
+                }
             }
             Ok(())
         };
         let result = asking.await;
-        self.engine.tell_all(Via::Cri { asked }, found);
+        hooks::handle_all(&self.engine, Via::Cri { asked_at: asked }, &found);
         result
     }
 
     /// The running containers: all, or those that the engine does not know.
-    async fn list(&self, client: &mut Client, all: bool) -> Result<Vec<ContainerFact>, Status> {
+    async fn list(&self, client: &mut Client, all: bool) -> Result<Vec<ContainerInfo>, Status> {
         let state = Some(ContainerStateValue { state: ContainerState::ContainerRunning.into() });
         let request = ListContainersRequest { filter: Some(ContainerFilter { state }) };
         let listed = client.list_containers(request).await?.into_inner().containers.into_iter();
         let listed =
             listed.filter_map(|container| Some((ContainerId::new(&container.id).ok()?, container)));
-        let wanted: Vec<_> = listed.filter(|(id, _)| all || !self.engine.knows(id)).collect();
+        let wanted: Vec<_> =
+            listed.filter(|(id, _)| all || !cri::is_known(&self.engine, id)).collect();
         if wanted.is_empty() {
             return Ok(Vec::new());
         }
@@ -165,7 +170,7 @@ impl Cri {
                 Sandbox { handler: Some(&pod.runtime_handler), ..sandbox }.fact(&mut Vec::new());
             let metadata = container.metadata?;
             let (name, attempt) = (bounded(&metadata.name), metadata.attempt);
-            Some(ContainerFact { id, pod, name, attempt, resources: None, created: None })
+            Some(ContainerInfo { id, pod, name, attempt, resources: None, created: None })
         });
         Ok(facts.collect())
     }

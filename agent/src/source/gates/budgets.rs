@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::{Case, Object};
 use crate::{
-    enforce::Engine,
+    engine::Engine,
     gate::{
         Lookup, Wait,
         budget::{Holder, Peer, objection},
@@ -172,7 +172,9 @@ impl Budgets {
         let Some(cluster) = &self.cluster else {
             let peers = errand
                 .selector
-                .map(|selector| self.engine.peers(namespace, selector))
+                .map(|selector| {
+                    crate::engine::rollouts::local_peers(&self.engine, namespace, selector)
+                })
                 .unwrap_or_default();
             let mut holders = known.holders.take().unwrap_or_default();
             // After a restart, only the pods themselves say who had a slot.

@@ -24,7 +24,7 @@ use super::{
     conversation::{Conversation, Verdict},
 };
 use crate::{
-    enforce::Engine,
+    engine::Engine,
     gate::{Check, Wait},
     source::kubernetes::gates::Cluster,
 };

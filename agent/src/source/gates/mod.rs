@@ -19,13 +19,14 @@ use tokio::time::{Instant, sleep, sleep_until};
 use self::{budgets::Budgets, calls::Calls};
 use super::kubernetes::gates::Cluster;
 use crate::{
-    enforce::{Agenda, Engine},
+    backoff::Backoff,
+    engine::{Engine, rollouts, state::Agenda},
     gate::{Check, Demands, Lookup, Wait},
 };
 
-/// A check that waits is tried again after a quarter of the time for which nothing has moved.
-const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// The delays between the rounds of checks while no pod moves on.
+const RETRY: Backoff =
+    Backoff::new(Duration::from_secs(1), Duration::from_secs(15)).with_factor(1.25);
 /// News that comes faster than this is taken together.
 const GAP: Duration = Duration::from_millis(100);
 
@@ -61,20 +62,18 @@ struct Keeper {
 
 impl Keeper {
     async fn run(mut self) {
-        let (mut last, mut moved, mut due) =
-            (Agenda::default(), Instant::now(), Some(Instant::now()));
+        let (mut last, mut idle_rounds, mut due) = (Agenda::default(), 0_u32, Some(Instant::now()));
         loop {
-            let (agenda, next) = self.engine.agenda();
+            let (agenda, next) = rollouts::agenda(&self.engine);
             let next = next.map(|next| Instant::now() + next);
             if agenda != last || due.is_some_and(|due| due <= Instant::now()) {
                 let trouble = self.round(&agenda).await.err();
-                if self.budgets.have_moved() || agenda != last {
-                    moved = Instant::now();
-                }
-                if let Some(trouble) = trouble.as_ref().filter(|_| self.trouble.is_none()) {
+                let has_moved = self.budgets.have_moved() || agenda != last;
+                idle_rounds = if has_moved { 1 } else { idle_rounds.saturating_add(1) };
+                if let (Some(trouble), None) = (&trouble, &self.trouble) {
                     self.engine.warn(Name::default(), trouble.clone());
                 }
-                let pause = (moved.elapsed() / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+                let pause = RETRY.delay(idle_rounds);
                 due = (!agenda.checks.is_empty() || trouble.is_some())
                     .then(|| Instant::now() + pause);
                 (last, self.trouble) = (agenda, trouble);
@@ -82,9 +81,9 @@ impl Keeper {
             sleep(GAP).await;
             let wake = due.into_iter().chain(next).min();
             tokio::select! {
-                () = self.engine.gate_news() => {}
+                () = rollouts::wait_for_change(&self.engine) => {}
                 () = self.calls.news() => due = Some(Instant::now()),
-                () = sleep_until(wake.unwrap_or(moved)), if wake.is_some() => {}
+                () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             }
         }
     }
@@ -106,7 +105,7 @@ impl Keeper {
         let mut result = self.budgets.settle(&objects, &mut cases, &agenda.changing).await;
         self.calls.ask(&mut cases);
         for (check, outcome) in cases {
-            self.engine.conclude(check, outcome.map(drop));
+            rollouts::conclude(&self.engine, check, outcome.map(drop)).await;
         }
         for (cluster, readiness) in self
             .cluster
@@ -120,7 +119,7 @@ impl Keeper {
 
     /// A file wins over the cluster.
     async fn look_up(&self, namespace: &str, name: &str) -> Lookup {
-        match (self.engine.transition_rules(namespace, name), &self.cluster) {
+        match (rollouts::rules_from_files(&self.engine, namespace, name), &self.cluster) {
             (None, Some(cluster)) => cluster.rules(namespace, name).await,
             (found, _) => Ok(found),
         }

@@ -4,6 +4,7 @@ use cgwarden_model::policy::{Kind, Loaded};
 use kube::core::DynamicObject;
 
 use super::watch::{Change, Link, Objects, document, resource};
+use crate::engine::policies::load_cluster_objects;
 
 pub async fn follow(link: &Link) {
     link.has_member.notified().await;
@@ -18,7 +19,7 @@ pub async fn follow(link: &Link) {
     let mut known = Objects::new();
     let take = |change: Change<Loaded>| {
         change.apply(&mut known);
-        link.engine.load_cluster_objects(Kind::App, known.values().cloned().collect());
+        load_cluster_objects(&link.engine, Kind::App, known.values().cloned().collect());
     };
     link.watch(
         &resource("kubedirector.hpe.com", "v1beta1", Kind::App.name(), "kubedirectorapps"),

@@ -18,7 +18,7 @@ use super::{
     watch::{document, resource},
 };
 use crate::{
-    enforce::Readiness,
+    engine::state::ReadinessGate,
     gate::{
         Lookup,
         budget::{Holder, Peer},
@@ -188,7 +188,7 @@ impl Cluster {
 
     pub async fn set_readiness(
         &self,
-        Readiness { uid, namespace, pod, is_open }: &Readiness,
+        ReadinessGate { uid, namespace, pod, is_open }: &ReadinessGate,
     ) -> Result<(), String> {
         let (status, reason) = if *is_open { ("True", "Verified") } else { ("False", "Changing") };
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();

@@ -17,7 +17,7 @@ use kube::{Client, Config, config::InferConfigError};
 use tokio::sync::oneshot;
 
 use self::{gates::Cluster, watch::Link};
-use crate::enforce::Engine;
+use crate::engine::Engine;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -8,6 +8,7 @@ use cgwarden_model::{
 use kube::core::DynamicObject;
 
 use super::watch::{Change, Link, resource};
+use crate::engine::cluster::edit_node;
 
 const CPU_RATIO: &str = "node.koordinator.sh/cpu-normalization-ratio";
 
@@ -32,9 +33,9 @@ pub async fn follow(link: &Link) {
         })
     };
     let take = |change| match only(change) {
-        Some(new) => {
-            link.engine.edit_node(|node| *node = NodeInfo { topology: node.topology.take(), ..new })
-        }
+        Some(new) => edit_node(&link.engine, |node| {
+            *node = NodeInfo { topology: node.topology.take(), ..new }
+        }),
         None => link.engine.warn(
             Name::default(),
             format!("the cluster has no node {}; check --node-name", link.node),
@@ -50,7 +51,7 @@ pub async fn follow_topology(link: &Link) {
     };
     let mut known_problem = None;
     let take = |change| match only(change).transpose() {
-        Ok(topology) => link.engine.edit_node(|node| node.topology = topology),
+        Ok(topology) => edit_node(&link.engine, |node| node.topology = topology),
         Err(problem)
             if known_problem.replace(String::clone(&problem)).as_ref() != Some(&problem) =>
         {

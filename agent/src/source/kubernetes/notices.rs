@@ -57,7 +57,7 @@ impl Limiter {
 }
 
 pub async fn post(link: &Link) {
-    let (mut notices, mut limiter) = (link.engine.notices(), Limiter::default());
+    let (mut notices, mut limiter) = (link.engine.notices().subscribe(), Limiter::default());
     let metrics = link.engine.metrics();
     loop {
         let event = match notices.recv().await {

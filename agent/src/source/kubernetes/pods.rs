@@ -10,7 +10,10 @@ use kube::core::{Object, ObjectMeta};
 use serde::Deserialize;
 
 use super::watch::{Change, Link, resource};
-use crate::ledger::PodObject;
+use crate::{
+    engine::cluster::{set_pod_object, set_pod_objects},
+    ledger::PodObject,
+};
 
 /// On a static pod's mirror: the uid that kubelet gives the runtime.
 const MIRRORED_UID: &str = "kubernetes.io/config.mirror";
@@ -88,8 +91,8 @@ pub(super) fn uid(metadata: &ObjectMeta) -> Option<PodUid> {
 
 pub async fn follow(link: &Link) {
     let take = |change| match change {
-        Change::One(name, object) => link.engine.set_pod_object(name, object),
-        Change::All(objects) => link.engine.set_pod_objects(objects),
+        Change::One(name, object) => set_pod_object(&link.engine, name, object),
+        Change::All(objects) => set_pod_objects(&link.engine, objects),
     };
     let fields = format!("spec.nodeName={}", link.node);
     let cut = |pod| {

@@ -20,12 +20,13 @@ use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
 use super::watch::{Change, Link, Objects, document, resource};
+use crate::{backoff::Backoff, engine::policies::load_cluster_objects};
 
 /// Every agent has had its turn to write a status by then.
 const SPREAD: Duration = Duration::from_secs(5);
 /// Keeps the first writer almost alone among up to e^9, about 8,000, agents.
 const STEEPNESS: f64 = 9.0;
-const RETRY: Duration = Duration::from_mins(1);
+const RETRY: Backoff = Backoff::new(Duration::from_secs(30), Duration::from_mins(1));
 const MAX_MESSAGE_LEN: usize = 4096;
 
 struct Known {
@@ -46,7 +47,7 @@ pub async fn follow(link: &Link) {
             origin: Kind::Policy.cluster_origin(name),
             documents: vec![Ok(policy.document.clone())],
         };
-        link.engine.load_cluster_objects(Kind::Policy, known.iter().map(load).collect());
+        load_cluster_objects(&link.engine, Kind::Policy, known.iter().map(load).collect());
         changed.notify_one();
     };
 
@@ -59,6 +60,7 @@ pub async fn follow(link: &Link) {
             .collect()
     };
     let write_statuses = async {
+        let mut failures = 0_u32;
         loop {
             changed.notified().await;
             let noticed = stale();
@@ -76,11 +78,12 @@ pub async fn follow(link: &Link) {
                     Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
                     Err(error) => {
                         tracing::warn!(policy = name, %error, "cannot write a policy's status");
-                        sleep(RETRY).await;
+                        failures = failures.saturating_add(1);
+                        sleep(RETRY.delay(failures)).await;
                         changed.notify_one();
                         break;
                     }
-                    Ok(_) => {}
+                    Ok(_) => failures = 0,
                 }
             }
         }

@@ -25,7 +25,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::enforce::Engine;
+use crate::engine::Engine;
 
 /// The kinds without which nothing should be decided. Any other may not be installed.
 const NEEDED: [&str; 3] = ["cgrouppolicies", "nodes", "pods"];

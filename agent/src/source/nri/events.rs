@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use cgwarden_model::{
-    identity::ContainerId,
-    setting::{File, Resources},
-};
+use cgwarden_model::{identity::ContainerId, setting::Resources};
 use cgwarden_proto::nri::{
     Container, ContainerAdjustment, ContainerRequest, ContainerState, ContainerUpdate,
     CreateContainerResponse, KeyValue, LinuxContainerAdjustment, LinuxContainerUpdate, PodSandbox,
@@ -15,8 +12,11 @@ use prost::Message;
 
 use super::resources;
 use crate::{
-    enforce::{Answer, Engine},
-    ledger::{ContainerFact, Fact, PodFact, Stage, Via},
+    engine::{
+        Engine, cri,
+        hooks::{self, HookReply},
+    },
+    ledger::{ContainerInfo, PodInfo, RuntimeEvent, Stage, Via},
     source::{
         call::{Call, Sandbox, bounded},
         cri::{Cri, Stored},
@@ -25,7 +25,7 @@ use crate::{
 
 /// What an event tells.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum EventKind {
     PodStarted,
     PodStopped,
     PodResized,
@@ -34,27 +34,27 @@ pub enum Step {
 }
 
 /// Each event's method. Its number is its place here, from 1.
-pub const EVENTS: [(&str, Step); 13] = [
-    ("RunPodSandbox", Step::PodStarted),
-    ("StopPodSandbox", Step::PodStopped),
-    ("RemovePodSandbox", Step::PodStopped),
-    ("CreateContainer", Step::Creating),
-    ("PostCreateContainer", Step::Container(Stage::Starting)),
-    ("StartContainer", Step::Container(Stage::Made)),
-    ("PostStartContainer", Step::Container(Stage::Started)),
-    ("UpdateContainer", Step::Container(Stage::Updating)),
-    ("PostUpdateContainer", Step::Container(Stage::Updated)),
-    ("StopContainer", Step::Container(Stage::Stopped)),
-    ("RemoveContainer", Step::Container(Stage::Stopped)),
-    ("UpdatePodSandbox", Step::PodResized),
-    ("PostUpdatePodSandbox", Step::PodResized),
+pub const EVENTS: [(&str, EventKind); 13] = [
+    ("RunPodSandbox", EventKind::PodStarted),
+    ("StopPodSandbox", EventKind::PodStopped),
+    ("RemovePodSandbox", EventKind::PodStopped),
+    ("CreateContainer", EventKind::Creating),
+    ("PostCreateContainer", EventKind::Container(Stage::Starting)),
+    ("StartContainer", EventKind::Container(Stage::Configured)),
+    ("PostStartContainer", EventKind::Container(Stage::Started)),
+    ("UpdateContainer", EventKind::Container(Stage::Updating)),
+    ("PostUpdateContainer", EventKind::Container(Stage::Updated)),
+    ("StopContainer", EventKind::Container(Stage::Stopped)),
+    ("RemoveContainer", EventKind::Container(Stage::Stopped)),
+    ("UpdatePodSandbox", EventKind::PodResized),
+    ("PostUpdatePodSandbox", EventKind::PodResized),
 ];
 
 pub struct Events<'a> {
     pub engine: &'a Engine,
     pub cri: &'a Cri,
     /// How long a reply may wait for a write, or for the runtime's other socket.
-    pub patience: Duration,
+    pub reply_timeout: Duration,
 }
 
 fn sandbox(pod: &PodSandbox) -> Sandbox<'_> {
@@ -73,7 +73,7 @@ impl Events<'_> {
     /// The reply's payload, or why a policy refuses the container.
     pub async fn answer(
         &self,
-        (hook, step): (&'static str, Step),
+        (hook, kind): (&'static str, EventKind),
         request: ContainerRequest,
     ) -> Result<Vec<u8>, String> {
         let ContainerRequest { pod: wire_pod, container, linux_resources } = request;
@@ -81,39 +81,40 @@ impl Events<'_> {
         let mut call =
             Call::new(Via::Nri, hook, sandbox, container.as_ref().map(|c| c.name.as_str()));
         // A container can outlast the runtime's record of its pod.
-        let pod = if step == Step::Container(Stage::Stopped) { None } else { call.pod(sandbox) };
+        let pod =
+            if kind == EventKind::Container(Stage::Stopped) { None } else { call.pod(sandbox) };
         let container = container.unwrap_or_default();
-        let asked = match step {
-            Step::Container(Stage::Updating) => resources::read(linux_resources, self.is_v1()),
+        let asked = match kind {
+            EventKind::Container(Stage::Updating) => resources::read(linux_resources, self.is_v1()),
             _ => self.stored(&container),
         };
-        let fact = match step {
-            Step::PodStarted => {
+        let fact = match kind {
+            EventKind::PodStarted => {
                 let linux = wire_pod.and_then(|pod| pod.linux).unwrap_or_default();
                 let resources = resources::read(linux.pod_resources, self.is_v1());
                 let overhead = resources::read(linux.pod_overhead, self.is_v1());
-                pod.map(|pod| Fact::PodStarting { pod, resources, overhead })
+                pod.map(|pod| RuntimeEvent::PodStarting { pod, resources, overhead })
             }
-            Step::PodStopped => pod.map(|pod| Fact::PodStopped(pod.uid)),
-            Step::PodResized => pod.map(|pod| Fact::PodResizing(pod.uid)),
-            Step::Creating => {
+            EventKind::PodStopped => pod.map(|pod| RuntimeEvent::PodStopped(pod.uid)),
+            EventKind::PodResized => pod.map(|pod| RuntimeEvent::PodResizing(pod.uid)),
+            EventKind::Creating => {
                 pod.zip(call.valid(ContainerId::new(&container.id))).map(|(pod, id)| {
                     let (name, resources) = (bounded(&container.name), Some(asked.clone()));
-                    Fact::Creating { pod, name, attempt: 0, id: Some(id), resources }
+                    RuntimeEvent::Creating { pod, name, attempt: 0, id: Some(id), resources }
                 })
             }
-            Step::Container(stage) => match call.valid(ContainerId::new(&container.id)) {
+            EventKind::Container(stage) => match call.valid(ContainerId::new(&container.id)) {
                 Some(id) => {
                     let fact = fact(id, pod, &container, asked.clone());
-                    Some(Fact::Container(stage, self.completed(stage, fact).await))
+                    Some(RuntimeEvent::Container(stage, self.completed(stage, fact).await))
                 }
                 None => None,
             },
         };
-        let answer = call.finish(self.engine, fact, self.patience).await?;
-        Ok(match step {
-            Step::Creating => adjustment(&asked, answer).encode_to_vec(),
-            Step::Container(Stage::Updating) => {
+        let answer = call.finish(self.engine, fact, self.reply_timeout).await?;
+        Ok(match kind {
+            EventKind::Creating => adjustment(&asked, answer).encode_to_vec(),
+            EventKind::Container(Stage::Updating) => {
                 update(container.id, &asked, answer).encode_to_vec()
             }
             _ => Vec::new(),
@@ -121,27 +122,31 @@ impl Events<'_> {
     }
 
     /// NRI shows neither unified values nor huge pages, so a new container's are asked of CRI.
-    async fn completed(&self, stage: Stage, fact: ContainerFact) -> ContainerFact {
+    async fn completed(&self, stage: Stage, fact: ContainerInfo) -> ContainerInfo {
         match stage {
             Stage::Starting => {
-                let stored = tokio::time::timeout(self.patience, self.cri.stored(&fact.id)).await;
+                let stored =
+                    tokio::time::timeout(self.reply_timeout, self.cri.stored(&fact.id)).await;
                 let stored = stored.ok().flatten().unwrap_or_else(|| {
-                    self.engine.ask_later();
+                    cri::query_all_later(self.engine);
                     Stored::default()
                 });
-                ContainerFact {
+                ContainerInfo {
                     resources: stored.resources.or(fact.resources),
                     created: stored.created,
                     ..fact
                 }
             }
-            Stage::Stopped => ContainerFact { resources: None, ..fact },
+            Stage::Stopped => ContainerInfo { resources: None, ..fact },
             _ => fact,
         }
     }
 
     /// Takes in the containers that were there before we connected.
-    pub fn synchronize(&self, SynchronizeRequest { pods, containers, .. }: &SynchronizeRequest) {
+    pub async fn synchronize(
+        &self,
+        SynchronizeRequest { pods, containers, .. }: &SynchronizeRequest,
+    ) {
         let facts = containers.iter().filter_map(|container| {
             let stage = match container.state() {
                 ContainerState::ContainerCreated => Stage::Starting,
@@ -151,13 +156,15 @@ impl Events<'_> {
             let pod = pods.iter().find(|pod| pod.id == container.pod_sandbox_id)?;
             let (id, pod) =
                 (ContainerId::new(&container.id).ok()?, sandbox(pod).fact(&mut Vec::new()));
-            Some(Fact::Container(stage, fact(id, pod, container, self.stored(container))))
+            Some((stage, fact(id, pod, container, self.stored(container))))
         });
-        self.engine.tell_all(Via::Nri, facts);
+        hooks::handle_all(self.engine, Via::Nri, &facts.collect::<Vec<_>>());
+        // The commit goes on even if the reply cannot wait for it.
+        let _ = tokio::time::timeout(self.reply_timeout, self.engine.commit().done()).await;
     }
 
     fn is_v1(&self) -> bool {
-        self.engine.is_v1(File::MemoryMax)
+        self.engine.tree().has_memory_on_v1()
     }
 
     fn stored(&self, container: &Container) -> Resources {
@@ -169,19 +176,19 @@ impl Events<'_> {
 
 fn fact(
     id: ContainerId,
-    pod: Option<PodFact>,
+    pod: Option<PodInfo>,
     container: &Container,
     resources: Resources,
-) -> ContainerFact {
+) -> ContainerInfo {
     let restarts = container.annotations.get("io.kubernetes.container.restartCount");
     let attempt = restarts.and_then(|count| count.parse().ok()).unwrap_or(0);
     let name = bounded(&container.name);
-    ContainerFact { id, pod, name, attempt, resources: Some(resources), created: None }
+    ContainerInfo { id, pod, name, attempt, resources: Some(resources), created: None }
 }
 
 fn adjustment(
     asked: &Resources,
-    Answer { resources, inject, .. }: Answer,
+    HookReply { resources, inject, .. }: HookReply,
 ) -> CreateContainerResponse {
     let linux = resources.map(|edited| LinuxContainerAdjustment {
         oom_score_adj: resources::changed(asked.oom_score_adj, edited.oom_score_adj),
@@ -193,7 +200,7 @@ fn adjustment(
     CreateContainerResponse { adjust, update: Vec::new() }
 }
 
-fn update(container_id: String, asked: &Resources, answer: Answer) -> UpdateContainerResponse {
+fn update(container_id: String, asked: &Resources, answer: HookReply) -> UpdateContainerResponse {
     let update = answer.resources.map(|edited| ContainerUpdate {
         container_id,
         linux: Some(LinuxContainerUpdate { resources: Some(resources::edits(asked, edited)) }),

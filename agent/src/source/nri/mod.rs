@@ -27,11 +27,14 @@ use tokio::{
 use tonic::Code;
 
 use self::{
-    events::{EVENTS, Events, Step},
+    events::{EVENTS, EventKind, Events},
     frames::{Caller, Decoder, Message, TooLarge},
 };
 use super::{cri::Cri, socket};
-use crate::enforce::Engine;
+use crate::{
+    backoff::Backoff,
+    engine::{Engine, cri::set_nri},
+};
 
 /// Plugins are called in the order of their indices, and a late one sees the others' changes.
 const INDEX: &str = "95";
@@ -42,8 +45,7 @@ const ALL_EVENTS: i32 = 0x1fff;
 const USUAL_DEADLINE: Duration = Duration::from_secs(2);
 /// An old runtime keeps the socket open, and sends nothing, after a failed Synchronize.
 const HANDSHAKE_SILENCE: Duration = Duration::from_secs(15);
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const RECONNECT: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 /// How often to look for a socket that has never been there.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
@@ -66,31 +68,29 @@ enum Error {
 /// Holds readiness back if the node has NRI, until [`run`] has connected.
 pub fn expect(engine: &Engine, paths: &[PathBuf]) {
     if socket::first_present(paths).is_some() {
-        engine.set_nri(Err("the plugin is connecting".into()));
+        set_nri(engine, Err("the plugin is connecting".into()));
     }
 }
 
 /// Stays connected to the first of `paths` that is there, whenever that appears.
 pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
-    let (mut retry, mut basic_only) = (LOOK_AGAIN, false);
+    // The count of failures starts with the first connection, so it is `None` on a node without NRI.
+    let (mut failures, mut basic_only) = (None, false);
     loop {
         if let Some(path) = socket::first_present(paths) {
-            let events = Events { engine, cri, patience: USUAL_DEADLINE / 2 };
+            let events = Events { engine, cri, reply_timeout: USUAL_DEADLINE / 2 };
             let mut session =
                 Session { events, basic_only, mask: 0, state: Some(SynchronizeRequest::default()) };
             let Err(error) = session.run(path).await;
             let was_connected = session.state.is_none();
             basic_only = !was_connected && (basic_only || session.mask == ALL_EVENTS);
-            retry = if was_connected || retry == LOOK_AGAIN {
-                FIRST_RETRY
-            } else {
-                LONGEST_RETRY.min(retry * 2)
-            };
-            engine.set_nri(Err(format!("{}: {error}", path.display())));
-        } else if retry != LOOK_AGAIN {
-            retry = LONGEST_RETRY.min(retry * 2);
+            if was_connected || failures.is_none() {
+                failures = Some(0_u32);
+            }
+            set_nri(engine, Err(format!("{}: {error}", path.display())));
         }
-        sleep(retry).await;
+        failures = failures.map(|failures| failures.saturating_add(1));
+        sleep(failures.map_or(LOOK_AGAIN, |failures| RECONNECT.delay(failures))).await;
     }
 }
 
@@ -151,7 +151,7 @@ impl Session<'_> {
                 Ok(self.configure(&ConfigureRequest::decode(&payload[..]).unwrap_or_default()))
             }
             "Synchronize" => match SynchronizeRequest::decode(&payload[..]) {
-                Ok(chunk) => Ok(self.synchronize(chunk)),
+                Ok(chunk) => Ok(self.synchronize(chunk).await),
                 Err(error) => Err((Code::InvalidArgument, error.to_string())),
             },
             "Shutdown" => Ok(Vec::new()),
@@ -177,14 +177,14 @@ impl Session<'_> {
             request;
         tracing::info!(runtime_name, runtime_version, "registered with NRI");
         if let Ok(millis @ 1..) = u64::try_from(*request_timeout) {
-            self.events.patience = Duration::from_millis(millis).min(HANDSHAKE_SILENCE) / 2;
+            self.events.reply_timeout = Duration::from_millis(millis).min(HANDSHAKE_SILENCE) / 2;
         }
         self.mask =
             if nri_version.is_empty() || self.basic_only { BASIC_EVENTS } else { ALL_EVENTS };
         ConfigureResponse { events: self.mask }.encode_to_vec()
     }
 
-    fn synchronize(&mut self, chunk: SynchronizeRequest) -> Vec<u8> {
+    async fn synchronize(&mut self, chunk: SynchronizeRequest) -> Vec<u8> {
         let SynchronizeRequest { mut pods, containers, more } = chunk;
         let started = Instant::now();
         // It is annotations that make the state too large for one message.
@@ -194,9 +194,9 @@ impl Session<'_> {
         let state = self.state.get_or_insert_default();
         state.pods.extend(pods);
         state.containers.extend(containers);
-        if let Some(state) = self.state.take_if(|_| !more) {
-            self.events.synchronize(&state);
-            self.events.engine.set_nri(Ok(()));
+        if !more && let Some(state) = self.state.take() {
+            self.events.synchronize(&state).await;
+            set_nri(self.events.engine, Ok(()));
         }
         self.events.engine.metrics().hook("nri", "Synchronize", "ok", started.elapsed());
         SynchronizeResponse { update: Vec::new(), more }.encode_to_vec()
@@ -204,7 +204,7 @@ impl Session<'_> {
 }
 
 /// A payload that cannot be read counts as an empty one: an error would fail the pod.
-fn event(method: &str, payload: &[u8]) -> Option<((&'static str, Step), ContainerRequest)> {
+fn event(method: &str, payload: &[u8]) -> Option<((&'static str, EventKind), ContainerRequest)> {
     if method == "StateChange" {
         let StateChangeEvent { event, pod, container } = StateChangeEvent::decode(payload).ok()?;
         let event = EVENTS.get(usize::try_from(event).ok()?.checked_sub(1)?)?;
@@ -212,7 +212,7 @@ fn event(method: &str, payload: &[u8]) -> Option<((&'static str, Step), Containe
     }
     let event = EVENTS.into_iter().find(|(name, _)| *name == method)?;
     let request = match event.1 {
-        Step::Creating | Step::Container(_) => {
+        EventKind::Creating | EventKind::Container(_) => {
             ContainerRequest::decode(payload).unwrap_or_default()
         }
         _ => ContainerRequest {

@@ -1,0 +1,17 @@
+//! Why a command was not carried out.
+
+use cgwarden_model::setting::Invalid;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdminError {
+    /// The target does not name exactly one pod or container.
+    #[error("{0}")]
+    NotFound(String),
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// Another manager claims a setting at another value.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    Refused(String),
+}

@@ -1,0 +1,272 @@
+//! The gRPC service behind the command line. It parses each request and runs its command.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use cgwarden_client::files;
+use cgwarden_model::{
+    identity::{Name, Target},
+    policy::{Manager, typed_rules},
+    setting::{File, Invalid},
+};
+use cgwarden_proto::admin::{
+    self as proto, ChangesResponse, DiffRequest, EventsRequest, EventsResponse, ExplainRequest,
+    ExplainResponse, GetRequest, GetResponse, PauseRequest, PauseResponse, RestoreRequest,
+    RestoreResponse, ResumeRequest, ResumeResponse, RolloutsRequest, RolloutsResponse,
+    UsageRequest, UsageResponse, admin_server,
+};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Code, Request, Response, Status};
+
+use super::{
+    claim::{self, ClaimRequest, Release},
+    error::AdminError,
+    explain, pause, preview, restore, rollouts, usage, view, wait,
+};
+use crate::{engine::Engine, queue::Rejection, source::registration::Registrar, store::Filter};
+
+const MAX_TTL: Duration = Duration::from_hours(24 * 365);
+const MAX_TEXT_BYTES: usize = 1024;
+
+pub struct Admin(pub Engine, pub Registrar);
+
+#[tonic::async_trait]
+impl admin_server::Admin for Admin {
+    type EventsStream = ReceiverStream<Result<EventsResponse, Status>>;
+
+    async fn get(&self, _: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
+        let containers =
+            run_command(&self.0, "list", None, |engine| Ok(view::containers(engine))).await?;
+        Ok(Response::new(GetResponse { containers }))
+    }
+
+    async fn explain(
+        &self,
+        request: Request<ExplainRequest>,
+    ) -> Result<Response<ExplainResponse>, Status> {
+        let target = target(&request.get_ref().target)?;
+        run_command(&self.0, "get", namespace(Some(&target)), move |engine| {
+            Ok(explain::explain(engine, &target)?)
+        })
+        .await
+        .map(Response::new)
+    }
+
+    async fn apply(
+        &self,
+        request: Request<proto::ClaimRequest>,
+    ) -> Result<Response<ChangesResponse>, Status> {
+        let request = claim_request(request.into_inner()).map_err(AdminError::from)?;
+        let changes =
+            run_command(&self.0, "patch", namespace(Some(&request.target)), move |engine| {
+                Ok(claim::claim(engine, &request)?)
+            })
+            .await?;
+        Ok(Response::new(ChangesResponse { changes }))
+    }
+
+    async fn diff(
+        &self,
+        request: Request<DiffRequest>,
+    ) -> Result<Response<ChangesResponse>, Status> {
+        let diff = |engine: &Engine| {
+            let given = request.into_inner().files.into_iter();
+            Ok(preview::diff(
+                engine,
+                given.map(|(name, bytes)| files::load(name.as_ref(), Ok(&bytes[..]))).collect(),
+            )?)
+        };
+        Ok(Response::new(ChangesResponse {
+            changes: run_command(&self.0, "list", None, diff).await?,
+        }))
+    }
+
+    async fn pause(
+        &self,
+        request: Request<PauseRequest>,
+    ) -> Result<Response<PauseResponse>, Status> {
+        let PauseRequest { target, ttl_milliseconds, reason } = request.into_inner();
+        let (target, ttl, reason) = (
+            optional_target(&target)?,
+            ttl(ttl_milliseconds).map_err(AdminError::from)?,
+            reason.map(short).transpose().map_err(AdminError::from)?,
+        );
+        run_command(&self.0, "update", namespace(target.as_ref()), move |engine| {
+            Ok(pause::pause(engine, target.as_ref(), ttl, reason)?)
+        })
+        .await?;
+        Ok(Response::new(PauseResponse {}))
+    }
+
+    async fn resume(
+        &self,
+        request: Request<ResumeRequest>,
+    ) -> Result<Response<ResumeResponse>, Status> {
+        let (target, was_restored) = (
+            optional_target(&request.get_ref().target)?,
+            self.0.read(|state| state.context.mode().restores()),
+        );
+        let ended = run_command(&self.0, "update", namespace(target.as_ref()), move |engine| {
+            Ok(pause::resume(engine, target.as_ref())?)
+        })
+        .await?;
+        if was_restored && let Err(error) = self.1.register() {
+            self.0.warn(Name::default(), error.to_string());
+        }
+        Ok(Response::new(ResumeResponse { ended: ended as u64 }))
+    }
+
+    async fn restore(
+        &self,
+        _: Request<RestoreRequest>,
+    ) -> Result<Response<RestoreResponse>, Status> {
+        let response =
+            run_command(&self.0, "deletecollection", None, |engine| Ok(restore::restore(engine)))
+                .await?;
+        self.1.withdraw().map_err(|error| Status::internal(error.to_string()))?;
+        Ok(Response::new(response))
+    }
+
+    async fn measure(&self, _: Request<UsageRequest>) -> Result<Response<UsageResponse>, Status> {
+        run_command(&self.0, "list", None, |engine| Ok(usage::measure(engine)))
+            .await
+            .map(Response::new)
+    }
+
+    async fn rollouts(
+        &self,
+        _: Request<RolloutsRequest>,
+    ) -> Result<Response<RolloutsResponse>, Status> {
+        run_command(&self.0, "list", None, |engine| Ok(rollouts::status(engine)))
+            .await
+            .map(Response::new)
+    }
+
+    async fn events(
+        &self,
+        request: Request<EventsRequest>,
+    ) -> Result<Response<Self::EventsStream>, Status> {
+        let EventsRequest { types, since_milliseconds, target: text, follow } =
+            request.into_inner();
+        let since = since_milliseconds.map(|age| {
+            SystemTime::now().checked_sub(Duration::from_millis(age)).unwrap_or(UNIX_EPOCH)
+        });
+        let filter = Filter { types, since, target: optional_target(&text)? };
+        let (sender, receiver) = mpsc::channel(64);
+        let engine = self.0.clone();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = sender.closed() => {}
+                streamed = stream_events(&engine, &filter, follow, &sender) => {
+                    if let Err(status) = streamed {
+                        // If the client has gone, there is nobody to tell.
+                        let _ = sender.send(Err(status)).await;
+                    }
+                }
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+}
+
+/// Streams events from the stored history, so a slow client misses none and delays nobody.
+async fn stream_events(
+    engine: &Engine,
+    filter: &Filter,
+    follow: bool,
+    sender: &mpsc::Sender<Result<EventsResponse, Status>>,
+) -> Result<(), Status> {
+    let mut changes = engine.store().history_changes();
+    let mut cursor = 0;
+    loop {
+        let (namespace, filter) = (namespace(filter.target.as_ref()), filter.clone());
+        let read = move |engine: &Engine| {
+            let page = engine.store().database().events(&filter, &mut cursor);
+            page.map(|page| (page, cursor))
+                .map_err(|error| Status::internal(format!("cannot read the history: {error}")))
+        };
+        let (page, next) = run_command(engine, "watch", namespace, read).await?;
+        cursor = next;
+        if page.is_empty() && (!follow || changes.changed().await.is_err()) {
+            return Ok(());
+        }
+        for json in page {
+            sender
+                .send(Ok(EventsResponse { json }))
+                .await
+                .map_err(|_| Status::cancelled("the client has gone"))?;
+        }
+    }
+}
+
+/// Runs a command in its turn. The command goes on if the client leaves, so that its seat is given back.
+async fn run_command<T: Send + 'static>(
+    engine: &Engine,
+    verb: &'static str,
+    namespace: Option<String>,
+    work: impl FnOnce(&Engine) -> Result<T, Status> + Send + 'static,
+) -> Result<T, Status> {
+    let result = tokio::spawn(wait::in_turn(engine.clone(), verb, namespace, work)).await;
+    let busy = |why: Rejection| {
+        Status::resource_exhausted(format!("the agent is busy ({}); try again", why.name()))
+    };
+    result.map_err(|error| Status::internal(error.to_string()))?.map_err(busy)?
+}
+
+fn namespace(target: Option<&Target>) -> Option<String> {
+    match target? {
+        Target::Named { namespace, .. } => Some(namespace.clone()),
+        Target::IdPrefix(_) => None,
+    }
+}
+
+fn target(text: &str) -> Result<Target, Status> {
+    Target::parse(text).map_err(|invalid| Status::invalid_argument(invalid.0))
+}
+
+fn optional_target(text: &str) -> Result<Option<Target>, Status> {
+    (!text.is_empty()).then(|| target(text)).transpose()
+}
+
+fn ttl(milliseconds: Option<u64>) -> Result<Option<Duration>, Invalid> {
+    match milliseconds.map(Duration::from_millis) {
+        Some(ttl) if ttl.is_zero() || ttl > MAX_TTL => {
+            Err(Invalid("a TTL is from 1ms to a year".into()))
+        }
+        ttl => Ok(ttl),
+    }
+}
+
+fn short(text: String) -> Result<String, Invalid> {
+    Some(text)
+        .filter(|text| text.len() <= MAX_TEXT_BYTES)
+        .ok_or_else(|| Invalid(format!("a value or reason may have {MAX_TEXT_BYTES} bytes")))
+}
+
+fn claim_request(request: proto::ClaimRequest) -> Result<ClaimRequest, Invalid> {
+    let rules = request.values.into_iter().map(|(name, text)| typed_rules(&name, &short(text)?));
+    let files = request.release.iter().map(|name| File::unified(name)).collect::<Result<_, _>>()?;
+    Ok(ClaimRequest {
+        target: Target::parse(&request.target)?,
+        manager: Manager::operator_name(&request.manager)?,
+        rules: rules.collect::<Result<Vec<_>, _>>()?.concat(),
+        release: if request.exact { Release::Omitted } else { Release::Files(files) },
+        force: request.force_conflicts,
+        ttl: ttl(request.ttl_milliseconds)?,
+        with_pod: request.with_pod,
+        reason: request.reason.map(short).transpose()?,
+        dry_run: request.dry_run,
+    })
+}
+
+impl From<AdminError> for Status {
+    fn from(error: AdminError) -> Self {
+        let code = match error {
+            AdminError::NotFound(_) => Code::NotFound,
+            AdminError::Invalid(_) => Code::InvalidArgument,
+            AdminError::Conflict(_) => Code::Aborted,
+            AdminError::Refused(_) => Code::FailedPrecondition,
+        };
+        Self::new(code, error.to_string())
+    }
+}

@@ -1,0 +1,167 @@
+//! Containers and their settings as `cgwarden get` and `cgwarden explain` show them.
+
+use cgwarden_model::{
+    identity::ManagedId,
+    policy::Manager,
+    setting::{Curve, File, Key, State as SettingStatus, Status, Value, v1},
+};
+use cgwarden_proto::admin::{Claim, Container};
+
+use crate::{
+    clock::{Clock, Time},
+    engine::{
+        Engine,
+        state::State,
+        status::{self, FilelessSetting},
+    },
+    ledger::{Managed, WindowKind},
+};
+
+/// One setting in `explain`, before its file has been read.
+pub struct Row {
+    pub file: String,
+    /// A setting that no cgroup file holds has no key.
+    pub key: Option<Key>,
+    pub desired: Option<String>,
+    pub claims: Vec<Claim>,
+    /// A file of kubelet's that is only shown has no status.
+    pub status: Option<Status>,
+}
+
+pub fn containers(engine: &Engine) -> Vec<Container> {
+    let mut all = engine.read_each(container);
+    all.sort_by(|a, b| {
+        (&a.namespace, &a.pod, &a.container).cmp(&(&b.namespace, &b.pod, &b.container))
+    });
+    all
+}
+
+/// Returns a container with the worst state among its settings, or `None` for a pod.
+pub fn container(state: &State, id: &ManagedId) -> Option<Container> {
+    let (pod, container) = match state.ledger.get(id)? {
+        Managed::Pod(_) => return None,
+        Managed::Container(pod, container) => (pod, container),
+    };
+    let summary = if state.locations.problem(id).is_some() {
+        SettingStatus::Unresolved.name()
+    } else if container.cgroup.is_in(WindowKind::Start) {
+        "starting"
+    } else if container.cgroup.is_paused() {
+        SettingStatus::Paused.name()
+    } else {
+        status::states(state, id).into_iter().max().unwrap_or(SettingStatus::Enforced).name()
+    };
+    Some(Container {
+        namespace: pod.namespace.clone(),
+        pod: pod.name.clone(),
+        container: container.name.clone(),
+        id: container.id.to_string(),
+        cgroup: state.locations.dirs(id).first().map(ToString::to_string),
+        state: summary.into(),
+    })
+}
+
+pub fn rows(state: &State, managed: Managed<'_>, clock: &Clock) -> Vec<Row> {
+    let cgroup = managed.cgroup();
+    let row = |(key, status): (Key, Status)| {
+        let desired = cgroup.desired().get(&key);
+        let value = match desired.and_then(|desired| desired.unmet.as_ref()) {
+            Some(unmet) => unmet.value.as_ref(),
+            None => {
+                desired.and_then(|desired| desired.value()).or(cgroup.known(&key).baseline.as_ref())
+            }
+        };
+        let found = cgroup.setting(&key).and_then(|setting| setting.found.as_ref());
+        Row {
+            file: key.file.to_string(),
+            desired: value.map(|value| print(&key, value, found, state.ledger.curve())),
+            claims: stack(state, managed, &key, found, clock),
+            status: Some(status),
+            key: Some(key),
+        }
+    };
+    let mut rows: Vec<_> = status::of_files(state, &managed.id()).into_iter().map(row).collect();
+    match managed {
+        Managed::Pod(_) => {
+            let kubelets = [File::CpuWeight, File::CpuMax, File::MemoryMax];
+            let files = kubelets.into_iter().flat_map(|file| v1::files(file, state.context.node()));
+            rows.extend(files.map(|file| Row {
+                file: file.to_string(),
+                key: Some(file.into()),
+                desired: None,
+                claims: vec![sole_claim(&Manager::Runtime, None)],
+                status: None,
+            }));
+        }
+        Managed::Container(pod, container) => {
+            for FilelessSetting { name, desired, manager, status } in
+                status::without_files(state, pod, container)
+            {
+                let claims = vec![sole_claim(&manager, desired.clone())];
+                rows.push(Row { file: name, key: None, desired, claims, status: Some(status) });
+            }
+        }
+    }
+    rows
+}
+
+/// Prints a value for a file that holds `found`. CPU shares are shown as the weight that meets
+/// them, whichever curve that weight is on.
+fn print(key: &Key, value: &Value, found: Option<&Value>, curve: Curve) -> String {
+    match found {
+        Some(found) if matches!(value, Value::Shares(_)) && key.file.is_met(value, found, 1) => {
+            key.print(found, curve)
+        }
+        _ => key.print(&value.or(found.unwrap_or(value)), curve),
+    }
+}
+
+fn sole_claim(manager: &Manager, value: Option<String>) -> Claim {
+    let operation = if *manager == Manager::Runtime { "Update" } else { "Apply" };
+    Claim {
+        manager: manager.to_string(),
+        value,
+        owner: true,
+        operation: operation.into(),
+        ..Claim::default()
+    }
+}
+
+/// Returns every claim on one of this node's files, the highest first.
+fn stack(
+    state: &State,
+    managed: Managed<'_>,
+    key: &Key,
+    found: Option<&Value>,
+    clock: &Clock,
+) -> Vec<Claim> {
+    let Some(desired) = managed.cgroup().desired().get(key) else { return Vec::new() };
+    let print = |value: &Value| print(key, value, found, state.ledger.curve());
+    let in_force = desired.value().map(print);
+    let claim = |(manager, value): &(Manager, Option<Value>)| {
+        let made = managed.pod().operators.on(managed.level()).find(|made| {
+            made.manager() == *manager
+                && made.key.line == key.line
+                && v1::files(made.key.file, state.context.node()).contains(&key.file)
+        });
+        let value = value.as_ref().map(print);
+        let since = made.map(|made| made.since).or_else(|| changed_at(state, manager, managed));
+        Claim {
+            owner: value.is_some() && value == in_force,
+            time: since.map(|since| clock.date(since)),
+            expires: made.and_then(|made| made.until).map(|until| clock.date(until)),
+            reason: made.and_then(|made| made.reason.clone()),
+            ..sole_claim(manager, value)
+        }
+    };
+    desired.stack.iter().map(claim).collect()
+}
+
+/// Returns when a manager other than an operator last changed its claims, if that is known.
+pub fn changed_at(state: &State, manager: &Manager, managed: Managed<'_>) -> Option<Time> {
+    match (manager, managed) {
+        (Manager::Policy(name), _) => state.policy_status.changed_at(name),
+        (_, Managed::Container(_, container)) => Some(container.since),
+        (_, Managed::Pod(_)) => None,
+    }
+}

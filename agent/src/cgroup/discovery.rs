@@ -1,0 +1,128 @@
+//! Finds the directories of pods and containers. Only this file can make a [`ManagedDir`].
+
+use std::{fmt, ops::Deref, path::PathBuf, sync::Arc};
+
+use cgwarden_common::CgroupId;
+use cgwarden_model::{
+    identity::{ContainerId, PodPath, PodUid},
+    setting::Controller,
+};
+
+use super::tree::Tree;
+
+/// A directory that the agent may change: one that kubelet named after a pod's uid, or that of a
+/// container in it. It is never the root, a QoS tier or a system slice.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ManagedDir(Arc<str>);
+
+impl Deref for ManagedDir {
+    type Target = str;
+
+    /// Returns the path below the cgroup root, without a leading `/`.
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+impl ManagedDir {
+    pub fn example(path: &str) -> Self {
+        Self(path.into())
+    }
+}
+
+/// Prints the path with a leading `/`, as `/proc/PID/cgroup` does.
+impl fmt::Display for ManagedDir {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "/{}", self.0)
+    }
+}
+
+/// One directory in one hierarchy, as the observer watches it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WatchTarget {
+    pub id: CgroupId,
+    pub path: PathBuf,
+}
+
+impl Tree {
+    pub fn exists(&self, directory: &str) -> bool {
+        self.anchor().inode(directory).is_some()
+    }
+
+    /// Returns the directory in each hierarchy that has it, apart from hierarchies without settings.
+    pub fn watch_targets(&self, directory: &ManagedDir) -> impl Iterator<Item = WatchTarget> {
+        self.hierarchies
+            .iter()
+            .filter(|hierarchy| {
+                !hierarchy.controllers.is_empty() || hierarchy.id == self.anchor_id()
+            })
+            .filter_map(move |hierarchy| {
+                let id = CgroupId { hierarchy: hierarchy.id, inode: hierarchy.inode(directory)? };
+                Some(WatchTarget { id, path: hierarchy.path.join(&**directory) })
+            })
+    }
+
+    /// Searches the whole tree for a pod, so that it works for either driver and any kubelet cgroup root.
+    pub fn find_pod(&self, uid: &PodUid) -> Option<PodPath> {
+        self.anchor().walk("").find_map(|directory| PodPath::new(&directory, uid).ok())
+    }
+
+    /// Returns the cgroup of all pods, under whichever root kubelet has.
+    pub fn find_kubepods(&self) -> Option<String> {
+        self.anchor()
+            .walk("")
+            .find(|directory| directory.trim_end_matches(".slice").ends_with("kubepods"))
+    }
+
+    /// Returns the controllers that the children of a directory lack.
+    pub fn lacking_controllers(&self, directory: &str) -> Vec<Controller> {
+        let has = |controller: &Controller| {
+            self.of(*controller).is_some_and(|hierarchy| {
+                let file = if directory.is_empty() {
+                    "cgroup.controllers"
+                } else {
+                    "cgroup.subtree_control"
+                };
+                hierarchy.is_v1
+                    || hierarchy.read(directory, file).is_ok_and(|names| {
+                        names.split_whitespace().any(|name| name == controller.name())
+                    })
+            })
+        };
+        Controller::ALL.into_iter().filter(|controller| !has(controller)).collect()
+    }
+
+    /// Returns the container's directory, followed by crun's child of it if there is one.
+    pub fn find_container(&self, pod: &PodPath, id: &ContainerId) -> Vec<ManagedDir> {
+        let mut names = self.anchor().children(pod.as_str()).into_iter();
+        let Some(name) = names.find(|name| ContainerId::in_directory_name(name) == id.as_str())
+        else {
+            return Vec::new();
+        };
+        let own = format!("{}/{name}", pod.as_str());
+        // A directory that something is mounted on is listed, but cannot be opened.
+        let Some(own) = self.existing(own) else { return Vec::new() };
+        // crun makes no child under a bare id, so a child of that name would be the workload's own.
+        let child =
+            if name == id.as_str() { None } else { self.existing(format!("{}/container", &*own)) };
+        [own].into_iter().chain(child).collect()
+    }
+
+    /// Returns the pod's directory, if it exists.
+    pub fn pod_dir(&self, path: &PodPath) -> Option<ManagedDir> {
+        self.existing(path.as_str().into())
+    }
+
+    fn existing(&self, directory: String) -> Option<ManagedDir> {
+        self.exists(&directory).then(|| ManagedDir(directory.into()))
+    }
+
+    /// Searches the whole tree for a container that is not under its pod. The agent never writes there.
+    pub fn find_stray(&self, id: &ContainerId) -> Option<String> {
+        let is_it = |directory: &String| {
+            directory.rsplit('/').next().map(ContainerId::in_directory_name) == Some(id.as_str())
+        };
+        self.anchor().walk("").find(is_it)
+    }
+}

@@ -1,0 +1,154 @@
+//! Picks the winning claim for each setting of one cgroup.
+
+use std::borrow::Cow;
+
+use cgwarden_model::{
+    policy::Basis,
+    setting::{File, Key, Settings, State, Status, Value, v1},
+};
+
+use super::{
+    claim::{Claim, Claimed, Inputs, Request},
+    filters::Filters,
+    sources,
+};
+use crate::{
+    clock::Time,
+    ledger::{Container, Desired, DesiredSettings, Unmet, Winner},
+};
+
+/// The outcome of all claims on one cgroup.
+#[derive(Default)]
+pub struct Ranked {
+    /// The keys are cgroup v2 names, even on a node with cgroup v1.
+    pub desired: DesiredSettings,
+    /// When the first of the claims expires.
+    pub next_expiry: Option<Time>,
+}
+
+/// Why a claim is not put in force, with its value if it has one.
+type Shortfall = (Option<Value>, Status);
+
+/// Collects the claims on a cgroup, and works out the desired value of each setting.
+pub fn rank(inputs: &Inputs<'_>) -> Ranked {
+    let Inputs { context, subject, .. } = inputs;
+    let claims = sources::collect(inputs);
+    let requested = match &inputs.cgroup {
+        Claimed::Pod { containers, .. } => Cow::Owned(union_of_cpusets(containers)),
+        Claimed::Container { runtime, .. } => Cow::Borrowed(&runtime.requested),
+    };
+    let declared = subject.declared(subject.level.container_name().unwrap_or_default());
+    let role = context.role(subject);
+    let filters = Filters::new(inputs, &role, &requested);
+
+    let mut all = DesiredSettings::with_capacity(claims.by_setting.len());
+    // Keys sort so that a setting comes after those that its rules can refer to.
+    let mut decided = Settings::with_capacity(claims.by_setting.len());
+    for (key, claims) in claims.by_setting {
+        let basis = Basis {
+            runtime: &requested,
+            decided: &decided,
+            declared: &declared,
+            role: &role,
+            level: subject.level,
+            node: context.node(),
+        };
+        let desired = pick_winner(&claims, |claim| evaluate(claim, &key, basis, &filters));
+        if let Some(value) = desired.value() {
+            decided.insert(key.clone(), value.clone());
+        }
+        insert_with_reservation(&mut all, key, desired);
+    }
+    Ranked { desired: all, next_expiry: claims.next_expiry }
+}
+
+/// `claims` are those on one setting, the highest first.
+fn pick_winner(
+    claims: &[Claim],
+    evaluate: impl Fn(&Claim) -> Result<Winner, Shortfall>,
+) -> Desired {
+    let (mut desired, mut winning_priority) = (Desired::default(), None);
+    for claim in claims {
+        let (manager, outcome) = (&claim.manager, evaluate(claim));
+        if desired.stack.iter().all(|(listed, _)| listed != manager) {
+            let value = outcome.as_ref().ok().map(|candidate| candidate.value.clone());
+            desired.stack.push((manager.clone(), value));
+        }
+        match (&desired.winner, outcome) {
+            (None, Ok(winner)) => {
+                (desired.winner, winning_priority) = (Some(winner), claim.priority)
+            }
+            (None, Err((value, status))) => {
+                let unmet = || Box::new(Unmet { manager: manager.clone(), value, status });
+                desired.unmet.get_or_insert_with(unmet);
+            }
+            (Some(winner), Ok(loser)) => {
+                let has_same_priority =
+                    claim.priority.is_some() && claim.priority == winning_priority;
+                if has_same_priority && winner.value != loser.value {
+                    desired.rival.get_or_insert(loser.manager);
+                }
+            }
+            (Some(_), Err(_)) => {}
+        }
+    }
+    desired
+}
+
+/// Returns what a claim would put in force if it won.
+fn evaluate(
+    claim: &Claim,
+    key: &Key,
+    basis: Basis<'_>,
+    filters: &Filters<'_>,
+) -> Result<Winner, Shortfall> {
+    let outcome = match &claim.request {
+        Request::Rule(rule) => {
+            filters.evaluate(&claim.manager, rule, key, basis).map_err(|status| (None, status))
+        }
+        Request::RuntimeValue(value) => match v1::to_v1(key, value, basis.decided, basis.node) {
+            Ok(_) => Ok((value.clone(), None)),
+            Err(status) => Err((Some(value.clone()), status)),
+        },
+        Request::RuntimeRefusal(reason) => Err((None, State::Refused.because(reason))),
+    };
+    match outcome {
+        Ok((value, _)) if claim.is_audited => {
+            Err((Some(value), State::Audit.because("it is only audited")))
+        }
+        Err((_, status)) if claim.is_audited => {
+            Err((None, State::Audit.because(format!("it would be {status}"))))
+        }
+        Ok((value, note)) => {
+            Ok(Winner { manager: claim.manager.clone(), value, force: claim.force, note })
+        }
+        Err(shortfall) => Err(shortfall),
+    }
+}
+
+/// Adds a setting, and gives a huge page limit to the reservations of that size too. Without that,
+/// a mapping above the limit succeeds, and the process gets a SIGBUS when it uses the pages.
+fn insert_with_reservation(all: &mut DesiredSettings, key: Key, mut desired: Desired) {
+    if let File::HugetlbMax(size) = key.file {
+        all.insert(File::HugetlbRsvdMax(size).into(), desired.clone());
+    }
+    // A claim on the reservations that cannot be met must not take that limit away.
+    if desired.winner.is_none()
+        && let Some(mirrored) = all.remove(&key)
+    {
+        desired.winner = mirrored.winner;
+        desired.stack.extend(mirrored.stack);
+    }
+    desired.stack.shrink_to_fit();
+    all.insert(key, desired);
+}
+
+/// Returns the cpusets that kubelet gave a pod's containers, which bound a policy's cpuset for the pod.
+fn union_of_cpusets(containers: &[&Container]) -> Settings {
+    let union = |file: File| {
+        let key = Key::from(file);
+        let sets = containers.iter().filter_map(|one| one.runtime.requested.get(&key)?.ids());
+        Some((file.into(), Value::Ids(sets.cloned().reduce(|all, set| all.union(&set))?)))
+    };
+    [File::Cpus, File::Mems].into_iter().filter_map(union).collect()
+}

@@ -1,0 +1,80 @@
+//! Takes in the Pod and Node objects from the Kubernetes API.
+
+use cgwarden_model::{
+    identity::PodUid,
+    policy::{Annotations, NodeInfo},
+};
+
+use super::{
+    handle::Engine,
+    state::{PodObjects, Resolver, State},
+};
+use crate::{
+    claims::Conventions,
+    clock::Time,
+    ledger::{Managed, PodObject},
+};
+
+/// `name` is the namespace and the name. `None` stands for a deleted object, whose labels and
+/// resources stay with the pod until the pod ends.
+pub fn set_pod_object(engine: &Engine, name: (String, String), object: Option<PodObject>) {
+    engine.update(|state, now| {
+        let Some(object) = object else { return drop(state.pod_objects.remove(&name)) };
+        let uid = object.uid.clone();
+        state.pod_objects.insert(name, object);
+        apply_pod_object(state, &uid, now);
+    });
+}
+
+pub fn set_pod_objects(engine: &Engine, objects: PodObjects) {
+    let uids: Vec<_> = objects.values().map(|object| object.uid.clone()).collect();
+    engine.update(|state, now| {
+        state.pod_objects = objects;
+        for uid in uids {
+            apply_pod_object(state, &uid, now);
+        }
+    });
+}
+
+pub fn edit_node(engine: &Engine, edit: impl FnOnce(&mut NodeInfo)) {
+    engine.update(|state, now| {
+        let mut node = NodeInfo::clone(state.context.cluster());
+        edit(&mut node);
+        if state.context.set_cluster(node) {
+            state.resolver(now).resolve_all("the Node changed");
+        }
+    });
+}
+
+/// Copies a pod's object into its record, if there is one and it has changed.
+pub(super) fn apply_pod_object(state: &mut State, uid: &PodUid, now: Time) {
+    let Some(pod) = state.ledger.pod(uid) else { return };
+    // The name has to match as well as the uid, because a static pod's uid comes from an annotation.
+    let object = state.pod_objects.get(&(pod.namespace.clone(), pod.name.clone()));
+    let Some(object) = object.filter(|object| object.uid == *uid && !pod.matches_object(object))
+    else {
+        return;
+    };
+    let old_annotations = pod.annotations.clone();
+    if let Some(pod) = state.ledger.edit_pod(uid) {
+        pod.update_from_object(object);
+    }
+    let mut resolver = state.resolver(now);
+    warn_about_annotations(&mut resolver, uid, &old_annotations);
+    resolver.resolve_pod(uid, "the Pod changed");
+}
+
+/// Warns about each problem in a pod's annotations that the `old` ones did not have.
+pub(super) fn warn_about_annotations(
+    Resolver { ledger, context, journal, .. }: &mut Resolver<'_>,
+    uid: &PodUid,
+    old: &Annotations,
+) {
+    let Some(pod) = ledger.pod(uid) else { return };
+    let with_koordinator = context.options().koordinator != Conventions::Ignored;
+    for problem in pod.annotations.problems(with_koordinator) {
+        if old.problems(true).all(|known| known != problem) {
+            journal.warn(Managed::Pod(pod).name(), problem.clone());
+        }
+    }
+}

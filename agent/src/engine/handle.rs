@@ -1,0 +1,183 @@
+//! The handle that all threads share, and the only two ways to reach the locked state.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use cgwarden_model::{
+    event::Event,
+    identity::{ManagedId, Name},
+    policy::NodeInfo,
+    setting::Node,
+};
+use tokio::sync::broadcast;
+
+use super::{
+    config::Config,
+    state::{DocumentSources, Schedule, State, WorkerWakeup},
+};
+use crate::{
+    cgroup::{self, Tree},
+    claims::{NodeContext, gates},
+    clock::{Clock, Time},
+    observer::Observer,
+    report::Metrics,
+    store::{Batch, Commit, Database, Restored, Store},
+};
+
+/// A walk over all cgroups releases the lock after this many, so that it delays no hook or repair.
+const CGROUPS_PER_LOCK: usize = 64;
+
+/// A cheap, cloneable handle to the running engine.
+#[derive(Clone)]
+pub struct Engine(Arc<EngineInner>);
+
+/// Take the locks in the order of these fields.
+struct EngineInner {
+    /// This is held while the documents are reloaded.
+    documents: Mutex<DocumentSources>,
+    /// This is held until the events that were polled are in the state. So whoever has polled knows
+    /// that the state has every earlier event.
+    observer: Mutex<Box<dyn Observer>>,
+    state: Mutex<State>,
+    config: Config,
+    clock: Clock,
+    tree: Tree,
+    store: Store,
+    metrics: Metrics,
+    /// The events that a pod's owner should hear of.
+    notices: broadcast::Sender<Event>,
+}
+
+impl Engine {
+    /// Nothing is enforced before [`super::start`], so that the policies can be loaded first.
+    pub fn new(
+        config: Config,
+        clock: Clock,
+        tree: Tree,
+        observer: Box<dyn Observer>,
+        (database, restored): (Database, Restored),
+    ) -> io::Result<Self> {
+        let Restored { ledger, catalog, cluster, pause } = restored;
+        let has_kubernetes = config.node.has_kubernetes;
+        let documents = DocumentSources::restore(&catalog, has_kubernetes);
+        let devices = catalog.devices().chain(gates::devices_of_old_versions(&ledger));
+        let node = cgroup::read_node(&tree, devices, &config.host_root);
+        let cluster = if has_kubernetes { cluster } else { NodeInfo::default() };
+        let schedule = Schedule::new(&catalog, WorkerWakeup::new(&observer.descriptors())?);
+        let context = NodeContext::new(config.node.clone(), node.into(), catalog, cluster, pause);
+        Ok(Self(Arc::new(EngineInner {
+            documents: Mutex::new(documents),
+            metrics: Metrics::new(observer.backend()),
+            observer: Mutex::new(observer),
+            state: Mutex::new(State::new(
+                ledger,
+                context,
+                schedule,
+                tree.anchor_id(),
+                &config,
+                clock.clone(),
+            )),
+            config,
+            clock,
+            tree,
+            store: Store::new(database),
+            notices: broadcast::Sender::new(256),
+        })))
+    }
+
+    /// Looks at the state under the lock. The closure must do no I/O.
+    pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(&lock(&self.0.state))
+    }
+
+    /// Changes the state under the lock, and gives the closure the time. The closure must do no I/O.
+    ///
+    /// Afterwards the work that it queued is handed to the workers, and the records that it changed
+    /// are handed to the store thread.
+    pub fn update<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
+        let mut state = lock(&self.0.state);
+        let now = self.0.clock.now();
+        let result = change(&mut state, now);
+        let State { ledger, schedule, .. } = &mut *state;
+        schedule.dispatch(ledger, now);
+        // A backlog of repairs gets the CPUs first. The update that ends it saves everything.
+        if !schedule.is_backed_up() {
+            self.submit_unsaved(&mut state);
+        }
+        result
+    }
+
+    /// Returns a [`Commit`] that ends once every change so far is in the database.
+    pub fn commit(&self) -> Commit {
+        self.submit_unsaved(&mut lock(&self.0.state));
+        self.0.store.flush()
+    }
+
+    fn submit_unsaved(&self, State { ledger, context, .. }: &mut State) {
+        if ledger.has_unsaved() || context.has_unsaved() {
+            self.0.store.submit(Batch::of_unsaved(ledger, context));
+        }
+    }
+
+    /// Looks at every managed cgroup, a few at a time, and collects what `look` returns.
+    pub fn read_each<T, Found: IntoIterator<Item = T>>(
+        &self,
+        look: impl Fn(&State, &ManagedId) -> Found,
+    ) -> Vec<T> {
+        let mut found = Vec::new();
+        for ids in self.read(|state| state.ledger.ids()).chunks(CGROUPS_PER_LOCK) {
+            self.read(|state| found.extend(ids.iter().flat_map(|id| look(state, id))));
+        }
+        found
+    }
+
+    /// Logs a problem and enters it in the history.
+    pub fn warn(&self, name: Name, message: String) {
+        self.update(|state, _| state.journal.warn(name, message));
+    }
+
+    /// Reads the facts about this machine, and resolves `devices` to disks.
+    pub fn read_node(&self, devices: &BTreeSet<String>) -> Node {
+        cgroup::read_node(&self.0.tree, devices.iter(), &self.0.config.host_root)
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.0.config
+    }
+
+    pub fn clock(&self) -> &Clock {
+        &self.0.clock
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.0.tree
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.0.metrics
+    }
+
+    /// Returns the channel of OOM kills, and of settings that are contested or cannot be met.
+    pub fn notices(&self) -> &broadcast::Sender<Event> {
+        &self.0.notices
+    }
+
+    pub(super) fn lock_observer(&self) -> MutexGuard<'_, Box<dyn Observer>> {
+        lock(&self.0.observer)
+    }
+
+    pub(super) fn lock_documents(&self) -> MutexGuard<'_, DocumentSources> {
+        lock(&self.0.documents)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

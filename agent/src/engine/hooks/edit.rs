@@ -1,0 +1,248 @@
+//! Edits the runtime's create and update requests, so that the runtime writes the desired values itself.
+//!
+//! Each edit takes a snapshot, reads the few files that it depends on without the lock, and then
+//! notes in the ledger what it has replied.
+
+use std::sync::Arc;
+
+use cgwarden_model::{
+    identity::{ContainerId, Level, ManagedId, PodPath, PodUid},
+    policy::{Inject, Manager},
+    setting::{Curve, Node, Resources, Settings, State as SettingStatus},
+};
+
+use super::{
+    pod,
+    reply::{HookError, HookReply},
+};
+use crate::{
+    cgroup::{ManagedDir, Tree},
+    claims::{self, Inputs, NodeContext},
+    clock::Time,
+    engine::{
+        handle::Engine,
+        read::{self, Ancestors},
+        state::State,
+    },
+    ledger::{Creation, Managed, Pod, PodInfo, Via},
+    plan::{
+        self, Connections, Mode, PlanContext, Purpose, Reply, ReplyInput, WritePolicy, write_policy,
+    },
+};
+
+/// Everything that one edit depends on, apart from the cgroup's files.
+struct Snapshot {
+    input: ReplyInput,
+    pod_path: Option<PodPath>,
+    /// A container that is being created has none.
+    dirs: Vec<ManagedDir>,
+    node: Arc<Node>,
+    mode: Mode,
+    connections: Connections,
+    curve: Curve,
+    now: Time,
+}
+
+impl Snapshot {
+    fn new(
+        input: ReplyInput,
+        pod: &Pod,
+        dirs: Vec<ManagedDir>,
+        context: &NodeContext,
+        inputs: &Inputs<'_>,
+    ) -> Self {
+        Self {
+            input,
+            pod_path: pod.path.clone(),
+            dirs,
+            node: Arc::clone(context.node()),
+            mode: context.mode(),
+            connections: context.connections(),
+            curve: inputs.curve,
+            now: inputs.now,
+        }
+    }
+
+    /// Reads the files that the reply depends on, if there are any, and makes the reply.
+    fn reply(&self, tree: &Tree) -> Reply {
+        let Self { input, dirs, node, mode, connections, curve, now, .. } = self;
+        let needs = plan::reply_needs(input, node);
+        let values = needs.iter().map(|(key, value)| (key, Some(value)));
+        let mut observed = read::observe_files(tree, dirs, values, node, &Ancestors::None);
+        if let Some(pod) = self.pod_path.as_ref().map(PodPath::as_str) {
+            observed.parent =
+                read::with_companions(&tree.caching(pod), pod, needs.iter().map(|(key, _)| key));
+        }
+        let context = PlanContext {
+            node,
+            mode: *mode,
+            connections: *connections,
+            curve: *curve,
+            now: *now,
+            closes_window: false,
+        };
+        plan::reply(input, &observed, context)
+    }
+}
+
+/// What policies do to a new container besides its resources.
+struct Additions {
+    policy: WritePolicy,
+    /// The policies that refuse the container if they cannot be met.
+    failing: Vec<Manager>,
+    inject: Inject,
+    oom_score_adj: Option<i64>,
+}
+
+/// Answers the request to create a container, and remembers the creation until the container starts.
+pub fn create(
+    engine: &Engine,
+    via: Via,
+    pod: &PodInfo,
+    mut creation: Creation,
+    request: &Resources,
+) -> Result<HookReply, HookError> {
+    creation.runtime.absorb(request);
+    let snapshot = engine.update(|state, now| {
+        pod::track(state, pod, engine.config().max_containers, now)?;
+        snapshot_creation(state, via, &pod.uid, &creation, request, now)
+    })?;
+    let Some((snapshot, additions)) = snapshot else { return Ok(HookReply::default()) };
+
+    let (mut resources, mut inject) = (request.clone(), Inject::default());
+    if matches!(additions.policy, WritePolicy::Allowed | WritePolicy::DirectOnly) {
+        let reply = snapshot.reply(engine.tree());
+        check_failure_policies(&reply, &additions.failing)?;
+        if additions.policy == WritePolicy::Allowed {
+            (resources, inject, creation.runtime) =
+                (reply.resources, additions.inject, reply.runtime);
+            resources.oom_score_adj = additions.oom_score_adj.unwrap_or(resources.oom_score_adj);
+            creation.runtime.has_additions = additions.oom_score_adj.is_some()
+                || !inject.env.is_empty()
+                || !inject.annotations.is_empty();
+        }
+    }
+    creation.runtime.oom_score_adj = Some(resources.oom_score_adj);
+
+    engine.update(|state, now| {
+        state.ledger.edit_pod(&pod.uid).ok_or(HookError::NoPod)?.add_creation(creation);
+        let (id, mut reconciles) = (ManagedId::Pod(pod.uid.clone()), Vec::new());
+        // On v1 the pod's quota may have to grow before the runtime can create this container.
+        if state.resolver(now).resolve(&id, "a container started") {
+            reconciles.push(state.schedule.wait_for(&id));
+        }
+        Ok(HookReply {
+            resources: (resources != *request).then_some(resources),
+            inject,
+            reconciles,
+        })
+    })
+}
+
+/// Returns `None` if the proxy has answered this creation already. Only one of the proxy and NRI
+/// may adjust a container, and the proxy is asked first.
+fn snapshot_creation(
+    state: &mut State,
+    via: Via,
+    uid: &PodUid,
+    creation: &Creation,
+    request: &Resources,
+    now: Time,
+) -> Result<Option<(Snapshot, Additions)>, HookError> {
+    if let Some(id) = &creation.id
+        && state.ledger.edit_pod(uid).is_some_and(|pod| pod.identify_creation(&creation.name, id))
+    {
+        return Ok(None);
+    }
+    state.resolver(now).end_resized_claims(uid, &creation.name, &creation.runtime.requested);
+    let State { ledger, context, .. } = &*state;
+    let pod = ledger.pod(uid).ok_or(HookError::NoPod)?;
+    let inputs = Inputs::for_creation(ledger, context, pod, creation, now);
+    let is_paused = pod.is_paused(Level::Container(&creation.name));
+    let failing =
+        context.enforcing(&inputs.subject).filter(|policy| policy.fails_in(&pod.namespace));
+    let additions = Additions {
+        policy: write_policy(context.mode(), is_paused, Purpose::CreateReply(via)),
+        failing: failing.map(|policy| policy.manager()).collect(),
+        inject: context.injection(&inputs.subject),
+        oom_score_adj: context.oom_score_adj(&inputs.subject).map(|(_, score)| score),
+    };
+    let input = ReplyInput {
+        via,
+        request: request.clone(),
+        desired: claims::rank(&inputs).desired,
+        runtime: creation.runtime.clone(),
+        in_force: None,
+    };
+    Ok(Some((Snapshot::new(input, pod, Vec::new(), context, &inputs), additions)))
+}
+
+/// Refuses the container if a claim of one of the `failing` policies cannot be met.
+fn check_failure_policies(reply: &Reply, failing: &[Manager]) -> Result<(), HookError> {
+    let fatal: Vec<_> = (reply.unmet.iter())
+        .filter(|(manager, _, status)| {
+            failing.contains(manager) && status.state != SettingStatus::Ineffective
+        })
+        .map(|(manager, key, status)| format!("{manager} cannot be met: {key} is {status}"))
+        .collect();
+    if fatal.is_empty() { Ok(()) } else { Err(HookError::PolicyUnmet(fatal.join("; "))) }
+}
+
+/// Returns an update request with the desired values in it, or `None` if it stays as it is.
+pub fn update(
+    engine: &Engine,
+    via: Via,
+    id: &ContainerId,
+    request: &Resources,
+) -> Option<Resources> {
+    loop {
+        let now = engine.clock().now();
+        let snapshot = engine.read(|state| snapshot_update(state, via, id, request, now))?;
+        let Reply { resources, runtime, .. } = snapshot.reply(engine.tree());
+        let is_noted = runtime == snapshot.input.runtime
+            || engine.update(|State { ledger, context, .. }, _| {
+                // If a worker has adopted a resize meanwhile, the reply is made again from the new values.
+                let container = ledger.edit_container(id);
+                let Some(container) = container.filter(|now| now.runtime == snapshot.input.runtime)
+                else {
+                    return false;
+                };
+                container.runtime = runtime;
+                container.add_baselines_for_replies(context.node());
+                true
+            });
+        if is_noted {
+            return (resources != *request).then_some(resources);
+        }
+    }
+}
+
+/// Returns `None` if the container has ended, or the agent may not edit the reply.
+fn snapshot_update(
+    State { ledger, context, locations, .. }: &State,
+    via: Via,
+    id: &ContainerId,
+    request: &Resources,
+    now: Time,
+) -> Option<Snapshot> {
+    let (pod, container) = ledger.container_with_pod(id)?;
+    let cgroup = &container.cgroup;
+    if write_policy(context.mode(), cgroup.is_paused(), Purpose::UpdateReply(via))
+        != WritePolicy::Allowed
+    {
+        return None;
+    }
+    let inputs = Inputs::new(ledger, context, Managed::Container(pod, container), now);
+    let in_force: Settings = (cgroup.settings())
+        .filter_map(|(key, setting)| Some((key.clone(), setting.known.last_verified.clone()?)))
+        .collect();
+    let input = ReplyInput {
+        via,
+        request: request.clone(),
+        desired: claims::rank(&inputs).desired,
+        runtime: container.runtime.clone(),
+        in_force: Some(in_force),
+    };
+    let dirs = locations.dirs(&ManagedId::Container(id.clone())).to_vec();
+    Some(Snapshot::new(input, pod, dirs, context, &inputs))
+}

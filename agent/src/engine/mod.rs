@@ -1,0 +1,38 @@
+//! The loop that keeps every cgroup at its desired values.
+//!
+//! The components in [`state`] share one lock, and no I/O happens under it. Each other file is one
+//! flow through them: it takes a snapshot, does its I/O, and then records the result.
+//!
+//! A foreign write goes through `worker.rs`, `observe.rs`, `reconcile.rs` and `write.rs`. A call
+//! from the runtime starts in [`hooks`].
+
+pub mod cluster;
+mod config;
+pub mod cri;
+mod end;
+pub mod expiry;
+mod flush;
+mod handle;
+pub mod hooks;
+mod locate;
+mod observe;
+mod oom;
+pub mod policies;
+mod probes;
+pub mod read;
+mod reconcile;
+pub mod rollouts;
+#[cfg(test)]
+mod simulation;
+mod start;
+pub mod state;
+pub mod status;
+mod systemd;
+mod worker;
+mod write;
+
+pub use self::{
+    config::Config,
+    handle::Engine,
+    start::{start, stop},
+};

@@ -1,0 +1,100 @@
+//! Reads the files that a decision needs, and no others. A plain repair costs one read before its write.
+
+use cgwarden_model::setting::{BySetting, File, Key, Limit, Node, Reading, Value};
+
+use crate::{
+    cgroup::{ManagedDir, Tree},
+    plan::{self, Observed, Usage},
+};
+
+/// The files that are read in the cgroup's ancestors too.
+pub enum Ancestors {
+    None,
+    Of(Vec<File>),
+    All,
+}
+
+/// Reads each target's file. Where the file has another value, it also reads what the guard and
+/// the order of the writes depend on.
+pub fn observe_files<'a>(
+    tree: &Tree,
+    dirs: &[ManagedDir],
+    targets: impl Iterator<Item = (&'a Key, Option<&'a Value>)>,
+    node: &Node,
+    ancestors: &Ancestors,
+) -> Observed {
+    let mut observed = Observed { dirs: vec![BySetting::new(); dirs.len()], ..Observed::default() };
+    let Some(own) = dirs.first() else { return observed };
+    let read = |observed: &mut Observed, key: &Key| {
+        for (dir, files) in dirs.iter().zip(&mut observed.dirs) {
+            files.entry(key.clone()).or_insert_with(|| tree.read(dir, key));
+        }
+    };
+    for (key, value) in targets {
+        read(&mut observed, key);
+        let Some(value) = value else { continue };
+        let reads_ancestors = match ancestors {
+            Ancestors::None => false,
+            Ancestors::Of(files) => files.contains(&key.file),
+            Ancestors::All => true,
+        };
+        if reads_ancestors && plan::depends_on_ancestors(key.file, node) {
+            // Nothing can cap a limit of 0, and kubelet gives that limit to every huge page size.
+            let values = if *value == Value::number(0) {
+                Vec::new()
+            } else {
+                ancestor_values(tree, own, key)
+            };
+            observed.ancestors.insert(key.clone(), values);
+        }
+        let highest =
+            observed.differing(key, value, node.page_size).map(|(_, found)| found.limit()).max();
+        let Some(highest) = highest else { continue };
+        // On v2 no decision on the quota depends on the present burst, nor the other way round.
+        if !matches!(key.file, File::CpuMax | File::CpuBurst) {
+            for file in key.file.companions() {
+                read(&mut observed, &Key::from(*file));
+            }
+        }
+        if let Some(Limit::At(limit)) = value.limit().filter(|limit| Some(*limit) < highest)
+            && let Some(usage) = usage(tree, own, key.file, limit)
+        {
+            observed.usage.insert(key.clone(), usage);
+        }
+        if plan::is_bounded_by_parent(key.file, node) {
+            let parent = parents(own).next().unwrap_or_default();
+            observed.parent.extend(with_companions(tree, parent, [key].into_iter()));
+        }
+    }
+    observed
+}
+
+/// Reads these settings, and the files that the kernel checks them against.
+pub fn with_companions<'a>(
+    tree: &Tree,
+    directory: &str,
+    keys: impl Iterator<Item = &'a Key>,
+) -> BySetting<Reading> {
+    let all = keys
+        .flat_map(|key| key.file.companions().iter().copied().map(Key::from).chain([key.clone()]));
+    all.map(|key| (key.clone(), tree.read(directory, &key))).collect()
+}
+
+/// Returns each ancestor's value, the nearest first. The root is left out, because it has no limits.
+pub fn ancestor_values(tree: &Tree, directory: &str, key: &Key) -> Vec<(String, Value)> {
+    parents(directory)
+        .filter_map(|parent| Some((parent.to_owned(), tree.value(parent, key)?)))
+        .collect()
+}
+
+fn usage(tree: &Tree, directory: &str, file: File, limit: u64) -> Option<Usage> {
+    let total = tree.usage(directory, file)?;
+    // Reading `memory.stat` is slow, and the cache only matters near the limit.
+    let is_near_limit = total + total / 10 > limit;
+    let cache = if is_near_limit { tree.inactive_cache(directory, file) } else { None };
+    Some(Usage { total, working_set: total.saturating_sub(cache.unwrap_or(0)) })
+}
+
+fn parents(directory: &str) -> impl Iterator<Item = &str> {
+    directory.rmatch_indices('/').map(|(end, _)| &directory[..end])
+}

@@ -1,0 +1,397 @@
+//! One reconcile of one cgroup: snapshot, read, decide, write and record.
+//!
+//! The read and the write happen without the lock. If a hook or a policy changes the cgroup's
+//! generation meanwhile, the reconcile is queued again.
+
+use std::sync::Arc;
+
+use cgwarden_model::{
+    event::Trigger,
+    identity::ManagedId,
+    setting::{BySetting, Key, Node, State as SettingStatus, Value, v1},
+};
+
+use super::{
+    handle::Engine,
+    locate::locate,
+    observe, oom,
+    read::{self, Ancestors},
+    state::{State, TimerKey, Work},
+    write,
+};
+use crate::{
+    cgroup::ManagedDir,
+    claims::NodeContext,
+    clock::Time,
+    ledger::{CgroupState, Ledger, Managed, WindowChange, WindowKind},
+    plan::{self, Action, Decision, Note, Observed, Outcome, PlanContext, Target, WriteStep},
+    store::Commit,
+};
+
+/// The thread that runs a reconcile. It is a worker, or the simulation.
+pub trait Runner {
+    /// Blocks until the commit is done.
+    fn wait_for(&mut self, commit: Commit);
+
+    /// Has another thread take this one's place, before a write that can block for long.
+    fn spawn_replacement(&mut self, id: &ManagedId);
+
+    /// Marks a point between two steps, at which the simulation lets hooks and crashes happen.
+    fn between_steps(&mut self) {}
+}
+
+/// The snapshot that a reconcile starts from.
+struct ReconcileInput {
+    generation: u64,
+    dirs: Vec<ManagedDir>,
+    node: Arc<Node>,
+    targets: Vec<Target>,
+    ancestors: Ancestors,
+    /// Whether the targets cover every setting of the cgroup.
+    is_full: bool,
+    /// After a restart every cgroup is repaired first, and compared with its ancestors in a second pass.
+    needs_second_pass: bool,
+    closes_window: bool,
+}
+
+/// The decisions of a reconcile, and the writes that follow from them.
+struct Plan {
+    decisions: Vec<Decision>,
+    steps: Vec<WriteStep>,
+    /// Whether the ledger has to be stored before the first write.
+    needs_commit: bool,
+}
+
+/// The cgroup changed while it was being reconciled, so the reconcile has to be repeated.
+struct Outdated;
+
+pub fn reconcile(engine: &Engine, id: &ManagedId, mut work: Work, runner: &mut impl Runner) {
+    if work.locate.is_some() || engine.read(|state| state.locations.dirs(id).is_empty()) {
+        let has_new_dirs =
+            locate(engine, id, work.locate.unwrap_or(Trigger::Sweep), work.end_if_empty);
+        work.all |= has_new_dirs;
+        work.count_kills |= has_new_dirs;
+    }
+    let input = engine.update(|state, now| {
+        let dirs = state.locations.dirs(id).to_vec();
+        snapshot(&mut state.ledger, &state.context, id, dirs, &mut work, now)
+    });
+    let mut is_complete = true;
+    if let Some(input) = input {
+        if input.is_full || !input.targets.is_empty() {
+            is_complete = enforce(engine, id, &input, runner).is_ok() && !input.needs_second_pass;
+        }
+        if let (ManagedId::Container(container), true) = (id, work.count_kills) {
+            oom::count_kills(engine, container, &input.dirs);
+        }
+    }
+    engine.update(|state, now| finish(state, id, &mut work, is_complete, now));
+}
+
+/// Picks the settings that `work` is about. Returns `None` if the cgroup has no directory.
+fn snapshot(
+    ledger: &mut Ledger,
+    context: &NodeContext,
+    id: &ManagedId,
+    dirs: Vec<ManagedDir>,
+    work: &mut Work,
+    now: Time,
+) -> Option<ReconcileInput> {
+    if dirs.is_empty() {
+        return None;
+    }
+    work.count_kills |= oom_deadline(ledger.get(id)?).is_some_and(|deadline| deadline <= now);
+    let curve = ledger.curve();
+    let mut cgroup = ledger.edit_cgroup(id)?;
+    let closes_window = cgroup.window().is_some_and(|window| window.until <= now);
+    let is_full = work.all || closes_window || cgroup.after_downtime;
+
+    let (mut keys, mut files) = (cgroup.keys(), work.changed_above.clone());
+    for (file, write) in std::mem::take(&mut work.foreign_writes) {
+        for key in keys.iter().filter(|key| key.file == file) {
+            cgroup.setting_mut(key).foreign_write = Some(Box::new(write.clone()));
+        }
+        files.push(file);
+    }
+    let due =
+        cgroup.settings().filter(|(_, setting)| setting.deadline.is_some_and(|due| due <= now));
+    files.extend(due.map(|(key, _)| key.file));
+    if !is_full {
+        keys.retain(|key| {
+            files.iter().any(|file| *file == key.file || file.companions().contains(&key.file))
+        });
+    }
+
+    let ancestors = if cgroup.after_downtime || cgroup.is_open(WindowKind::Start, now) {
+        Ancestors::None
+    } else if is_full {
+        Ancestors::All
+    } else {
+        // A pending value has not been compared with the ancestors yet.
+        let is_pending = |key: &&Key| {
+            cgroup.status(key).is_some_and(|status| status.state == SettingStatus::Pending)
+        };
+        let pending = keys.iter().filter(is_pending).map(|key| key.file);
+        Ancestors::Of(pending.chain(work.changed_above.drain(..)).collect())
+    };
+    let plan_context = PlanContext { closes_window, ..context.plan_context(curve, now) };
+    Some(ReconcileInput {
+        generation: cgroup.generation(),
+        dirs,
+        node: Arc::clone(context.node()),
+        targets: plan::targets(&cgroup, keys, plan_context),
+        ancestors,
+        is_full,
+        needs_second_pass: cgroup.after_downtime,
+        closes_window,
+    })
+}
+
+/// Reads the files, decides, writes, and records the result.
+fn enforce(
+    engine: &Engine,
+    id: &ManagedId,
+    input: &ReconcileInput,
+    runner: &mut impl Runner,
+) -> Result<(), Outdated> {
+    let ReconcileInput { dirs, node, targets, ancestors, .. } = input;
+    let tree = engine.tree().caching_for_writes(&dirs[0]);
+    runner.between_steps();
+    let values = targets.iter().map(|target| (&target.key, target.value.as_ref()));
+    let observed = read::observe_files(&tree, dirs, values, node, ancestors);
+    if observed.dirs[0].values().any(|reading| reading.value().is_none()) {
+        check_exists(engine, id, &dirs[0])?;
+    }
+
+    runner.between_steps();
+    let Plan { decisions, steps, needs_commit } = engine.update(|state, now| {
+        decide(&mut state.ledger, &state.context, id, input, &observed, now)
+    })?;
+    if needs_commit && !steps.is_empty() {
+        runner.between_steps();
+        runner.wait_for(engine.commit());
+    }
+
+    runner.between_steps();
+    let refusals = write::write(&tree, dirs, &steps, || runner.spawn_replacement(id));
+    runner.between_steps();
+    let outcomes = write::read_back(&tree, dirs, &decisions, refusals, node);
+    if outcomes.values().any(Result::is_err) {
+        check_exists(engine, id, &dirs[0])?;
+    }
+
+    runner.between_steps();
+    // A foreign write can show in its file before its event has been read. The event names the writer.
+    let lacks_writer = |state: &State| {
+        let is_unnamed = |cgroup: &CgroupState, key| {
+            cgroup.setting(key).is_some_and(|one| one.foreign_write.is_none())
+        };
+        state
+            .ledger
+            .cgroup(id)
+            .is_some_and(|cgroup| outcomes.keys().any(|key| is_unnamed(cgroup, key)))
+    };
+    if !outcomes.is_empty() && engine.read(lacks_writer) {
+        observe::poll_then(engine, |_, _| ());
+    }
+    let (reapplied, result) =
+        engine.update(|state, now| record(state, id, input, decisions, outcomes, &observed, now));
+    engine.metrics().reapplied(reapplied);
+    result
+}
+
+/// Has the cgroup located again if its directory is gone.
+fn check_exists(engine: &Engine, id: &ManagedId, dir: &ManagedDir) -> Result<(), Outdated> {
+    if engine.tree().exists(dir) {
+        return Ok(());
+    }
+    engine.update(|state, _| _ = state.schedule.enqueue(id).locate(Trigger::Kernel));
+    Err(Outdated)
+}
+
+fn decide(
+    ledger: &mut Ledger,
+    context: &NodeContext,
+    id: &ManagedId,
+    input: &ReconcileInput,
+    observed: &Observed,
+    now: Time,
+) -> Result<Plan, Outdated> {
+    let managed = ledger.get(id).filter(|now| now.cgroup().generation() == input.generation);
+    let managed = managed.ok_or(Outdated)?;
+    let context = PlanContext {
+        closes_window: input.closes_window,
+        ..context.plan_context(ledger.curve(), now)
+    };
+    let mut decisions =
+        plan::decide(managed.cgroup(), managed.into(), &input.targets, observed, context);
+    // A resize changes the runtime's claims, so the other decisions may no longer be right.
+    let is_resize = |decision: &Decision| matches!(decision.action, Action::Adopt(_));
+    if decisions.iter().any(is_resize) {
+        decisions.retain(is_resize);
+    }
+    let steps = plan::order(&decisions, observed, context);
+    let needs_commit =
+        plan::prepare(&mut *ledger.edit_cgroup(id).ok_or(Outdated)?, &decisions, context);
+    Ok(Plan { decisions, steps, needs_commit })
+}
+
+/// Enters the result in the ledger and the journal. Returns how many settings were reapplied in a
+/// window, and whether the result is still up to date.
+fn record(
+    state: &mut State,
+    id: &ManagedId,
+    input: &ReconcileInput,
+    decisions: Vec<Decision>,
+    mut outcomes: BySetting<Outcome>,
+    observed: &Observed,
+    now: Time,
+) -> (u64, Result<(), Outdated>) {
+    let State { ledger, context, schedule, journal, cri, .. } = state;
+    for key in outcomes.keys() {
+        observe::recheck_children(ledger, schedule, context.node(), id, key.file);
+    }
+    let curve = ledger.curve();
+    let Some(mut cgroup) = ledger.edit_cgroup(id) else { return (0, Err(Outdated)) };
+    if let Some(later) = schedule.queued(id) {
+        account_for_later_writes(&mut cgroup, later, &decisions, &mut outcomes, &input.node);
+    }
+    let mut resized = Vec::new();
+    for decision in &decisions {
+        if let Action::Adopt(values) = &decision.action {
+            resized.extend_from_slice(values);
+        }
+    }
+    let plan_context =
+        PlanContext { closes_window: input.closes_window, ..context.plan_context(curve, now) };
+    let notes = plan::record(&mut cgroup, decisions, outcomes, observed, plan_context);
+    let is_current = cgroup.generation() == input.generation && resized.is_empty();
+    if is_current && input.is_full {
+        cgroup.after_downtime = false;
+    }
+    if is_current && input.closes_window {
+        cgroup.change_window(WindowChange::Remove, now);
+    }
+    drop(cgroup);
+
+    let mut reapplied = 0;
+    for (key, note) in notes {
+        match (note, id) {
+            (Note::Reapplied, _) => reapplied += 1,
+            (Note::Curve { curve, is_certain }, _) => ledger.learn_curve(curve, is_certain),
+            (Note::AskCri, ManagedId::Container(id)) if context.connections().cri => cri.query(id),
+            (note, _) => {
+                if let Some(detail) = note.into_event(&key, ledger.curve(), now) {
+                    journal.report(ledger.name(id), detail);
+                }
+            }
+        }
+    }
+    if !resized.is_empty() {
+        adopt_resize(ledger, id, resized, observed);
+        state.resolver(now).resolve(id, "a resize that no hook told of");
+    }
+    (reapplied, if is_current { Ok(()) } else { Err(Outdated) })
+}
+
+/// Looks at the foreign writes whose events arrived after the snapshot, for the settings that were
+/// written.
+fn account_for_later_writes(
+    cgroup: &mut CgroupState,
+    later: &Work,
+    decisions: &[Decision],
+    outcomes: &mut BySetting<Outcome>,
+    node: &Node,
+) {
+    for Target { key, value, .. } in decisions.iter().map(|decision| &decision.target) {
+        let write = later.foreign_writes.iter().find(|(file, _)| *file == key.file);
+        let (Some((_, write)), Some(outcome)) = (write, outcomes.get_mut(key)) else { continue };
+        // If no event explained the value that was found, this one does.
+        cgroup.setting_mut(key).foreign_write.get_or_insert_with(|| Box::new(write.clone()));
+        // Another write between the agent's write and its read-back is not a refusal by the kernel.
+        // The next reconcile counts it as drift.
+        if let (Ok(read), Some(value)) = (outcome, value)
+            && write.writer.is_some()
+            && !key.file.is_met(value, read, node.page_size)
+        {
+            read.clone_from(value);
+        }
+    }
+}
+
+/// Accepts values as a resize that no hook reported. A container's values have cgroup v2 names,
+/// and a pod's have the names of this node's files.
+fn adopt_resize(
+    ledger: &mut Ledger,
+    id: &ManagedId,
+    values: Vec<(Key, Value)>,
+    observed: &Observed,
+) {
+    match id {
+        ManagedId::Container(id) => {
+            let Some(container) = ledger.edit_container(id) else { return };
+            container.runtime.merge_requested(values);
+        }
+        ManagedId::Pod(uid) => {
+            let Some(pod) = ledger.edit_pod(uid) else { return };
+            for (key, value) in values {
+                for (key, value) in v1::to_v2(&key, |file| observed.found(&file.into()).cloned()) {
+                    pod.operators
+                        .pod_limits
+                        .entry(key)
+                        .and_modify(|limit| *limit = value.or(limit));
+                }
+                pod.cgroup.edit_known(&key, |known| {
+                    (known.last_verified, known.baseline) = (Some(value.clone()), Some(value));
+                });
+            }
+        }
+    }
+}
+
+/// Queues the cgroup again if the reconcile is not complete, and sets up whatever comes next for it.
+fn finish(state: &mut State, id: &ManagedId, work: &mut Work, is_complete: bool, now: Time) {
+    let State { ledger, locations, schedule, systemd, rollouts, readiness, lost_events, .. } =
+        state;
+    let managed = ledger.get(id);
+    if is_complete || managed.is_none() {
+        readiness.note_reconciled(id);
+    } else {
+        let again = schedule.enqueue(id);
+        again.all = true;
+        again.waiters.append(&mut work.waiters);
+    }
+    if let Some(managed) = managed {
+        let dirs = locations.dirs(id);
+        schedule.set_timer(
+            TimerKey::Reconcile(id.clone()),
+            next_deadline(managed, !dirs.is_empty(), now),
+        );
+        systemd.enqueue_if_due(id, managed, dirs);
+        rollouts.wake_if_affected(managed);
+    }
+    lost_events.schedule_check(schedule, now);
+    schedule.finish(id, now);
+}
+
+/// Returns when the cgroup has to be reconciled again even without an event.
+fn next_deadline(managed: Managed<'_>, has_dir: bool, now: Time) -> Option<Time> {
+    let cgroup = managed.cgroup();
+    if has_dir {
+        return [cgroup.next_deadline(), oom_deadline(managed)].into_iter().flatten().min();
+    }
+    let dir_deadline = match managed {
+        Managed::Pod(_) => None,
+        Managed::Container(_, container) => Some(container.dir_deadline),
+    };
+    let deadlines = [cgroup.window().map(|window| window.until), dir_deadline];
+    deadlines.into_iter().flatten().filter(|deadline| *deadline > now).min()
+}
+
+/// Returns when the kernel's count of OOM kills has to be read again.
+fn oom_deadline(managed: Managed<'_>) -> Option<Time> {
+    match managed {
+        Managed::Pod(_) => None,
+        Managed::Container(_, container) => container.oom.next_deadline(),
+    }
+}

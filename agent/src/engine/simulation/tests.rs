@@ -1,0 +1,108 @@
+//! What must hold in the simulation.
+
+use std::collections::{BTreeMap, HashSet};
+
+use cgwarden_model::{event::Detail, identity::ManagedId, policy::Loaded, setting::State};
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::{
+    node::{BYSTANDERS, FILES, Node, POLICY, Running},
+    step::{Step, steps},
+};
+use crate::{
+    engine::{policies, status},
+    ledger::Via,
+};
+
+/// Takes the steps, lets the node calm down, and checks that everything is as the policy says.
+fn converges(via: Via, steps: &[Step]) -> Result<(), TestCaseError> {
+    let mut node = Node::new(via);
+    for step in steps {
+        node.take(step);
+    }
+    node.calm_down();
+    for Running { directory, size, .. } in node.running.values() {
+        let expected = [format!("{} 100000", size * 1000), (size << 25).to_string(), "64".into()];
+        prop_assert_eq!(node.read(directory), expected);
+        prop_assert_eq!(
+            node.read(directory.rsplit_once('/').unwrap().0),
+            ["max 100000", "max", "99"]
+        );
+    }
+    for directory in BYSTANDERS {
+        prop_assert_eq!(node.read(directory), FILES.map(|(_, value)| value));
+    }
+    let tracked = node.engine.read_each(|state, id| {
+        let ManagedId::Container(container) = id else { return None };
+        let has_window = state.ledger.cgroup(id)?.window().is_some();
+        Some((container.to_string(), (status::states(state, id).into_iter().max(), has_window)))
+    });
+    let expected = node.running.keys().map(|id| (id.clone(), (Some(State::Enforced), false)));
+    prop_assert_eq!(BTreeMap::from_iter(tracked), expected.collect::<BTreeMap<_, _>>());
+    let pods: HashSet<_> = node.running.values().map(|container| &container.pod.uid).collect();
+    prop_assert_eq!(node.engine.read(|state| state.ledger.pods().len()), pods.len());
+    prop_assert_eq!(node.kernel.ring().watched.len(), pods.len() + node.running.len());
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn behind_the_proxy_the_loop_converges_and_writes_only_inside_its_pods(steps in steps()) {
+        converges(Via::Proxy, &steps)?;
+    }
+
+    #[test]
+    fn under_nri_the_loop_converges_and_writes_only_inside_its_pods(steps in steps()) {
+        converges(Via::Nri, &steps)?;
+    }
+}
+
+fn node_with_one_container() -> Node {
+    let mut node = Node::new(Via::Proxy);
+    node.take(&Step::Start { pod: 0, size: 4, lies: None });
+    node.calm_down();
+    node.take(&Step::Store);
+    node
+}
+
+#[track_caller]
+fn expect_limit_and_no_drift(node: &mut Node, mebibytes: u64) {
+    node.work(1000, None);
+    assert_eq!(node.read("kubepods/podu0/c1")[1], (mebibytes << 20).to_string());
+    let events = node.engine.update(|state, _| state.journal.take_events());
+    assert!(!events.iter().any(|event| matches!(event.detail, Detail::Drift { .. })), "{events:?}");
+}
+
+#[test]
+fn a_write_just_before_a_crash_is_neither_a_resize_nor_drift() {
+    let with_share = |percent: &str| POLICY.replace("50%", percent);
+    let without_limit = POLICY.replace("memory: {max: 50%}, ", "");
+    for (unstored, last, mebibytes) in [
+        (&["25%"][..], &*without_limit, 256),
+        (&["25%"], POLICY, 128),
+        (&["25%", "75%"], &without_limit, 256),
+    ] {
+        let mut node = node_with_one_container();
+        for policy in unstored.iter().map(|percent| with_share(percent)) {
+            policies::load_files(&node.engine, vec![Loaded::parse("p", policy.as_bytes())]);
+            node.work(1000, None);
+            node.restart(&policy, false);
+        }
+        node.restart(last, false);
+        expect_limit_and_no_drift(&mut node, mebibytes);
+    }
+}
+
+#[test]
+fn a_crash_at_any_point_of_a_reconcile_is_neither_a_resize_nor_drift() {
+    for pause in 0..6 {
+        let mut node = node_with_one_container();
+        let quarter = POLICY.replace("50%", "25%");
+        policies::load_files(&node.engine, vec![Loaded::parse("p", quarter.as_bytes())]);
+        assert!(!node.work(1000, Some((pause, &Step::Crash))), "there is no pause {pause}");
+        node.restart(POLICY, false);
+        expect_limit_and_no_drift(&mut node, 128);
+    }
+}

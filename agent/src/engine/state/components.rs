@@ -1,0 +1,74 @@
+//! The list of components.
+
+use std::collections::BTreeMap;
+
+use super::{
+    cri_queries::CriQueries, gc::Gc, journal::Journal, locations::Locations,
+    lost_events::LostEvents, oom_tracker::OomTracker, policy_status::PolicyStatus,
+    readiness::Readiness, resolver::Resolver, rollouts::Rollouts, schedule::Schedule,
+    systemd_sync::SystemdSync,
+};
+use crate::{
+    claims::NodeContext,
+    clock::{Clock, Time},
+    engine::config::Config,
+    ledger::{Ledger, PodObject},
+};
+
+/// This node's Pod objects, by namespace and name.
+pub type PodObjects = BTreeMap<(String, String), PodObject>;
+
+/// Everything under the engine's lock. It has no behaviour of its own: a flow takes it apart, and
+/// passes on the components that each step needs.
+pub struct State {
+    pub ledger: Ledger,
+    pub context: NodeContext,
+    pub locations: Locations,
+    pub schedule: Schedule,
+    pub journal: Journal,
+    pub oom: OomTracker,
+    pub gc: Gc,
+    pub systemd: SystemdSync,
+    pub cri: CriQueries,
+    pub policy_status: PolicyStatus,
+    pub rollouts: Rollouts,
+    pub readiness: Readiness,
+    pub lost_events: LostEvents,
+    /// A Pod object can arrive before its pod's first hook.
+    pub pod_objects: PodObjects,
+}
+
+impl State {
+    /// `anchor` is the id of the hierarchy in which a missing directory means that its owner has ended.
+    pub fn new(
+        ledger: Ledger,
+        context: NodeContext,
+        schedule: Schedule,
+        anchor: u64,
+        config: &Config,
+        clock: Clock,
+    ) -> Self {
+        Self {
+            ledger,
+            context,
+            locations: Locations::new(anchor),
+            schedule,
+            journal: Journal::default(),
+            oom: OomTracker::default(),
+            gc: Gc::default(),
+            systemd: SystemdSync::new(config.systemd_socket.is_some()),
+            cri: CriQueries::default(),
+            policy_status: PolicyStatus::default(),
+            rollouts: Rollouts::new(config.rollout_settle, clock),
+            readiness: Readiness::default(),
+            lost_events: LostEvents::default(),
+            pod_objects: PodObjects::new(),
+        }
+    }
+
+    /// Borrows the components that take part in working out desired values.
+    pub fn resolver(&mut self, now: Time) -> Resolver<'_> {
+        let Self { ledger, context, schedule, journal, policy_status, rollouts, .. } = self;
+        Resolver { ledger, context, schedule, journal, policy_status, rollouts, now }
+    }
+}

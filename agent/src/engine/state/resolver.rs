@@ -1,0 +1,98 @@
+//! Works out desired values again after a change, and queues the cgroups whose values have changed.
+
+use cgwarden_model::{
+    identity::{ManagedId, PodUid},
+    setting::Settings,
+};
+
+use super::{
+    journal::Journal, policy_status::PolicyStatus, rollouts::Rollouts, schedule::Schedule,
+    work::TimerKey,
+};
+use crate::{
+    claims::{self, NodeContext},
+    clock::Time,
+    ledger::{Ledger, Managed},
+};
+
+/// The components that a change of claims touches.
+///
+/// Each method takes a `cause`, which the history gives as the reason for every value that changes.
+pub struct Resolver<'a> {
+    pub ledger: &'a mut Ledger,
+    pub context: &'a mut NodeContext,
+    pub schedule: &'a mut Schedule,
+    pub journal: &'a mut Journal,
+    pub policy_status: &'a mut PolicyStatus,
+    pub rollouts: &'a mut Rollouts,
+    pub now: Time,
+}
+
+impl Resolver<'_> {
+    /// Resolves one cgroup, and returns whether its desired values changed. If they did, it also
+    /// resolves the ancestors, whose claims can be derived from them.
+    pub fn resolve(&mut self, id: &ManagedId, cause: &str) -> bool {
+        let changed = self.update_desired(id, cause);
+        if changed {
+            if let Some(parent) = self.ledger.get(id).and_then(Managed::parent) {
+                self.resolve(&parent, cause);
+            }
+            self.enqueue(id);
+        }
+        changed
+    }
+
+    /// Resolves a pod and its containers.
+    pub fn resolve_pod(&mut self, uid: &PodUid, cause: &str) {
+        self.resolve_each(&self.ledger.ids_in_pod(uid), cause);
+    }
+
+    pub fn resolve_all(&mut self, cause: &str) {
+        self.resolve_each(&self.ledger.ids(), cause);
+    }
+
+    /// Resolves these cgroups. `ids` must list each one's parent, and list it first.
+    ///
+    /// Children are resolved first, because a parent's claims can be derived from theirs. Parents
+    /// are queued first, because on cgroup v1 a parent's limit has to grow before its child's can.
+    pub fn resolve_each(&mut self, ids: &[ManagedId], cause: &str) {
+        let changed: Vec<_> =
+            ids.iter().rev().filter(|id| self.update_desired(id, cause)).collect();
+        for id in changed.into_iter().rev() {
+            self.enqueue(id);
+        }
+    }
+
+    fn update_desired(&mut self, id: &ManagedId, cause: &str) -> bool {
+        if let Some(Managed::Container(pod, container)) = self.ledger.get(id)
+            && pod.operators.count() > 0
+        {
+            let (uid, name) = (pod.uid.clone(), container.name.clone());
+            self.end_resized_claims(&uid, &name, &container.runtime.requested.clone());
+        }
+        let resolution = claims::resolve(self.ledger, self.context, id, cause, self.now);
+        self.schedule.set_timer(TimerKey::ClaimExpiry(id.clone()), resolution.next_expiry);
+        if let Some(managed) = self.ledger.get(id) {
+            self.rollouts.wake_if_affected(managed);
+        }
+        resolution.changed
+    }
+
+    fn enqueue(&mut self, id: &ManagedId) {
+        self.schedule.enqueue(id).all = true;
+        if let Some(managed) = self.ledger.get(id) {
+            self.policy_status.report_rivals(managed, self.journal);
+        }
+    }
+
+    /// Ends the operators' claims on a container's CPU or memory if `requested` has resized that.
+    pub fn end_resized_claims(&mut self, uid: &PodUid, container: &str, requested: &Settings) {
+        if !self.ledger.pod(uid).is_some_and(|pod| pod.operators.is_resized(container, requested)) {
+            return;
+        }
+        let Some(pod) = self.ledger.edit_pod(uid) else { return };
+        let ended = pod.operators.follow_resize(container, requested);
+        self.journal.report_claims(self.ledger, uid, &ended, "resized");
+        self.resolve(&ManagedId::Pod(uid.clone()), "a resize ended the claim");
+    }
+}

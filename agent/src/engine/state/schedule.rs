@@ -1,0 +1,268 @@
+//! What the workers have to do and when, and the waking of a worker for it.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use cgwarden_model::{
+    event::Trigger,
+    identity::ManagedId,
+    policy::{
+        Catalog,
+        flow::{Class, Request},
+    },
+};
+use tokio::sync::oneshot;
+
+use super::{
+    wakeup::WorkerWakeup,
+    work::{BackgroundJob, Job, TimerKey, Work},
+};
+use crate::{
+    clock::Time,
+    ledger::{Ledger, Managed},
+    queue::{Flows, Queue, Rejection, Seat, Tally, Timers},
+};
+
+/// The queue of reconciles, the background jobs and the timers.
+pub struct Schedule {
+    queue: Queue<ManagedId, Work>,
+    background: VecDeque<BackgroundJob>,
+    timers: Timers<TimerKey>,
+    wakeup: Arc<WorkerWakeup>,
+    /// Whether a worker has been woken and has not asked for a job yet.
+    is_worker_woken: bool,
+    /// The time for which the wake-up's timer is set.
+    wakeup_time: Option<Time>,
+    is_stopping: bool,
+}
+
+impl Schedule {
+    pub fn new(catalog: &Catalog, wakeup: WorkerWakeup) -> Self {
+        Self {
+            queue: Queue::new(Flows::new(catalog).0),
+            background: VecDeque::new(),
+            timers: Timers::default(),
+            wakeup: Arc::new(wakeup),
+            is_worker_woken: false,
+            wakeup_time: None,
+            is_stopping: false,
+        }
+    }
+
+    pub fn wakeup(&self) -> Arc<WorkerWakeup> {
+        Arc::clone(&self.wakeup)
+    }
+
+    /// Queues a reconcile of a cgroup, and returns its work to add to.
+    pub fn enqueue(&mut self, id: &ManagedId) -> &mut Work {
+        self.queue.enqueue(id)
+    }
+
+    /// Returns the work that waits for a cgroup.
+    pub fn queued(&self, id: &ManagedId) -> Option<&Work> {
+        self.queue.waiting(id)
+    }
+
+    /// Queues a reconcile, and returns a receiver that ends when it is complete.
+    pub fn wait_for(&mut self, id: &ManagedId) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.enqueue(id).waiters.push(sender);
+        receiver
+    }
+
+    /// Queues a full reconcile of every cgroup, for when events may have been missed.
+    pub fn rescan(&mut self, ledger: &Ledger, trigger: Trigger) {
+        for id in ledger.ids() {
+            let work = self.enqueue(&id).locate(trigger);
+            (work.all, work.count_kills) = (true, true);
+        }
+    }
+
+    pub fn push(&mut self, job: BackgroundJob) {
+        self.background.push_back(job);
+    }
+
+    /// Replaces a timer's time. `None` cancels the timer.
+    pub fn set_timer(&mut self, key: TimerKey, time: Option<Time>) {
+        self.timers.set(key, time);
+    }
+
+    /// Sets a timer, unless it is already set for an earlier time.
+    pub fn set_timer_by(&mut self, key: TimerKey, time: Time) {
+        self.timers.set_by(key, time);
+    }
+
+    /// Cancels the timers of a cgroup that has ended.
+    pub fn cancel_timers(&mut self, id: &ManagedId) {
+        self.timers.set(TimerKey::Reconcile(id.clone()), None);
+        self.timers.set(TimerKey::ClaimExpiry(id.clone()), None);
+    }
+
+    pub fn take_due_timer(&mut self, now: Time) -> Option<TimerKey> {
+        self.timers.take_due(now)
+    }
+
+    /// Gives newly queued work its place, wakes a worker if a job is ready, and sets the wake-up
+    /// for the next timer. It runs at the end of each update, so that the work of one update is
+    /// merged first, and a worker that takes its own job wakes no other.
+    pub fn dispatch(&mut self, ledger: &Ledger, now: Time) {
+        self.sort(ledger, now);
+        let has_job = self.is_stopping || self.queue.has_ready() || !self.background.is_empty();
+        if has_job && !self.is_worker_woken {
+            self.is_worker_woken = true;
+            self.wakeup.wake();
+        }
+        if self.wakeup_time != self.timers.next() {
+            self.wakeup_time = self.timers.next();
+            self.wakeup.wake_at(self.wakeup_time);
+        }
+    }
+
+    /// Wakes a worker although no job is ready, because the observer has more events.
+    pub fn wake_worker(&self) {
+        self.wakeup.wake();
+    }
+
+    fn sort(&mut self, ledger: &Ledger, now: Time) {
+        if !self.queue.needs_sorting() {
+            return;
+        }
+        let describe = |id: &ManagedId, work: &Work| {
+            let (class, pod) = (work.class(), ledger.get(id).map(Managed::pod));
+            let account = pod.and_then(|pod| pod.spec.as_ref()?.service_account.as_deref());
+            Request {
+                class,
+                verb: if class == Class::Rollout { "patch" } else { "update" },
+                namespace: Some(pod.map_or("", |pod| &pod.namespace)),
+                service_account: Some(account.unwrap_or("default")),
+            }
+        };
+        if let Some(due) = self.queue.sort(describe, now) {
+            self.timers.set_by(TimerKey::RetryQueue, due);
+        }
+    }
+
+    /// Returns a worker's next job. Call [`Self::finish`] after a reconcile.
+    pub fn take_job(&mut self, ledger: &Ledger, now: Time) -> Option<Job> {
+        self.is_worker_woken = false;
+        if self.is_stopping {
+            return Some(Job::Stop);
+        }
+        self.sort(ledger, now);
+        match self.background.pop_front() {
+            Some(job) => Some(Job::Background(job)),
+            None => self.queue.take().map(|(id, work)| Job::Reconcile(id, work)),
+        }
+    }
+
+    /// Keeps reconciles of a cgroup from starting until [`Self::finish`]. Returns false, and does
+    /// nothing, if one is queued or running.
+    pub fn reserve(&mut self, id: &ManagedId) -> bool {
+        self.queue.reserve(id)
+    }
+
+    /// Frees the seat of a reconcile that is about to block.
+    pub fn release_seat(&mut self, id: &ManagedId, now: Time) {
+        self.queue.release_seat(id, now);
+    }
+
+    pub fn finish(&mut self, id: &ManagedId, now: Time) {
+        self.queue.done(id, now);
+    }
+
+    /// Asks for a seat for an operator's command. Give it back with [`Self::finish_command`].
+    pub fn request_seat(
+        &mut self,
+        verb: &'static str,
+        namespace: Option<String>,
+        now: Time,
+    ) -> oneshot::Receiver<Result<Seat, Rejection>> {
+        let (sender, receiver) = oneshot::channel();
+        if let Some(due) = self.queue.command(verb, namespace, sender, now) {
+            self.timers.set_by(TimerKey::RetryQueue, due);
+        }
+        receiver
+    }
+
+    pub fn finish_command(&mut self, seat: Seat, now: Time) {
+        self.queue.finish(seat, now);
+    }
+
+    pub fn retry_rejected(&mut self, now: Time) {
+        self.timers.set(TimerKey::RetryQueue, self.queue.retry(now));
+    }
+
+    /// Puts other flow schemas and priority levels in force.
+    pub fn configure(&mut self, flows: Flows, now: Time) {
+        self.queue.configure(flows, now);
+    }
+
+    /// Whether any work waits for a seat.
+    pub fn is_backed_up(&self) -> bool {
+        self.queue.is_backed_up()
+    }
+
+    pub fn tallies(&self) -> Vec<Tally> {
+        self.queue.tallies()
+    }
+
+    /// Returns how long work has waited for a seat since the last call, with its level.
+    pub fn take_waits(&mut self) -> Vec<(Arc<str>, Duration)> {
+        self.queue.take_waits()
+    }
+
+    pub fn stop(&mut self) {
+        self.is_stopping = true;
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping
+    }
+}
+
+#[cfg(test)]
+impl Schedule {
+    pub fn example() -> Self {
+        Self::new(&Catalog::default(), WorkerWakeup::new(&[]).unwrap())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn queued_work_wakes_one_worker_which_wakes_the_next() {
+        let ((ledger, pod, container), mut schedule) = (Ledger::example(), Schedule::example());
+        for id in [&pod, &container] {
+            schedule.enqueue(id);
+            schedule.dispatch(&ledger, Time::ZERO);
+        }
+        assert_eq!(schedule.wakeup.take(), 1);
+        for (id, wakeups) in [(pod, 1), (container, 0)] {
+            let job = schedule.take_job(&ledger, Time::ZERO);
+            assert!(matches!(job, Some(Job::Reconcile(taken, _)) if taken == id));
+            schedule.dispatch(&ledger, Time::ZERO);
+            assert_eq!(schedule.wakeup.take(), wakeups);
+        }
+    }
+
+    #[test]
+    fn a_worker_that_takes_the_work_that_it_queued_wakes_no_other() {
+        let ((ledger, _, container), mut schedule) = (Ledger::example(), Schedule::example());
+        schedule.enqueue(&container);
+        assert!(schedule.take_job(&ledger, Time::ZERO).is_some());
+        schedule.dispatch(&ledger, Time::ZERO);
+        assert_eq!(schedule.wakeup.take(), 0);
+    }
+
+    #[test]
+    fn a_reserved_cgroup_is_reconciled_only_afterwards() {
+        let ((ledger, _, container), mut schedule) = (Ledger::example(), Schedule::example());
+        assert!(schedule.reserve(&container));
+        schedule.enqueue(&container);
+        assert!(schedule.take_job(&ledger, Time::ZERO).is_none());
+        schedule.finish(&container, Time::ZERO);
+        assert!(!schedule.reserve(&container));
+        assert!(schedule.take_job(&ledger, Time::ZERO).is_some());
+    }
+}

@@ -1,0 +1,47 @@
+//! The outcome of all claims on a setting. The `claims` module computes it.
+
+use cgwarden_model::{
+    policy::Manager,
+    setting::{BySetting, Status, Value},
+};
+
+pub type DesiredSettings = BySetting<Desired>;
+
+/// The outcome of all claims on one setting.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Desired {
+    /// The highest claim that can be put in force.
+    pub winner: Option<Winner>,
+    /// The highest claim above the winner that cannot be met, or that is only audited.
+    pub unmet: Option<Box<Unmet>>,
+    /// Every manager's value, the highest first. A claim that is audited or cannot be met has none.
+    pub stack: Vec<(Manager, Option<Value>)>,
+    /// A policy with the winner's priority and another value, which only loses by its name.
+    pub rival: Option<Manager>,
+}
+
+/// The claim whose value is to be in force.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Winner {
+    pub manager: Manager,
+    pub value: Value,
+    /// Whether the value is written without asking the guard.
+    pub force: bool,
+    /// How the value falls short of what the manager asked for.
+    pub note: Option<String>,
+}
+
+/// A claim that is not put in force, and the reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unmet {
+    pub manager: Manager,
+    pub value: Option<Value>,
+    pub status: Status,
+}
+
+impl Desired {
+    /// Returns the value that is to be in force.
+    pub fn value(&self) -> Option<&Value> {
+        self.winner.as_ref().map(|winner| &winner.value)
+    }
+}

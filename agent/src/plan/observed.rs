@@ -1,0 +1,47 @@
+//! What was read from the files of one cgroup.
+
+use cgwarden_model::setting::{BySetting, File, Key, Reading, Value};
+
+/// What was read of one cgroup before a decision.
+#[derive(Debug, Default)]
+pub struct Observed {
+    /// The files of the cgroup's own directory, and then those of crun's child if there is one.
+    pub dirs: Vec<BySetting<Reading>>,
+    /// What is in use, for the limits that are about to be lowered.
+    pub usage: BySetting<Usage>,
+    /// The parent's files, where they bound what the kernel accepts.
+    pub parent: BySetting<Reading>,
+    /// Each ancestor's directory and value, the nearest first. A plain repair does not read them.
+    pub ancestors: BySetting<Vec<(String, Value)>>,
+}
+
+/// How much of a limited resource is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub total: u64,
+    /// The total without the page cache that is cheap to drop.
+    pub working_set: u64,
+}
+
+impl Observed {
+    /// Returns the value in the cgroup's own directory.
+    pub fn found(&self, key: &Key) -> Option<&Value> {
+        self.dirs.first()?.get(key)?.value()
+    }
+
+    pub(super) fn found_at(&self, dir: usize, file: File) -> Option<&Value> {
+        self.dirs.get(dir)?.get(&file.into())?.value()
+    }
+
+    /// Returns the index and value of each directory that has the file with another value than `desired`.
+    pub fn differing<'a>(
+        &'a self,
+        key: &'a Key,
+        desired: &'a Value,
+        page_size: u64,
+    ) -> impl Iterator<Item = (usize, &'a Value)> {
+        let dirs = self.dirs.iter().enumerate();
+        let values = dirs.filter_map(|(dir, files)| Some((dir, files.get(key)?.value()?)));
+        values.filter(move |(_, found)| !key.file.is_met(desired, found, page_size))
+    }
+}

@@ -1,0 +1,6 @@
+//! Makes outside text safe as the value of a label.
+
+/// Replaces control characters, and backslashes too, because the exporter does not escape those.
+pub(super) fn label(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || c == '\\', "?")
+}
