@@ -9,6 +9,7 @@ use crate::{
     guest::{self, Cgroup, Guest, Kernel},
     host::{self, Run},
     node::Node,
+    programs::{self, Profile},
 };
 
 const KERNEL: [&str; 2] = ["cgwarden-bench", "kernel"];
@@ -20,7 +21,7 @@ pub enum Part {
 }
 
 pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
-    let (programs, folder) = (guest::programs()?, host::scratch("bench")?);
+    let (programs, folder) = (programs::build(Profile::Release)?, host::scratch("bench")?);
     fs::copy(programs.join("cgwarden"), folder.join("cgwarden"))?;
     fs::copy(programs.join("cgwarden-tests"), folder.join("cgwarden-bench"))?;
     if only != Some(Part::Kernel) {
@@ -28,10 +29,10 @@ pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
     }
     if only != Some(Part::Hooks) {
         match node {
-            Some(node) => node.run(&KERNEL),
+            Some(node) => node.run(Profile::Release, &KERNEL),
             None => Guest::new(Kernel::V6_12, Cgroup::V2)?
                 .with_memory(2048)
-                .run(&guest::initramfs()?, &KERNEL),
+                .run(&guest::initramfs(Profile::Release)?, &KERNEL),
         }?;
         host::step(&format!("The chart is {}", folder.join("latency.svg").display()));
     }

@@ -9,18 +9,22 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    conda, guest,
+    conda,
     host::{self, Run},
     image,
+    programs::{self, Profile},
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const CHART: &str = "deploy/chart";
 
 /// Makes the static binary, the chart package and the image archive, and returns their folder.
-pub fn build() -> Result<PathBuf> {
-    let binary = guest::programs()?.join("cgwarden");
-    let (folder, root) = (host::emptied("dist")?, host::emptied("image-root")?);
+pub fn build(profile: Profile) -> Result<PathBuf> {
+    let binary = programs::build(profile)?.join("cgwarden");
+    let (folder, root) = (
+        host::emptied(if profile == Profile::Release { "dist" } else { "node/dist" })?,
+        host::emptied("image-root")?,
+    );
     fs::copy(&binary, folder.join("cgwarden"))?;
 
     fs::create_dir_all(root.join("usr/local/bin"))?;

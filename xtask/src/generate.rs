@@ -4,7 +4,12 @@ use std::{fs, process::Command};
 
 use anyhow::{Result, ensure};
 
-use crate::{conda, dist::CHART, guest, host::Run};
+use crate::{
+    conda,
+    dist::CHART,
+    host::Run,
+    programs::{self, Profile},
+};
 
 /// With `check`, fails if a file is stale instead of writing it.
 pub fn run(check: bool) -> Result<()> {
@@ -20,7 +25,8 @@ pub fn run(check: bool) -> Result<()> {
         }
         Ok(())
     };
-    let definition = Command::new(guest::programs()?.join("cgwarden")).arg("crd").read()?;
+    let definition =
+        Command::new(programs::build(Profile::Guest)?.join("cgwarden")).arg("crd").read()?;
     update(&format!("{CHART}/crds/cgrouppolicies.yaml"), definition)?;
 
     let helm =

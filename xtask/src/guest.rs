@@ -5,7 +5,6 @@ use std::{
     io::{BufWriter, Write},
     path::{Path, PathBuf},
     process::Command,
-    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -14,11 +13,11 @@ use cpio::NewcBuilder;
 
 use crate::{
     debian::{self, Suite},
-    host::{self, Run, command},
+    host,
+    programs::{self, Profile},
     qemu::{self, Console, attach_disk},
 };
 
-pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 pub const WITH_SLOW: &str = "--include-ignored";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -99,23 +98,8 @@ pub fn busybox() -> Result<PathBuf> {
     })
 }
 
-/// Builds the agent and the scenarios as static programs, and returns their folder.
-pub fn programs() -> Result<PathBuf> {
-    static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    if let Some(folder) = BUILT.get() {
-        return Ok(folder.clone());
-    }
-    host::step("Building the release binary");
-    let folder = host::scratch("guest")?;
-    command(&format!("cargo build --quiet --locked --release --target {TARGET} --package cgwarden --package cgwarden-tests"))
-        .env("CARGO_TARGET_DIR", &folder)
-        .env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-Ctarget-feature=+crt-static")
-        .run()?;
-    Ok(BUILT.get_or_init(|| folder.join(TARGET).join("release")).clone())
-}
-
-pub fn initramfs() -> Result<PathBuf> {
-    let programs = programs()?;
+pub fn initramfs(profile: Profile) -> Result<PathBuf> {
+    let programs = programs::build(profile)?;
     let path = host::scratch("guest")?.join("initramfs");
     let mut archive = BufWriter::new(File::create(&path)?);
     for (name, source) in [

@@ -11,6 +11,7 @@ mod guest;
 mod host;
 mod image;
 mod node;
+mod programs;
 mod qemu;
 mod suite;
 
@@ -22,6 +23,7 @@ use clap::Parser;
 use crate::{
     guest::{Cgroup, Guest, Kernel},
     node::Node,
+    programs::Profile,
 };
 
 /// Each task installs what it needs, with apt, cargo and micromamba.
@@ -97,24 +99,24 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     std::env::set_current_dir(host::workspace())?;
     match task {
-        Task::Demo { cluster: true } => Node::Current.run(&["demo"]),
-        Task::Demo { .. } => {
-            Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&guest::initramfs()?, &["demo"])
-        }
+        Task::Demo { cluster: true } => Node::Current.run(Profile::Guest, &["demo"]),
+        Task::Demo { .. } => Guest::new(Kernel::V6_12, Cgroup::V2)?
+            .run(&guest::initramfs(Profile::Guest)?, &["demo"]),
         Task::Test { all } => suite::run(all),
-        Task::Vm { node: Some(node), shell: true, .. } => node.run(&["shell"]),
+        Task::Vm { node: Some(node), shell: true, .. } => node.run(Profile::Guest, &["shell"]),
         Task::Vm { node: Some(node), all, test, .. } => node.test(all, test.as_deref()),
         Task::Vm { kernel, cgroup, shell: true, .. } => {
-            Guest::new(kernel, cgroup)?.run(&guest::initramfs()?, &["shell"])
+            Guest::new(kernel, cgroup)?.run(&guest::initramfs(Profile::Guest)?, &["shell"])
         }
-        Task::Vm { kernel, cgroup, all, test, .. } => {
-            Guest::new(kernel, cgroup)?.test(&guest::initramfs()?, all, test.as_deref())
-        }
+        Task::Vm { kernel, cgroup, all, test, .. } => Guest::new(kernel, cgroup)?.test(
+            &guest::initramfs(Profile::Guest)?,
+            all,
+            test.as_deref(),
+        ),
         Task::Bench { only, node } => bench::run(only, node),
         Task::Fuzz { seconds } => fuzz::run(seconds),
-        Task::Dist => {
-            dist::build().map(|folder| host::step(&format!("Done: {}", folder.display())))
-        }
+        Task::Dist => dist::build(Profile::Release)
+            .map(|folder| host::step(&format!("Done: {}", folder.display()))),
         Task::Generate => generate::run(false),
         Task::BuildEbpf { check: true } => ebpf::check(),
         Task::BuildEbpf { check: false } => ebpf::update(),

@@ -16,6 +16,7 @@ use crate::{
     dist, guest,
     host::{self, Run, command},
     image,
+    programs::{self, Profile},
     qemu::{self, Console},
 };
 
@@ -54,12 +55,15 @@ pub enum Node {
 
 impl Node {
     pub fn test(self, all: bool, filter: Option<&str>) -> Result<()> {
-        self.run(&guest::test_arguments(all, filter))
+        self.run(
+            if all { Profile::Release } else { Profile::Guest },
+            &guest::test_arguments(all, filter),
+        )
     }
 
     /// Boots the node with what `dist` makes, and runs the scenarios' program with these arguments.
-    pub fn run(self, arguments: &[&str]) -> Result<()> {
-        let (base, payload) = (base()?, self.payload(arguments)?);
+    pub fn run(self, profile: Profile, arguments: &[&str]) -> Result<()> {
+        let (base, payload) = (base()?, self.payload(profile, arguments)?);
         let disk = host::scratch("node")?.join("root.ext4");
         command("cp --sparse=always --reflink=auto")
             .arg(base.join("root.ext4"))
@@ -82,12 +86,12 @@ impl Node {
         console.run(&mut qemu)
     }
 
-    fn payload(self, arguments: &[&str]) -> Result<PathBuf> {
+    fn payload(self, profile: Profile, arguments: &[&str]) -> Result<PathBuf> {
         let root = host::emptied("node/payload")?;
         let folder = root.join("payload");
-        command("cp --recursive").arg(dist::build()?).arg(&folder).run()?;
+        command("cp --recursive").arg(dist::build(profile)?).arg(&folder).run()?;
         command("cp --recursive deploy docs README.md").arg(&folder).run()?;
-        fs::copy(guest::programs()?.join("cgwarden-tests"), folder.join("node"))?;
+        fs::copy(programs::build(profile)?.join("cgwarden-tests"), folder.join("node"))?;
         if self == Self::Current && runs_slow(arguments, INSTALLED_SCENARIO) {
             dist::install_from_git(&folder.join("installed"))?;
         }

@@ -9,6 +9,7 @@ use crate::{
     guest::{self, Cgroup, Guest, Kernel},
     host::{self, Run, command},
     node::Node,
+    programs::Profile,
 };
 
 /// The guests that `--all` runs whole, after 6.12 with v2.
@@ -39,7 +40,7 @@ pub fn run(all: bool) -> Result<()> {
     host::step("The generated files");
     generate::run(true)?;
 
-    let initramfs = guest::initramfs()?;
+    let initramfs = guest::initramfs(Profile::Guest)?;
     let mut failures = Vec::new();
     // The slow scenarios test the agent's bookkeeping, so one kernel is enough for them.
     failures.extend(Guest::new(Kernel::V6_12, Cgroup::V2)?.test(&initramfs, all, None).err());
@@ -52,7 +53,7 @@ pub fn run(all: bool) -> Result<()> {
     let nodes = if all { &[Node::Current, Node::Old, Node::Crun][..] } else { &[Node::Current] };
     failures.extend(nodes.iter().filter_map(|node| node.test(all, None).err()));
 
-    failures.extend(all.then(|| Node::Current.run(&["demo"]).err()).flatten());
+    failures.extend(all.then(|| Node::Current.run(Profile::Release, &["demo"]).err()).flatten());
     failures.extend(all.then(|| fuzz::run(60).err()).flatten());
     let failures: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
