@@ -11,9 +11,12 @@ pub const POLICIES: &str = "/apis/cgwarden.io/v1alpha1/cgrouppolicies";
 pub const HELM_INSTALL: &str =
     "helm upgrade --install cgwarden /payload/cgwarden-*.tgz --namespace kube-system";
 
-/// What a script printed, or on a failure, that and its errors.
+/// Runs a script and returns what it printed. If it fails, the error also has its standard error.
 pub fn try_sh(script: &str) -> Result<String, String> {
-    let output = Command::new("bash").args(["-ec", script]).stdin(Stdio::null()).output().unwrap();
+    let mut bash = Command::new("bash");
+    // helm and kubectl are short-lived, so they need not spend emulated time on collecting garbage.
+    bash.args(["-ec", script]).env("GOGC", "800").stdin(Stdio::null());
+    let output = bash.output().unwrap();
     let [printed, errors] = [output.stdout, output.stderr]
         .map(|bytes| String::from_utf8_lossy(&bytes).trim_end().to_owned());
     if output.status.success() { Ok(printed) } else { Err(printed + &errors) }
@@ -27,13 +30,13 @@ pub fn sh(script: &str) -> String {
     }
 }
 
-/// Null while the API server is away.
+/// Reads an object from the API server. Returns null while the server is unreachable.
 pub fn get(path: &str) -> Value {
     let response = http(API, &format!("GET {path}"), "application/json", "");
     response.and_then(|(_, body)| serde_json::from_str(&body).ok()).unwrap_or_default()
 }
 
-/// `request` is `METHOD PATH`. A patch is merged, and a resize's lists by name.
+/// Sends a request, given as `METHOD PATH`. A patch is a merge patch, or a strategic one for a resize.
 pub fn try_send(request: &str, body: &Value) -> Result<(), String> {
     let kind = match request.split(' ').next() {
         Some("PATCH") if request.ends_with("/resize") => "strategic-merge-patch+",
@@ -96,7 +99,7 @@ pub fn delete_policy(name: &str) {
     send(&format!("DELETE {POLICIES}/{name}"), &json!({}));
 }
 
-/// Installs or upgrades the release, and waits for its pod. At no time are there two agents.
+/// Installs or upgrades the release, and waits for its pod. Fails if two agents ever run at once.
 pub fn install(values: &str) {
     let before = agent_pod()["metadata"]["uid"].clone();
     sh(&format!("{HELM_INSTALL} --reset-values {values}"));
@@ -120,7 +123,7 @@ pub fn agent_address() -> String {
     format!("{}:9467", agent_pod()["status"]["podIP"].as_str().unwrap())
 }
 
-/// Prints what the chart's requests are taken from.
+/// Prints the agent's memory and CPU use. With `--release`, these are the basis of the chart's requests.
 pub fn show_footprint() {
     let pid = agent_pids()[0];
     let membership = std::fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
@@ -159,7 +162,7 @@ pub fn restart_agent(address: &str, meanwhile: &str) {
     expect_readiness(address, 200);
 }
 
-/// Does something while no pod can reach the API server. That itself stays up, because it takes a
+/// Does something while no pod can reach the API server. The server stays up, because it takes a
 /// minute to start under emulation.
 pub fn without_api(work: impl FnOnce()) {
     let rule = "from 10.244.0.0/24 to 10.96.0.1 ipproto tcp dport 443 prohibit";
@@ -179,7 +182,7 @@ pub fn expect_readiness(address: &str, status: u16) {
     });
 }
 
-/// One of the agent's commands, from the host. Only what it prints, whatever its exit code.
+/// Runs a `cgwarden` command on the node, and returns what it printed, whatever its exit code.
 pub fn cgwarden(arguments: &str) -> String {
     let output = Command::new("/payload/cgwarden").args(arguments.split(' ')).output().unwrap();
     String::from_utf8(output.stdout).unwrap()
@@ -192,7 +195,7 @@ pub fn events(filter: &str) -> Vec<Value> {
         .collect()
 }
 
-/// The services' last errors, and the end of the agent's log.
+/// Prints the services' last errors, and the end of the agent's log.
 pub fn show_logs() {
     let script = "for unit in apiserver containerd kubelet; do
             journalctl --unit $unit --lines 200 --output cat | grep -E '^[EF]|level=error' | tail -3 | cut -c -400
