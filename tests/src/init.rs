@@ -13,22 +13,26 @@ use nix::{
     unistd,
 };
 
-use crate::harness::until;
+use crate::{
+    harness::until,
+    heartbeat::{self, Activity, BENCHMARK_LIMIT, USUAL_LIMIT},
+};
 
-/// Exists only in a guest.
+/// This file exists only in a guest.
 pub const MARKER: &str = "/cgwarden-guest";
 const ROLES: [&str; 7] = ["cgwarden-bench", "test", "demo", "workload", "hog", "tuner", "confine"];
 const V1_HIERARCHIES: [&str; 7] =
     ["memory", "cpu,cpuacct", "cpuset", "hugetlb", "blkio", "pids", "freezer"];
 
-/// `arguments` are the cgroup version, the role and the role's own.
+/// The arguments are the cgroup version, the role to run, and that role's arguments.
 pub fn run(arguments: &[String]) {
     for (kind, target) in
         [("proc", "/proc"), ("sysfs", "/sys"), ("devtmpfs", "/dev"), ("tmpfs", "/tmp")]
     {
         mount(kind, target, "");
     }
-    // The first serial port is the kernel's.
+    heartbeat::start();
+    // The kernel logs to the first serial port, so our output goes to the second.
     let terminal = File::options().read(true).write(true).open("/dev/ttyS1").unwrap();
     unistd::dup2_stdin(&terminal).unwrap();
     unistd::dup2_stdout(&terminal).unwrap();
@@ -50,6 +54,12 @@ pub fn run(arguments: &[String]) {
         role.args(["-c", "sh"]);
     }
 
+    // The scenarios announce themselves one by one, and the host does not watch a shell.
+    let _activity = match arguments[1].as_str() {
+        "demo" => Some(Activity::begin("the demo", USUAL_LIMIT)),
+        "cgwarden-bench" => Some(Activity::begin("the benchmark", BENCHMARK_LIMIT)),
+        _ => None,
+    };
     let child = role.args(&arguments[2..]).env("PATH", "/bin").spawn().unwrap().id();
     let passed = loop {
         let status = wait::wait().unwrap();
@@ -112,7 +122,7 @@ fn mount_cgroups(version: &str) {
     }
 }
 
-/// Swap on the first disk, and on the second a partition that is mounted at `/data`.
+/// Puts swap on the first disk, and mounts a partition of the second at `/data`.
 fn prepare_disks() {
     until("both disks", || {
         ["/dev/nvme0n1", "/dev/nvme1n1"].iter().all(|disk| Path::new(disk).exists())

@@ -1,4 +1,4 @@
-//! Black-box scenarios that drive the release binary on a real kernel.
+//! Black-box scenarios that drive the agent's binary on a real kernel.
 //!
 //! This one program is the guest's init, its test runner, and every helper process. It refuses to
 //! run anywhere but in a guest, unless it is called `cgwarden-bench`: start it with `cargo xtask vm`.
@@ -7,6 +7,7 @@
 mod bench;
 mod demo;
 mod harness;
+mod heartbeat;
 mod helpers;
 mod init;
 mod node;

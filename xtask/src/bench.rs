@@ -1,4 +1,4 @@
-//! The benchmark: the hook round trip here, over a temporary folder, and the rest in a guest.
+//! The benchmark: the hook round trip on this machine, over a temporary folder, and the rest in a guest.
 
 use std::{fs, process::Command};
 
@@ -6,13 +6,13 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::{
-    guest::{self, Cgroup, Guest, Kernel},
+    guest::{Cgroup, Guest, Kernel},
     host::{self, Run},
+    job::Job,
     node::Node,
     programs::{self, Profile},
+    progress,
 };
-
-const KERNEL: [&str; 2] = ["cgwarden-bench", "kernel"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Part {
@@ -25,15 +25,18 @@ pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
     fs::copy(programs.join("cgwarden"), folder.join("cgwarden"))?;
     fs::copy(programs.join("cgwarden-tests"), folder.join("cgwarden-bench"))?;
     if only != Some(Part::Kernel) {
-        Command::new(folder.join("cgwarden-bench")).arg("hooks").run()?;
+        progress::step("Benchmark of the hooks", || {
+            Command::new(folder.join("cgwarden-bench")).arg("hooks").run()
+        })?;
     }
     if only != Some(Part::Hooks) {
-        match node {
-            Some(node) => node.run(Profile::Release, &KERNEL),
-            None => Guest::new(Kernel::V6_12, Cgroup::V2)?
-                .with_memory(2048)
-                .run(&guest::initramfs(Profile::Release)?, &KERNEL),
-        }?;
+        let job = Job::Benchmark;
+        if let Some(node) = node {
+            progress::step(&node.title(&job), || node.run(Profile::Release, &job))?;
+        } else {
+            let guest = Guest::new(Kernel::V6_12, Cgroup::V2)?.with_memory(2048);
+            progress::step(&guest.title(&job), || guest.run(Profile::Release, &job))?;
+        }
         host::step(&format!("The chart is {}", folder.join("latency.svg").display()));
     }
     Ok(())

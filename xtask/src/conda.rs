@@ -10,6 +10,7 @@ use crate::host::{self, Run, command};
 pub fn packages(packages: &[&str]) -> Result<PathBuf> {
     let prefix = host::cache("conda")?.join(packages.join("+").replace('=', "-"));
     let done = prefix.join(".complete");
+    let _lock = host::lock(&host::cache("conda")?)?;
     if !done.exists() {
         host::step(&format!("Fetching {} from conda-forge", packages.join(" ")));
         command("micromamba create --yes --quiet --no-deps --override-channels --channel conda-forge --prefix")

@@ -1,7 +1,7 @@
 //! Packages of any Debian suite, unpacked without installing them.
 
 use std::{
-    fs,
+    fs::{self, File},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -15,12 +15,15 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// One suite, seen through an apt state of its own.
 pub struct Suite {
     state: PathBuf,
+    /// All checkouts share the state, so only one task may have the suite open.
+    _lock: File,
 }
 
 impl Suite {
     pub fn open(name: &str) -> Result<Self> {
         host::install(&["debian-archive-keyring"])?;
         let state = host::cache(&format!("apt/{name}"))?;
+        let lock = host::lock(&state)?;
         for folder in ["lists/partial", "cache/archives/partial", "empty"] {
             fs::create_dir_all(state.join(folder))?;
         }
@@ -29,7 +32,7 @@ impl Suite {
             state.join("sources.list"),
             format!("deb [arch=amd64 signed-by={KEYRING}] {} {name} main\n", mirror()?),
         )?;
-        let suite = Self { state };
+        let suite = Self { state, _lock: lock };
         suite.apt("apt-get -qq update").run()?;
         Ok(suite)
     }
@@ -56,7 +59,7 @@ impl Suite {
         Ok(names.find(|name| name.starts_with(prefix)).map(str::to_owned))
     }
 
-    /// Unpacks a package into a folder that lasts until the next call.
+    /// Unpacks a package into a folder that lasts until the next call, or until the suite is dropped.
     pub fn unpack(&self, package: &str) -> Result<PathBuf> {
         let folder = self.state.join("unpacked");
         if folder.exists() {

@@ -9,22 +9,23 @@ use std::{
 use anyhow::Result;
 
 use crate::{
-    conda,
+    cargo, conda,
     host::{self, Run},
     image,
     programs::{self, Profile},
+    progress,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const CHART: &str = "deploy/chart";
 
 /// Makes the static binary, the chart package and the image archive, and returns their folder.
+///
+/// Only the release profile writes to `target/dist`, so that nobody ships a test build.
 pub fn build(profile: Profile) -> Result<PathBuf> {
     let binary = programs::build(profile)?.join("cgwarden");
-    let (folder, root) = (
-        host::emptied(if profile == Profile::Release { "dist" } else { "node/dist" })?,
-        host::emptied("image-root")?,
-    );
+    let folder = host::emptied(if profile == Profile::Release { "dist" } else { "node/dist" })?;
+    let root = host::emptied("image-root")?;
     fs::copy(&binary, folder.join("cgwarden"))?;
 
     fs::create_dir_all(root.join("usr/local/bin"))?;
@@ -48,14 +49,16 @@ pub fn build(profile: Profile) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// What a user gets from the last commit, with no flag or tool of ours.
+/// Installs the last commit as a user would, with no flag or tool of ours.
 pub fn install_from_git(root: &Path) -> Result<()> {
-    host::step("Installing from git");
-    host::command("cargo install --quiet --locked cgwarden --git")
-        .arg(format!("file://{}", host::workspace().display()))
-        .arg("--root")
-        .arg(root)
-        .env("CARGO_TARGET_DIR", host::scratch("install")?)
-        .current_dir(std::env::temp_dir())
-        .run()
+    progress::step("Install from git", || {
+        cargo::run(
+            host::command("cargo install --locked cgwarden --git")
+                .arg(format!("file://{}", host::workspace().display()))
+                .arg("--root")
+                .arg(root)
+                .env("CARGO_TARGET_DIR", host::scratch("install")?)
+                .current_dir(std::env::temp_dir()),
+        )
+    })
 }

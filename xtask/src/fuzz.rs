@@ -5,8 +5,10 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::{
+    cargo,
     host::{self, Run, command},
     programs::TARGET,
+    progress,
 };
 
 const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
@@ -15,17 +17,18 @@ const FLAGS: &str = "-Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-leve
 
 /// The corpus grows from run to run. An input that fails is left beside it.
 pub fn run(seconds: u32) -> Result<()> {
-    host::step("Fuzzing the parsers");
     let (folder, corpus) = (host::scratch("fuzz")?, host::scratch("fuzz/corpus")?);
-    // With a target named, build scripts do not get the flags.
-    command(&format!(
-        "cargo build --quiet --locked --release --target {TARGET} --package cgwarden-fuzz"
-    ))
-    .env("CARGO_TARGET_DIR", &folder)
-    .env("RUSTFLAGS", FLAGS)
-    // Size does not matter here, and a crash needs its symbols.
-    .envs([("CARGO_PROFILE_RELEASE_LTO", "off"), ("CARGO_PROFILE_RELEASE_STRIP", "none")])
-    .run()?;
+    // Naming a target keeps the flags away from build scripts.
+    let mut build = command(&format!(
+        "cargo build --locked --release --target {TARGET} --package cgwarden-fuzz"
+    ));
+    build
+        .env("CARGO_TARGET_DIR", &folder)
+        .env("RUSTFLAGS", FLAGS)
+        // Size does not matter here, and a crash needs its symbols.
+        .envs([("CARGO_PROFILE_RELEASE_LTO", "off"), ("CARGO_PROFILE_RELEASE_STRIP", "none")]);
+    progress::step("Build the fuzzer", || cargo::run(&mut build))?;
+    progress::detail(&format!("fuzzing for {seconds} s"));
     Command::new(folder.join(TARGET).join("release/cgwarden-fuzz"))
         .args([
             format!("-max_total_time={seconds}"),

@@ -3,8 +3,7 @@
 use std::{
     fs::{self, File},
     io::{BufWriter, Write},
-    path::{Path, PathBuf},
-    process::Command,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -14,11 +13,10 @@ use cpio::NewcBuilder;
 use crate::{
     debian::{self, Suite},
     host,
+    job::Job,
     programs::{self, Profile},
-    qemu::{self, Console, attach_disk},
+    qemu::{self, Machine},
 };
-
-pub const WITH_SLOW: &str = "--include-ignored";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Kernel {
@@ -77,7 +75,7 @@ pub fn cloud_kernel(suite: &Suite) -> Result<PathBuf> {
     suite.unpack(&suite.dependency(&image, "linux-binary-")?.unwrap_or(image))
 }
 
-/// A file from a Debian suite, fetched once.
+/// Returns a file from the cache, after fetching it from a Debian suite if it is missing.
 pub fn download(
     name: &str,
     suite: &str,
@@ -86,7 +84,8 @@ pub fn download(
     let path = host::cache("guest")?.join(name);
     if !path.exists() {
         host::step(&format!("Fetching {name} from Debian {suite}"));
-        fs::rename(fetch(&Suite::open(suite)?)?, &path)?;
+        let suite = Suite::open(suite)?;
+        fs::rename(fetch(&suite)?, &path)?;
     }
     Ok(path)
 }
@@ -98,7 +97,14 @@ pub fn busybox() -> Result<PathBuf> {
     })
 }
 
-pub fn initramfs(profile: Profile) -> Result<PathBuf> {
+/// Fetches all that a guest with this kernel needs, apart from our own programs.
+pub fn fetch(kernel: Kernel) -> Result<()> {
+    qemu::install()?;
+    busybox()?;
+    kernel.image().map(drop)
+}
+
+fn initramfs(profile: Profile) -> Result<PathBuf> {
     let programs = programs::build(profile)?;
     let path = host::scratch("guest")?.join("initramfs");
     let mut archive = BufWriter::new(File::create(&path)?);
@@ -115,10 +121,6 @@ pub fn initramfs(profile: Profile) -> Result<PathBuf> {
     }
     cpio::newc::trailer(archive)?.flush()?;
     Ok(path)
-}
-
-pub fn test_arguments(all: bool, filter: Option<&str>) -> Vec<&str> {
-    ["test"].into_iter().chain(all.then_some(WITH_SLOW)).chain(filter).collect()
 }
 
 pub struct Guest {
@@ -142,37 +144,30 @@ impl Guest {
         Self { memory_mib, ..self }
     }
 
-    pub fn test(&self, initramfs: &Path, all: bool, filter: Option<&str>) -> Result<()> {
-        self.run(initramfs, &test_arguments(all, filter))
-    }
-
-    /// Runs the scenarios' program with these arguments, and shows what it prints.
-    pub fn run(&self, initramfs: &Path, arguments: &[&str]) -> Result<()> {
-        let name = format!("{}-{}", name(&self.kernel), name(&self.cgroup));
-        let console =
-            if arguments == ["shell"] { Console::Interactive } else { Console::Logged(name) };
-        console.run(&mut self.qemu(initramfs, arguments)?)
-    }
-
-    fn qemu(&self, initramfs: &Path, arguments: &[&str]) -> Result<Command> {
-        let mut qemu = qemu::machine(&self.kernel.image()?, 2, self.memory_mib)?;
-        host::step(&format!(
-            "Booting Linux {} with cgroup {}",
+    /// The title of a step that runs a job in this guest.
+    pub fn title(&self, job: &Job) -> String {
+        format!(
+            "{} on Linux {} with cgroup {}",
+            job.title(),
             name(&self.kernel),
             name(&self.cgroup)
-        ));
-        let line = format!(
-            "console=ttyS0 quiet panic=-1 mitigations=off -- {} {}",
-            name(&self.cgroup),
-            arguments.join(" ")
-        );
-        qemu.arg("-initrd").arg(initramfs).args(["-append", &line]);
-        // One for swap and one for the io controller.
-        for index in 0..2 {
-            let disk = host::scratch("guest")?.join(format!("disk{index}"));
-            File::create(&disk)?.set_len(128 << 20)?;
-            attach_disk(&mut qemu, &disk, index);
-        }
-        Ok(qemu)
+        )
+    }
+
+    /// Boots the guest with the programs of a profile, and shows what the job prints.
+    pub fn run(&self, profile: Profile, job: &Job) -> Result<()> {
+        // The guest uses this empty image twice: for swap, and for the io controller.
+        let disk = host::scratch("guest")?.join("empty-disk");
+        File::create(&disk)?.set_len(128 << 20)?;
+        let machine = Machine {
+            name: format!("{}-{}", name(&self.kernel), name(&self.cgroup)),
+            kernel: &self.kernel.image()?,
+            initramfs: Some(&initramfs(profile)?),
+            parameters: format!("-- {} {}", name(&self.cgroup), job.arguments()),
+            cpus: 2,
+            memory_mib: self.memory_mib,
+            disks: &[&disk, &disk],
+        };
+        machine.run(job)
     }
 }

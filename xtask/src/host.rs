@@ -1,13 +1,16 @@
 //! Commands, folders and packages on the developer's machine.
 
 use std::{
-    env, fs,
+    env,
+    fs::{self, File},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
+
+use crate::progress;
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the workspace")
@@ -32,6 +35,16 @@ pub fn cache(name: &str) -> Result<PathBuf> {
     made(base.context("neither XDG_CACHE_HOME nor HOME is set")?.join("cgwarden").join(name))
 }
 
+/// Waits until no other task uses a folder of the cache, and keeps others out until the file is dropped.
+pub fn lock(folder: &Path) -> Result<File> {
+    let file = File::open(folder)?;
+    if file.try_lock().is_err() {
+        step(&format!("Waiting for another task that uses {}", folder.display()));
+        file.lock().with_context(|| format!("cannot lock {}", folder.display()))?;
+    }
+    Ok(file)
+}
+
 fn made(path: PathBuf) -> Result<PathBuf> {
     fs::create_dir_all(&path).with_context(|| format!("cannot make {}", path.display()))?;
     Ok(path)
@@ -48,10 +61,10 @@ pub fn command(line: &str) -> Command {
 pub trait Run {
     fn run(&mut self) -> Result<()>;
 
-    /// Returns what it printed.
+    /// Runs the command, and returns what it printed.
     fn read(&mut self) -> Result<String>;
 
-    /// Runs it without output, to ask whether something is there.
+    /// Runs the command without showing its output, and returns whether it succeeded.
     fn succeeds(&mut self) -> bool;
 }
 
@@ -94,13 +107,16 @@ pub fn install(packages: &[&str]) -> Result<()> {
         missing.join(" ")
     );
     step(&format!("Installing {}", missing.join(" ")));
-    let apt = format!("{} env DEBIAN_FRONTEND=noninteractive apt-get -qq", sudo()?);
+    let apt = format!(
+        "{} env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600",
+        sudo()?
+    );
     // A third party's repository may be out of reach. If one that matters is, the install fails.
     command(&apt).arg("update").succeeds();
     command(&apt).args(["install", "--no-install-recommends"]).args(missing).read().map(drop)
 }
 
-/// What goes before a command that needs root.
+/// The prefix for a command that needs root: `sudo`, or nothing for root itself.
 pub fn sudo() -> Result<&'static str> {
     Ok(if command("id -u").read()? == "0" { "" } else { "sudo" })
 }
@@ -109,6 +125,8 @@ pub fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().fold(String::new(), |text, byte| format!("{text}{byte:02x}"))
 }
 
+/// Says what the current step is doing now. `progress::step` starts a step with a row in the table.
 pub fn step(title: &str) {
-    eprintln!("==> {title}");
+    eprintln!("--> {title}");
+    progress::detail(title);
 }

@@ -1,7 +1,9 @@
 //! Builds, tests and demonstrates cgwarden. The agent only ever touches the cgroups of a throwaway guest.
 
 mod bench;
+mod cargo;
 mod conda;
+mod console;
 mod debian;
 mod dist;
 mod ebpf;
@@ -10,18 +12,26 @@ mod generate;
 mod guest;
 mod host;
 mod image;
+mod job;
 mod node;
+mod node_base;
 mod programs;
+mod progress;
 mod qemu;
+mod resume;
+mod runner;
 mod suite;
+mod table;
+mod watchdog;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, thread};
 
 use anyhow::Result;
 use clap::Parser;
 
 use crate::{
     guest::{Cgroup, Guest, Kernel},
+    job::Job,
     node::Node,
     programs::Profile,
 };
@@ -38,7 +48,7 @@ enum Task {
     },
     /// Run the lints, the unit tests and the guest scenarios
     Test {
-        /// Also run the slow scenarios, and every guest
+        /// Also run the slow scenarios and every guest, and resume a run that failed or was interrupted
         #[arg(long)]
         all: bool,
     },
@@ -57,6 +67,9 @@ enum Task {
         /// Also run the slow scenarios
         #[arg(long)]
         all: bool,
+        /// Use the release profile instead of the guest profile
+        #[arg(long)]
+        release: bool,
         /// Only the scenarios whose name contains this
         test: Option<String>,
     },
@@ -87,38 +100,62 @@ enum Task {
 }
 
 fn main() -> ExitCode {
-    run(Task::parse()).map_or_else(
-        |error| {
-            eprintln!("xtask: {error:#}");
+    let task = Task::parse();
+    match progress::task(|| run(task)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("\nxtask: {error:#}");
             ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        }
+    }
 }
 
 fn run(task: Task) -> Result<()> {
     std::env::set_current_dir(host::workspace())?;
     match task {
-        Task::Demo { cluster: true } => Node::Current.run(Profile::Guest, &["demo"]),
-        Task::Demo { .. } => Guest::new(Kernel::V6_12, Cgroup::V2)?
-            .run(&guest::initramfs(Profile::Guest)?, &["demo"]),
+        Task::Demo { cluster: true } => on_node(Node::Current, Profile::Guest, &Job::Demo),
+        Task::Demo { .. } => on_kernel(Kernel::V6_12, Cgroup::V2, Profile::Guest, &Job::Demo),
         Task::Test { all } => suite::run(all),
-        Task::Vm { node: Some(node), shell: true, .. } => node.run(Profile::Guest, &["shell"]),
-        Task::Vm { node: Some(node), all, test, .. } => node.test(all, test.as_deref()),
-        Task::Vm { kernel, cgroup, shell: true, .. } => {
-            Guest::new(kernel, cgroup)?.run(&guest::initramfs(Profile::Guest)?, &["shell"])
+        Task::Vm { kernel, cgroup, node, shell, all, release, test } => {
+            let profile = if release { Profile::Release } else { Profile::Guest };
+            let job = if shell { Job::Shell } else { Job::Scenarios { slow: all, filter: test } };
+            match node {
+                Some(node) => on_node(node, profile, &job),
+                None => on_kernel(kernel, cgroup, profile, &job),
+            }
         }
-        Task::Vm { kernel, cgroup, all, test, .. } => Guest::new(kernel, cgroup)?.test(
-            &guest::initramfs(Profile::Guest)?,
-            all,
-            test.as_deref(),
-        ),
         Task::Bench { only, node } => bench::run(only, node),
-        Task::Fuzz { seconds } => fuzz::run(seconds),
-        Task::Dist => dist::build(Profile::Release)
-            .map(|folder| host::step(&format!("Done: {}", folder.display()))),
-        Task::Generate => generate::run(false),
-        Task::BuildEbpf { check: true } => ebpf::check(),
-        Task::BuildEbpf { check: false } => ebpf::update(),
+        Task::Fuzz { seconds } => progress::step("Fuzz the parsers", || fuzz::run(seconds)),
+        Task::Dist => {
+            programs::build(Profile::Release)?;
+            let folder =
+                progress::step("Pack the chart and the image", || dist::build(Profile::Release))?;
+            host::step(&format!("The files are in {}", folder.display()));
+            Ok(())
+        }
+        Task::Generate => {
+            progress::step("Generate the CRD and the manifests", || generate::run(false))
+        }
+        Task::BuildEbpf { check: true } => progress::step("Check the kernel programs", ebpf::check),
+        Task::BuildEbpf { .. } => progress::step("Build the kernel programs", ebpf::update),
     }
+}
+
+fn on_kernel(kernel: Kernel, cgroup: Cgroup, profile: Profile, job: &Job) -> Result<()> {
+    let guest = Guest::new(kernel, cgroup)?;
+    build_while_fetching(profile, || guest::fetch(kernel))?;
+    progress::step(&guest.title(job), || guest.run(profile, job))
+}
+
+fn on_node(node: Node, profile: Profile, job: &Job) -> Result<()> {
+    build_while_fetching(profile, node::fetch)?;
+    progress::step(&node.title(job), || node.run(profile, job))
+}
+
+fn build_while_fetching(profile: Profile, fetch: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    thread::scope(|scope| {
+        let fetching = scope.spawn(|| progress::step("Fetch what the guest needs", fetch));
+        programs::build(profile)?;
+        fetching.join().expect("fetching does not panic")
+    })
 }

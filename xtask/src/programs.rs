@@ -1,10 +1,14 @@
 //! The agent and the scenarios' program, built as static binaries.
 
-use std::{path::PathBuf, process::Command};
+use std::{path::PathBuf, process::Command, sync::OnceLock};
 
 use anyhow::Result;
 
-use crate::host::{self, Run, command};
+use crate::{
+    cargo,
+    host::{self, Run, command},
+    progress,
+};
 
 pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 
@@ -26,9 +30,10 @@ impl Profile {
     }
 
     /// A Cargo command for static binaries of this profile. All such commands share their artifacts.
-    pub fn cargo(self, subcommand: &str) -> Result<Command> {
+    pub fn cargo(self, arguments: &str) -> Result<Command> {
+        let (subcommand, rest) = arguments.split_once(' ').unwrap_or((arguments, ""));
         let mut cargo = command(&format!(
-            "cargo {subcommand} --locked --profile {} --target {TARGET}",
+            "cargo {subcommand} --locked --profile {} --target {TARGET} {rest}",
             self.name()
         ));
         cargo
@@ -38,14 +43,31 @@ impl Profile {
     }
 }
 
-/// Builds the agent and the scenarios, and returns their folder.
+/// Builds `cgwarden` and `cgwarden-tests` once for the whole task, and returns their folder.
 pub fn build(profile: Profile) -> Result<PathBuf> {
-    host::step(&format!("Building with the {} profile", profile.name()));
-    let selection = match profile {
-        // Selecting the whole workspace gives the dependencies the features that the unit tests need.
-        Profile::Guest => "--workspace --bin cgwarden --bin cgwarden-tests",
-        Profile::Release => "--package cgwarden --package cgwarden-tests",
+    static GUEST: OnceLock<PathBuf> = OnceLock::new();
+    static RELEASE: OnceLock<PathBuf> = OnceLock::new();
+    let (built, selection) = match profile {
+        // Selecting the whole workspace gives the dependencies the same features as in the unit
+        // tests. Otherwise Cargo would compile many of them twice.
+        Profile::Guest => (&GUEST, "--workspace --bin cgwarden --bin cgwarden-tests"),
+        Profile::Release => (&RELEASE, "--package cgwarden --package cgwarden-tests"),
     };
-    profile.cargo("build")?.args(selection.split(' ')).run()?;
-    Ok(host::scratch("guest")?.join(TARGET).join(profile.name()))
+    if let Some(folder) = built.get() {
+        return Ok(folder.clone());
+    }
+    let folder = progress::step(&format!("Build with the {} profile", profile.name()), || {
+        cargo::run(&mut profile.cargo(&format!("build {selection}"))?)?;
+        let output = host::scratch("guest")?.join(TARGET).join(profile.name());
+        if profile == Profile::Release {
+            return Ok(output);
+        }
+        // A guest unpacks and hashes every byte under emulation, so it gets no symbols.
+        let stripped = host::scratch("guest/stripped")?;
+        for name in ["cgwarden", "cgwarden-tests"] {
+            command("strip -o").arg(stripped.join(name)).arg(output.join(name)).run()?;
+        }
+        Ok(stripped)
+    })?;
+    Ok(built.get_or_init(|| folder).clone())
 }

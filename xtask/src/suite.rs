@@ -1,15 +1,18 @@
-//! Everything that has to pass.
+//! Everything that has to pass, and in which order it runs.
 
-use std::{fs, process::Command};
+use std::{env, ffi::OsStr, fs, process::Command, thread};
 
 use anyhow::{Result, ensure};
 
 use crate::{
-    conda, ebpf, fuzz, generate,
+    cargo, conda, ebpf, fuzz, generate,
     guest::{self, Cgroup, Guest, Kernel},
     host::{self, Run, command},
-    node::Node,
-    programs::Profile,
+    job::Job,
+    node::{self, Node},
+    programs::{self, Profile},
+    resume::Journal,
+    runner::{Part, Runner},
 };
 
 /// The guests that `--all` runs whole, after 6.12 with v2.
@@ -23,41 +26,106 @@ const OTHER_GUESTS: [(Kernel, Cgroup); 6] = [
 ];
 
 pub fn run(all: bool) -> Result<()> {
-    host::step("Formatting and lints");
-    command("cargo fmt --all --check").run()?;
-    command("cargo clippy --quiet --locked --workspace --all-targets -- --deny warnings").run()?;
-    host::step("Licences and banned crates");
+    let resumes = may_resume(all, env::var_os("CI").as_deref());
+    let runner = Runner::new(if resumes { journal()? } else { None });
+    let guests = guests(all)?;
+    thread::scope(|scope| {
+        // These parts mostly wait for the network, so they run beside the compiler.
+        scope.spawn(|| runner.until_failure(&parts_with_downloads(all)));
+        runner.until_failure(&[
+            Part::new("Formatting", || command("cargo fmt --all --check").run()),
+            Part::new("Lints", || {
+                guest_cargo("clippy --workspace --all-targets -- --deny warnings")
+            }),
+            Part::new("The programs for guests", || programs::build(Profile::Guest).map(drop)),
+            Part::new("Build the unit tests", || guest_cargo("test --workspace --no-run")),
+        ]);
+    });
+    // Tests wait with deadlines, so from here on each part has the machine to itself.
+    runner.until_failure(&[
+        Part::new("Unit and property tests", || guest_cargo("test --workspace --quiet")),
+        Part::new("The generated files", || generate::run(true)),
+    ]);
+    runner.each(&guests);
+    runner.finish()
+}
+
+/// Only `--all` resumes, and never where the `CI` variable is set.
+fn may_resume(all: bool, ci: Option<&OsStr>) -> bool {
+    all && ci.is_none()
+}
+
+fn journal() -> Result<Option<Journal>> {
+    if !host::workspace().join(".git").exists() {
+        host::step("This folder is not a git checkout, so this run cannot be resumed");
+        return Ok(None);
+    }
+    Journal::open(host::scratch("suite")?.join("passed"), host::workspace()).map(Some)
+}
+
+fn guest_cargo(arguments: &str) -> Result<()> {
+    cargo::run(&mut Profile::Guest.cargo(arguments)?)
+}
+
+fn parts_with_downloads(all: bool) -> [Part; 5] {
+    [
+        Part::new("Licences and banned crates", licences),
+        Part::new("The alert rules", alerts),
+        Part::new("Fetch QEMU and the kernels", move || {
+            let others = if all { &OTHER_GUESTS[..] } else { &OTHER_GUESTS[..1] };
+            guest::fetch(Kernel::V6_12)?;
+            others.iter().try_for_each(|(kernel, _)| guest::fetch(*kernel))
+        }),
+        Part::new("Fetch the node's base image", node::fetch),
+        Part::new("The kernel programs", ebpf::check),
+    ]
+}
+
+fn guests(all: bool) -> Result<Vec<Part>> {
+    let on_kernel = |(kernel, cgroup), job: Job| {
+        let guest = Guest::new(kernel, cgroup)?;
+        anyhow::Ok(Part::new(guest.title(&job), move || guest.run(Profile::Guest, &job)))
+    };
+    let scenarios = |slow| Job::Scenarios { slow, filter: None };
+    let main_guest = (Kernel::V6_12, Cgroup::V2);
+
+    // The slow scenarios test the agent's bookkeeping, so one kernel is enough for them.
+    let mut parts = vec![on_kernel(main_guest, scenarios(all))?];
+    if all {
+        for guest in OTHER_GUESTS {
+            parts.push(on_kernel(guest, scenarios(false))?);
+        }
+    } else {
+        let effects = Job::Scenarios { slow: false, filter: Some("effects".into()) };
+        parts.push(on_kernel(OTHER_GUESTS[0], effects)?);
+    }
+    parts.push(on_kernel(main_guest, Job::Demo)?);
+
+    let profile = if all { Profile::Release } else { Profile::Guest };
+    let on_node = |node: Node, job: Job| {
+        let mut title = node.title(&job);
+        if node.installs_from_git(&job) {
+            // A pass at one commit says nothing about another, even if the files are the same.
+            title = format!("{title}, at {}", command("git rev-parse --short HEAD").read()?);
+        }
+        anyhow::Ok(Part::new(title, move || node.run(profile, &job)))
+    };
+    parts.push(on_node(Node::Current, scenarios(all))?);
+    if all {
+        parts.extend([
+            on_node(Node::Old, scenarios(true))?,
+            on_node(Node::Crun, scenarios(true))?,
+            on_node(Node::Current, Job::Demo)?,
+            Part::new("Fuzz the parsers", || fuzz::run(60)),
+        ]);
+    }
+    Ok(parts)
+}
+
+fn licences() -> Result<()> {
     Command::new(conda::packages(&["cargo-deny=0.19.0"])?.join("bin/cargo-deny"))
         .args(["--locked", "check", "licenses", "bans"])
-        .run()?;
-    host::step("The kernel programs");
-    ebpf::check()?;
-    host::step("Unit and property tests");
-    command("cargo test --quiet --locked --workspace").run()?;
-
-    host::step("The alert rules");
-    alerts()?;
-    host::step("The generated files");
-    generate::run(true)?;
-
-    let initramfs = guest::initramfs(Profile::Guest)?;
-    let mut failures = Vec::new();
-    // The slow scenarios test the agent's bookkeeping, so one kernel is enough for them.
-    failures.extend(Guest::new(Kernel::V6_12, Cgroup::V2)?.test(&initramfs, all, None).err());
-    let (others, filter) =
-        if all { (&OTHER_GUESTS[..], None) } else { (&OTHER_GUESTS[..1], Some("effects")) };
-    for &(kernel, cgroup) in others {
-        failures.extend(Guest::new(kernel, cgroup)?.test(&initramfs, false, filter).err());
-    }
-    failures.extend(Guest::new(Kernel::V6_12, Cgroup::V2)?.run(&initramfs, &["demo"]).err());
-    let nodes = if all { &[Node::Current, Node::Old, Node::Crun][..] } else { &[Node::Current] };
-    failures.extend(nodes.iter().filter_map(|node| node.test(all, None).err()));
-
-    failures.extend(all.then(|| Node::Current.run(Profile::Release, &["demo"]).err()).flatten());
-    failures.extend(all.then(|| fuzz::run(60).err()).flatten());
-    let failures: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
-    ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    Ok(())
+        .run()
 }
 
 fn alerts() -> Result<()> {
@@ -76,4 +144,16 @@ fn alerts() -> Result<()> {
         );
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ci_and_the_default_run_never_skip() {
+        assert!(may_resume(true, None));
+        assert!(!may_resume(true, Some(OsStr::new("true"))));
+        assert!(!may_resume(false, None));
+    }
 }

@@ -1,11 +1,14 @@
 //! Brings the cluster up. Its settings are stock, but for timeouts that suit emulation.
 
-use std::{fs, sync::OnceLock};
+use std::{fs, path::Path, sync::OnceLock};
 
 use serde_json::json;
 
 use super::cluster::{get, sh, try_sh};
-use crate::harness::until;
+use crate::{
+    harness::until,
+    heartbeat::{Activity, NODE_LIMIT},
+};
 
 /// Which runtime the node has.
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +17,7 @@ pub struct Flavor {
     containerd: &'static str,
     runtime: &'static str,
     pub has_systemd_driver: bool,
-    /// What the runtime makes of 102 shares.
+    /// The `cpu.weight` that the runtime computes from a request of 100m, which is 102 shares.
     pub weight_of_100m: &'static str,
 }
 
@@ -83,17 +86,18 @@ const SERVICES: [(&str, &str); 6] = [
         "kubelet",
         "kubelet --kubeconfig /root/.kube/config --config kubelet.json --node-ip 10.96.0.1",
     ),
-    // It lets the scenarios ask the API server without the cost of starting kubectl.
+    // The proxy lets the scenarios ask the API server without the cost of starting kubectl.
     ("api-proxy", "kubectl proxy --kubeconfig /root/.kube/config"),
 ];
 
 pub fn boot(flavor: Flavor) {
+    let _activity = Activity::begin("the cluster's start", NODE_LIMIT);
     FLAVOR.set(flavor).unwrap();
-    // The bus can time out if it starts amid a reload and the control plane, so it goes first.
+    // Start D-Bus first. It can time out if it starts during a reload, beside the control plane.
     until("the system bus", || try_sh("systemctl start dbus").is_ok());
     sh(MACHINE);
-    // The kernel patches its scheduler as the first quota comes and the last goes, which can crash QEMU
-    // if another CPU runs meanwhile. So one quota stays from the start.
+    // The kernel patches its scheduler when the first CPU quota is set and when the last is removed.
+    // That can crash QEMU if another CPU runs meanwhile, so set a lasting quota while only one does.
     sh(
         "systemd-run --property CPUQuota=50% sleep infinity; echo 1 > /sys/devices/system/cpu/cpu1/online",
     );
@@ -109,7 +113,11 @@ pub fn boot(flavor: Flavor) {
     }
     sh("systemctl daemon-reload; systemctl start etcd apiserver containerd api-proxy");
     let ctr = format!("{}/ctr --namespace k8s.io", flavor.containerd);
-    until("containerd", || try_sh(&format!("{ctr} version")).is_ok());
+    // Each start of `ctr` takes CPU time from the API server, so look for the socket before asking.
+    until("containerd", || {
+        Path::new("/run/containerd/containerd.sock").exists()
+            && try_sh(&format!("{ctr} version")).is_ok()
+    });
     sh(&format!("for image in /payload/*.tar; do {ctr} images import $image; done"));
     until("the API server", || {
         get("/api/v1/namespaces/default/services/kubernetes")["kind"] == "Service"

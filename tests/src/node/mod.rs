@@ -11,18 +11,21 @@ mod scenarios;
 use std::{os::unix::process::CommandExt, panic, process::Command};
 
 use self::boot::Flavor;
+use crate::heartbeat::{self, Activity, BENCHMARK_LIMIT, NODE_LIMIT};
 
-/// What `cargo xtask dist` made, and the workload's image.
+/// This folder holds the agent's binary, chart and image, and the workload's image.
 pub const PAYLOAD: &str = "/payload";
 
-/// `arguments` are the flavor, the role and the role's own.
+/// The arguments are the node's flavor, the role to run, and that role's arguments.
 pub fn run(arguments: &[String]) {
+    heartbeat::start();
     let passed = panic::catch_unwind(|| {
         boot::boot(Flavor::named(&arguments[0]));
         match arguments[1].as_str() {
             "test" => scenarios::run(&arguments[2..]),
             "cgwarden-bench" => {
-                // Every agent of the benchmark's then has this cluster.
+                let _activity = Activity::begin("the benchmark", BENCHMARK_LIMIT);
+                // `KUBECONFIG` connects every agent that the benchmark starts to this cluster.
                 let mut bench = Command::new(std::env::current_exe().unwrap());
                 bench
                     .arg0("cgwarden-bench")
@@ -34,6 +37,7 @@ pub fn run(arguments: &[String]) {
                 bench.status().unwrap().success()
             }
             "demo" => {
+                let _activity = Activity::begin("the demo", NODE_LIMIT);
                 demo::run();
                 true
             }

@@ -29,19 +29,22 @@ use std::{fs, process::ExitCode};
 
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
-use crate::harness::is_v2;
+use crate::{
+    harness::is_v2,
+    heartbeat::{Activity, SLOW_LIMIT, USUAL_LIMIT},
+};
 
-/// What a scenario needs. Where that is lacking, it is listed as ignored, with the reason.
+/// What a scenario needs. Where the guest lacks that, the scenario is listed as ignored, with the reason.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Needs {
     Nothing,
     V1,
     V2,
-    /// `cpu.idle` and CPU burst.
+    /// The scenario uses `cpu.idle` or CPU burst.
     Linux5_15,
-    /// Minutes. It runs with `--all`.
+    /// The scenario takes minutes, so it only runs with `--all`.
     Time,
-    /// The whole guest, so it runs after the others.
+    /// The scenario needs the whole guest, so it runs alone, after the others.
     Solitude,
     TimeAndSolitude,
 }
@@ -62,7 +65,7 @@ macro_rules! scenarios {
 }
 use scenarios;
 
-/// Those that mostly wait come first, so that the others run meanwhile.
+/// The modules whose scenarios mostly wait come first, so that the others run meanwhile.
 const MODULES: [(&str, &[Scenario]); 24] = [
     ("traces", traces::SCENARIOS),
     ("crashes", crashes::SCENARIOS),
@@ -108,7 +111,10 @@ pub fn run() -> ExitCode {
         };
         let name = format!("{module}::{}{lacking}", scenario.name);
         if arguments.filter.as_ref().is_none_or(|filter| name.contains(filter)) {
-            let trial = Trial::test(name, || {
+            let is_slow = matches!(scenario.needs, Needs::Time | Needs::TimeAndSolitude);
+            let limit = if is_slow { SLOW_LIMIT } else { USUAL_LIMIT };
+            let trial = Trial::test(name.clone(), move || {
+                let _activity = Activity::begin(&name, limit);
                 (scenario.run)();
                 Ok(())
             });

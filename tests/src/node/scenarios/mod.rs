@@ -16,17 +16,18 @@ use super::{
     Flavor,
     cluster::{install, show_logs},
 };
+use crate::heartbeat::{Activity, NODE_LIMIT, SLOW_LIMIT};
 
-/// What a scenario needs. Where that is lacking, it is listed as ignored, with the reason.
+/// What a scenario needs. Where the node lacks that, the scenario is listed as ignored, with the reason.
 #[derive(Clone, Copy)]
 enum Needs {
     Nothing,
     Systemd,
-    /// It does not depend on the runtime.
+    /// The scenario does not depend on the runtime, so it only runs on the current node.
     OneNode,
-    /// Minutes, on one node.
+    /// The scenario takes minutes. It runs with `--all`, on the current node.
     Time,
-    /// Minutes, on each node.
+    /// The scenario takes minutes. It runs with `--all`, on each node.
     TimeOnEach,
 }
 
@@ -36,7 +37,8 @@ macro_rules! listed {
     };
 }
 
-/// The first installs the chart, and the last three change its values or remove it.
+/// Runs the scenarios in order, and returns whether all passed. The first scenario installs the chart,
+/// and the last three change its values or remove it.
 pub fn run(arguments: &[String]) -> bool {
     let mut scenarios = Vec::from(listed![
         api::the_chart_installs_in_audit_mode_and_upgrades_to_enforce,
@@ -66,16 +68,19 @@ pub fn run(arguments: &[String]) -> bool {
     let (first, flavor) = (scenarios[0].0, Flavor::get());
     scenarios.retain(|(name, ..)| filters.iter().all(|filter| name.contains(*filter)));
     if scenarios.first().expect("no scenario has that in its name").0 != first {
+        let _activity = Activity::begin("the chart's installation", NODE_LIMIT);
         install("");
     }
-    let trial = |(name, run, needs): (&str, fn(), Needs)| {
+    let trial = |(name, run, needs): (&'static str, fn(), Needs)| {
         let lacking = match needs {
             Needs::Systemd if !flavor.has_systemd_driver => " (needs the systemd driver)",
             Needs::OneNode | Needs::Time if !flavor.is_current() => " (runs on the current node)",
             Needs::Time | Needs::TimeOnEach if flags.is_empty() => " (needs --all)",
             _ => "",
         };
+        let is_slow = matches!(needs, Needs::Time | Needs::TimeOnEach);
         let trial = Trial::test(format!("{name}{lacking}"), move || {
+            let _activity = Activity::begin(name, if is_slow { SLOW_LIMIT } else { NODE_LIMIT });
             let started = Instant::now();
             let result = panic::catch_unwind(run).map_err(|_| {
                 show_logs();

@@ -1,0 +1,50 @@
+//! What a guest is asked to do once it has booted.
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Job {
+    /// Run the scenarios whose name contains the filter, and with `slow` those that take minutes too.
+    Scenarios {
+        slow: bool,
+        filter: Option<String>,
+    },
+    Demo,
+    Benchmark,
+    Shell,
+}
+
+impl Job {
+    /// The role of the scenarios' program, and that role's arguments.
+    pub fn arguments(&self) -> String {
+        match self {
+            Self::Scenarios { slow, filter } => {
+                let flag = if *slow { " --include-ignored" } else { "" };
+                format!("test{flag} {}", filter.as_deref().unwrap_or_default())
+            }
+            Self::Demo => "demo".into(),
+            Self::Benchmark => "cgwarden-bench kernel".into(),
+            Self::Shell => "shell".into(),
+        }
+    }
+
+    /// The start of the title of a step that runs this job.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Scenarios { filter: Some(filter), .. } => format!("Scenarios with `{filter}`"),
+            Self::Scenarios { slow: true, .. } => "Quick and slow scenarios".into(),
+            Self::Scenarios { .. } => "Scenarios".into(),
+            Self::Demo => "Demo".into(),
+            Self::Benchmark => "Benchmark".into(),
+            Self::Shell => "Shell".into(),
+        }
+    }
+
+    /// Whether this job includes the slow scenario of that name.
+    pub fn runs_slow_scenario(&self, name: &str) -> bool {
+        match self {
+            Self::Scenarios { slow: true, filter } => {
+                filter.as_ref().is_none_or(|filter| name.contains(filter))
+            }
+            _ => false,
+        }
+    }
+}
