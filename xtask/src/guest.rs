@@ -3,9 +3,7 @@
 use std::{
     fs::{self, File},
     io::{BufWriter, Write},
-    path::{Path, PathBuf},
-    process::Command,
-    sync::OnceLock,
+    path::PathBuf,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -14,12 +12,11 @@ use cpio::NewcBuilder;
 
 use crate::{
     debian::{self, Suite},
-    host::{self, Run, command},
-    qemu::{self, Console, attach_disk},
+    host,
+    job::Job,
+    programs::{self, Profile},
+    qemu::{self, Machine},
 };
-
-pub const TARGET: &str = "x86_64-unknown-linux-gnu";
-pub const WITH_SLOW: &str = "--include-ignored";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Kernel {
@@ -78,7 +75,7 @@ pub fn cloud_kernel(suite: &Suite) -> Result<PathBuf> {
     suite.unpack(&suite.dependency(&image, "linux-binary-")?.unwrap_or(image))
 }
 
-/// A file from a Debian suite, fetched once.
+/// Returns a file from the cache, after fetching it from a Debian suite if it is missing.
 pub fn download(
     name: &str,
     suite: &str,
@@ -87,7 +84,8 @@ pub fn download(
     let path = host::cache("guest")?.join(name);
     if !path.exists() {
         host::step(&format!("Fetching {name} from Debian {suite}"));
-        fs::rename(fetch(&Suite::open(suite)?)?, &path)?;
+        let suite = Suite::open(suite)?;
+        fs::rename(fetch(&suite)?, &path)?;
     }
     Ok(path)
 }
@@ -99,23 +97,15 @@ pub fn busybox() -> Result<PathBuf> {
     })
 }
 
-/// Builds the agent and the scenarios as static programs, and returns their folder.
-pub fn programs() -> Result<PathBuf> {
-    static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    if let Some(folder) = BUILT.get() {
-        return Ok(folder.clone());
-    }
-    host::step("Building the release binary");
-    let folder = host::scratch("guest")?;
-    command(&format!("cargo build --quiet --locked --release --target {TARGET} --package cgwarden --package cgwarden-tests"))
-        .env("CARGO_TARGET_DIR", &folder)
-        .env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-Ctarget-feature=+crt-static")
-        .run()?;
-    Ok(BUILT.get_or_init(|| folder.join(TARGET).join("release")).clone())
+/// Fetches all that a guest with this kernel needs, apart from our own programs.
+pub fn fetch(kernel: Kernel) -> Result<()> {
+    qemu::install()?;
+    busybox()?;
+    kernel.image().map(drop)
 }
 
-pub fn initramfs() -> Result<PathBuf> {
-    let programs = programs()?;
+fn initramfs(profile: Profile) -> Result<PathBuf> {
+    let programs = programs::build(profile)?;
     let path = host::scratch("guest")?.join("initramfs");
     let mut archive = BufWriter::new(File::create(&path)?);
     for (name, source) in [
@@ -131,10 +121,6 @@ pub fn initramfs() -> Result<PathBuf> {
     }
     cpio::newc::trailer(archive)?.flush()?;
     Ok(path)
-}
-
-pub fn test_arguments(all: bool, filter: Option<&str>) -> Vec<&str> {
-    ["test"].into_iter().chain(all.then_some(WITH_SLOW)).chain(filter).collect()
 }
 
 pub struct Guest {
@@ -158,37 +144,30 @@ impl Guest {
         Self { memory_mib, ..self }
     }
 
-    pub fn test(&self, initramfs: &Path, all: bool, filter: Option<&str>) -> Result<()> {
-        self.run(initramfs, &test_arguments(all, filter))
-    }
-
-    /// Runs the scenarios' program with these arguments, and shows what it prints.
-    pub fn run(&self, initramfs: &Path, arguments: &[&str]) -> Result<()> {
-        let name = format!("{}-{}", name(&self.kernel), name(&self.cgroup));
-        let console =
-            if arguments == ["shell"] { Console::Interactive } else { Console::Logged(name) };
-        console.run(&mut self.qemu(initramfs, arguments)?)
-    }
-
-    fn qemu(&self, initramfs: &Path, arguments: &[&str]) -> Result<Command> {
-        let mut qemu = qemu::machine(&self.kernel.image()?, 2, self.memory_mib)?;
-        host::step(&format!(
-            "Booting Linux {} with cgroup {}",
+    /// The title of a step that runs a job in this guest.
+    pub fn title(&self, job: &Job) -> String {
+        format!(
+            "{} on Linux {} with cgroup {}",
+            job.title(),
             name(&self.kernel),
             name(&self.cgroup)
-        ));
-        let line = format!(
-            "console=ttyS0 quiet panic=-1 mitigations=off -- {} {}",
-            name(&self.cgroup),
-            arguments.join(" ")
-        );
-        qemu.arg("-initrd").arg(initramfs).args(["-append", &line]);
-        // One for swap and one for the io controller.
-        for index in 0..2 {
-            let disk = host::scratch("guest")?.join(format!("disk{index}"));
-            File::create(&disk)?.set_len(128 << 20)?;
-            attach_disk(&mut qemu, &disk, index);
-        }
-        Ok(qemu)
+        )
+    }
+
+    /// Boots the guest with the programs of a profile, and shows what the job prints.
+    pub fn run(&self, profile: Profile, job: &Job) -> Result<()> {
+        // The guest uses this empty image twice: for swap, and for the io controller.
+        let disk = host::scratch("guest")?.join("empty-disk");
+        File::create(&disk)?.set_len(128 << 20)?;
+        let machine = Machine {
+            name: format!("{}-{}", name(&self.kernel), name(&self.cgroup)),
+            kernel: &self.kernel.image()?,
+            initramfs: Some(&initramfs(profile)?),
+            parameters: format!("-- {} {}", name(&self.cgroup), job.arguments()),
+            cpus: 2,
+            memory_mib: self.memory_mib,
+            disks: &[&disk, &disk],
+        };
+        machine.run(job)
     }
 }
