@@ -1,19 +1,13 @@
-//! The first byte of an input picks a parser. None may panic, and what one accepts must mean what it says.
+//! Fuzzes the parsers of outside input. The first byte of an input picks the parser.
+//!
+//! No parser may panic, and each function below checks one more property of its parser.
 #![no_main]
-#![expect(
-    dead_code,
-    unused_imports,
-    reason = "the agent's modules are private, so they are compiled here whole"
-)]
 
-#[path = "../../agent/src/source/nri/frames.rs"]
-mod frames;
-
-use self::frames::Decoder;
 use cgwarden_model::{
     identity::{ContainerId, PodPath, PodUid, Target},
     setting::{Curve, File, Key, Quantity, Units},
 };
+use cgwarden_proto::frames::Decoder;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [parser, choice, bytes @ ..] = input else { return };
@@ -26,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
 });
 
-/// The pieces in which bytes come make no difference.
+/// The decoder gives the same messages however the bytes are split into reads.
 fn framing(bytes: &[u8], piece: usize) {
     let decode = |piece| {
         let mut decoder = Decoder::default();

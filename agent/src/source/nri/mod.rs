@@ -3,7 +3,6 @@
 //! It never asks the runtime to update a container, which can deadlock containerd before 2.4.
 
 mod events;
-mod frames;
 mod resources;
 
 use std::{
@@ -14,6 +13,7 @@ use std::{
 };
 
 use cgwarden_model::{policy::Annotations, setting::quote};
+use cgwarden_proto::frames::{Caller, Decoder, Message, TooLarge};
 use cgwarden_proto::nri::{
     ConfigureRequest, ConfigureResponse, ContainerRequest, PodRequest, RegisterPluginRequest,
     Request, Response, StateChangeEvent, Status, SynchronizeRequest, SynchronizeResponse,
@@ -26,10 +26,7 @@ use tokio::{
 };
 use tonic::Code;
 
-use self::{
-    events::{EVENTS, Events, Step},
-    frames::{Caller, Decoder, Message, TooLarge},
-};
+use self::events::{EVENTS, Events, Step};
 use super::{cri::Cri, socket};
 use crate::enforce::Engine;
 

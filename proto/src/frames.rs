@@ -1,36 +1,52 @@
-//! NRI's transport: unary ttrpc, on two streams that are multiplexed over one socket. No I/O.
+//! Encodes and decodes NRI's transport. This module does no I/O.
+//!
+//! NRI multiplexes two byte streams over one socket, one for each [`Caller`]. Each stream carries
+//! unary ttrpc messages, and a message may span several frames. All numbers are big-endian.
+//!
+//! | Layer | Header | Followed by |
+//! |---|---|---|
+//! | Frame | stream id (4 bytes), length (4) | the next bytes of that stream |
+//! | Message | length (4 bytes), call id (4), type (1), flags (1) | a protobuf body |
 
 use std::collections::VecDeque;
 
-/// ttrpc's limit on a message.
+/// The largest message body that ttrpc allows.
 const MAX_BODY: usize = 4 << 20;
-/// The most that any version of the multiplexer puts in a frame.
+/// The largest frame that any version of the multiplexer sends.
 const MAX_FRAME: usize = 16 << 20;
 const FRAME_HEADER: usize = 8;
 const HEADER: usize = 10;
 
-/// Who calls on a stream.
+/// The side that sends the requests on a stream. The discriminant is the stream's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
+    /// The container runtime calls the plugin.
     Runtime = 1,
+    /// The plugin calls the container runtime.
     Plugin = 2,
 }
 
 /// A request or a response.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
+    /// The side that made the call, which selects the stream.
     pub caller: Caller,
-    /// A response repeats its request's.
+    /// The id of the call. A response has the same id as its request.
     pub call: u32,
+    /// Whether this is a request rather than a response.
     pub is_request: bool,
+    /// An encoded [`Request`](crate::nri::Request) or [`Response`](crate::nri::Response).
     pub body: Vec<u8>,
 }
 
+/// A header announced a frame or a message that is larger than the protocol allows.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the runtime announced {0} bytes at once, which is past the protocol's limit")]
 pub struct TooLarge(usize);
 
 impl Message {
+    /// Returns the bytes to write to the socket.
+    ///
     /// The header and the body each get a frame. The runtime reads a header through a buffer of
     /// 4096 bytes, and closes the socket if a frame does not fit.
     pub fn encode(&self) -> Vec<u8> {
@@ -46,7 +62,7 @@ impl Message {
     }
 }
 
-/// Puts messages together from bytes that come in any pieces.
+/// Reassembles messages from the bytes of the socket, however the reads split them.
 #[derive(Debug, Default)]
 pub struct Decoder {
     unframed: Vec<u8>,
@@ -58,17 +74,24 @@ fn number(bytes: &[u8], offset: usize) -> Option<u32> {
     Some(u32::from_be_bytes(*bytes.get(offset..)?.first_chunk()?))
 }
 
-/// The front of `buffer`, once it has `length` bytes. Its memory goes with it.
+/// Removes and returns the first `length` bytes of `buffer`, or `None` if it has fewer.
+///
+/// The result takes over the allocation, so that `buffer` does not stay large after a large message.
 fn split_front(buffer: &mut Vec<u8>, length: usize) -> Option<Vec<u8>> {
-    let rest = (buffer.len() >= length).then(|| buffer.split_off(length))?;
+    if buffer.len() < length {
+        return None;
+    }
+    let rest = buffer.split_off(length);
     Some(std::mem::replace(buffer, rest))
 }
 
 fn checked(length: u32, limit: usize) -> Result<usize, TooLarge> {
-    Some(length as usize).filter(|length| *length <= limit).ok_or(TooLarge(length as usize))
+    let length = length as usize;
+    if length <= limit { Ok(length) } else { Err(TooLarge(length)) }
 }
 
 impl Decoder {
+    /// Decodes bytes that were read from the socket. After an error, close the connection.
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), TooLarge> {
         self.unframed.extend_from_slice(bytes);
         while let Some((id, length)) = number(&self.unframed, 0).zip(number(&self.unframed, 4)) {
@@ -92,7 +115,7 @@ impl Decoder {
             };
             let kind = body[8];
             body.drain(..HEADER);
-            // The third kind belongs to streaming calls, of which NRI has none.
+            // Type 3 is the data of a streaming call. NRI has no such calls, so it is skipped.
             if matches!(kind, 1 | 2) {
                 self.whole.push_back(Message { caller, call, is_request: kind == 1, body });
             }
@@ -100,6 +123,7 @@ impl Decoder {
         Ok(())
     }
 
+    /// Removes and returns the oldest complete message.
     pub fn pop(&mut self) -> Option<Message> {
         self.whole.pop_front()
     }
