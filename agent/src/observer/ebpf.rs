@@ -1,67 +1,62 @@
-//! The eBPF observer: decodes the kernel programs' records.
+//! The eBPF observer. It reads the kernel programs' records from a ring buffer and decodes them.
 
 use std::{
-    fs, io,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    io,
+    os::fd::{AsFd, BorrowedFd},
     path::Path,
     time::Duration,
 };
 
-use aya::{
-    maps::{HashMap, Map, MapData, PerCpuArray, RingBuf},
-    programs::Program,
-};
+use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
+use cgwarden_bpf::{Error, FeatureResult, Options, ProgramResult, Programs};
 use cgwarden_common::{self as common, CgroupId, kind};
 use cgwarden_model::identity::{Process, Writer};
 
 use super::{
-    BATCH, Event, Observer,
-    programs::{Error, Hooks, attach_all},
+    backend::{BATCH, Observer},
+    event::Event,
 };
 
+/// Observes cgroups through the kernel programs of `agent-ebpf`.
 pub struct Ebpf {
-    /// Dropping this detaches the programs.
-    loaded: aya::Ebpf,
+    programs: Programs,
     ring: RingBuf<MapData>,
+    /// The ids of the cgroups for which the programs send records.
     watched: HashMap<MapData, [u64; 2], u8>,
+    /// The number of events that the programs had to drop, on each CPU.
     lost: PerCpuArray<MapData, u64>,
     log: EbpfLogger<&'static dyn log::Log>,
 }
 
 impl Ebpf {
-    /// `buffer` is the ring's size in bytes. `on_v1` is whether the memory controller is on v1.
+    /// Attaches the kernel programs, and fails unless every feature works.
+    ///
+    /// `buffer` is the size of the ring buffer in bytes. `on_v1` is whether the memory controller
+    /// is on a cgroup v1 hierarchy.
     pub fn load(buffer: u32, on_v1: bool) -> Result<Self, Error> {
-        let (mut loaded, hooks) = attach_all(buffer, on_v1)?;
-        hooks.into_iter().try_for_each(|(_, attached)| attached)?;
-        let mut map =
-            |name| -> Result<Map, Error> { loaded.take_map(name).ok_or(Error::Incomplete(name)) };
+        let (mut programs, features) = Programs::attach(Options { buffer, memory_on_v1: on_v1 })?;
+        features.into_iter().try_for_each(FeatureResult::into_result)?;
         Ok(Self {
-            ring: map("EVENTS")?.try_into()?,
-            watched: map("WATCHED")?.try_into()?,
-            lost: map("LOST")?.try_into()?,
-            log: EbpfLogger::init(&mut loaded)?,
-            loaded,
+            ring: programs.take_map("EVENTS")?,
+            watched: programs.take_map("WATCHED")?,
+            lost: programs.take_map("LOST")?,
+            log: programs.take_logger()?,
+            programs,
         })
     }
 
-    /// Attaches each program for a moment, and says how that went.
-    pub fn probe(on_v1: bool) -> Result<Hooks, Error> {
-        attach_all(4096, on_v1).map(|(_, hooks)| hooks)
-    }
-
-    /// The kernel skips a program while a preempted run of it is under way on the same CPU.
-    fn skipped_runs(&self) -> u64 {
-        let skipped = |program: &Program| {
-            let info = fs::read_to_string(format!(
-                "/proc/self/fdinfo/{}",
-                program.fd().ok()?.as_fd().as_raw_fd()
-            ))
-            .ok()?;
-            info.lines()
-                .find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
-        };
-        self.loaded.programs().filter_map(|(_, program)| skipped(program)).sum()
+    /// Attaches the kernel programs for a moment, and returns the result for each one.
+    ///
+    /// It fails as a whole if the kernel's BTF lacks something that any feature needs.
+    pub fn probe(on_v1: bool) -> Result<Vec<ProgramResult>, Error> {
+        let (_programs, features) =
+            Programs::attach(Options { buffer: 4096, memory_on_v1: on_v1 })?;
+        let mut results = Vec::new();
+        for feature in features {
+            results.extend(feature.programs?);
+        }
+        Ok(results)
     }
 }
 
@@ -79,7 +74,7 @@ impl Observer for Ebpf {
     }
 
     fn unwatch(&mut self, id: CgroupId) {
-        // It is absent only if `watch` failed, which was reported then.
+        // The entry is absent only if `watch` failed, and that error has been reported already.
         let _ = self.watched.remove(&bytemuck::cast(id));
     }
 
@@ -93,10 +88,12 @@ impl Observer for Ebpf {
     }
 
     fn lost(&mut self) -> u64 {
-        self.lost.get(&0, 0).map_or(0, |per_cpu| per_cpu.iter().sum()) + self.skipped_runs()
+        self.lost.get(&0, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
+            + self.programs.skipped_runs()
     }
 }
 
+/// Returns `None` for a record of an unknown kind or of the wrong size.
 fn decode(bytes: &[u8]) -> Option<Event> {
     fn view<T: bytemuck::Pod>(bytes: &[u8]) -> Option<&T> {
         bytemuck::try_from_bytes(bytes).ok()
@@ -140,11 +137,12 @@ fn decode(bytes: &[u8]) -> Option<Event> {
     })
 }
 
+/// Converts a NUL-terminated string.
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into_owned()
 }
 
-/// From the root down.
+/// Returns the directory names of a path from the root down. The record has the leaf first.
 fn names(path: &common::Path) -> Vec<String> {
     let used = path.names.get(..path.len as usize).unwrap_or_default();
     used.rsplit(|byte| *byte == 0).filter(|name| !name.is_empty()).map(text).collect()

@@ -1,6 +1,7 @@
 //! The observer for a kernel without BTF, or an agent without the rights to load eBPF.
 //!
-//! It cannot name a writer. It learns of OOM kills from the kernel log and `memory.events`.
+//! inotify does not say which process wrote a file. This observer learns of OOM kills from the
+//! kernel log and from changes to `memory.events`.
 
 use std::{
     collections::HashMap,
@@ -13,21 +14,30 @@ use std::{
 use cgwarden_common::CgroupId;
 use nix::sys::inotify::{self, AddWatchFlags as Mask, InitFlags, InotifyEvent, WatchDescriptor};
 
-use super::{BATCH, Event, Observer, kmsg::KernelLog};
+use super::{
+    backend::{BATCH, Observer},
+    event::Event,
+    kmsg::KernelLog,
+};
 
+/// Observes cgroups through inotify watches on their directories.
 pub struct Inotify {
     kernel: inotify::Inotify,
     directories: HashMap<WatchDescriptor, Directory>,
-    /// The watches of each cgroup and of its parent.
+    /// For each watched cgroup, the watch on its own directory and the watch on its parent.
     watches: HashMap<CgroupId, [WatchDescriptor; 2]>,
     log: Option<KernelLog>,
     overflows: u64,
 }
 
-/// A watched cgroup, or the parent of some: only there is a removal reported at once.
+/// A directory with an inotify watch: a watched cgroup, the parent of one, or both.
+///
+/// Parents are watched because the kernel reports a cgroup's removal promptly only to its parent.
 #[derive(Default)]
 struct Directory {
+    /// The directory's own id, if it is a watched cgroup.
     id: Option<CgroupId>,
+    /// The watched cgroups in this directory, by name.
     children: HashMap<OsString, CgroupId>,
 }
 
@@ -42,7 +52,7 @@ impl Inotify {
         })
     }
 
-    /// Lets it name the victims of OOM kills.
+    /// Opens the kernel log, from which the observer learns the victims of OOM kills.
     pub fn read_kernel_log(&mut self) -> io::Result<()> {
         self.log = Some(KernelLog::open()?);
         Ok(())

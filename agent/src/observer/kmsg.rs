@@ -1,4 +1,4 @@
-//! OOM kills from the kernel log, in the words of `mm/oom_kill.c`.
+//! Finds OOM kills in the kernel log, by parsing the messages that `mm/oom_kill.c` prints.
 
 use std::{
     fs::{File, OpenOptions},
@@ -11,9 +11,9 @@ use std::{
 
 use cgwarden_model::identity::Process;
 
-use super::Event;
+use super::event::Event;
 
-/// The victims of one group kill follow each other within this many microseconds.
+/// A group kill counts as finished once it has logged nothing for this many microseconds.
 const GROUP_GAP: u64 = 250_000;
 
 pub(super) struct KernelLog {
@@ -36,7 +36,7 @@ impl KernelLog {
                 Ok(length @ 1..) => {
                     events.extend(self.parser.parse(&String::from_utf8_lossy(&record[..length])))
                 }
-                // Records were overwritten before they were read.
+                // The kernel overwrote records before they were read, and one may have been a kill.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                     events.push(Event::KilledSomewhere)
                 }
@@ -57,24 +57,28 @@ struct Parser {
     incident: Option<Incident>,
 }
 
-/// What the summary line says. The kernel rate-limits that line, but not those of the victims.
+/// One run of the OOM killer, as its `oom-kill:` summary line describes it.
+///
+/// The kernel rate-limits the summary but not the line for each victim, so a victim may have none.
 struct Incident {
     id: u64,
+    /// The pid of the process that the OOM killer chose.
     chosen: u32,
     cgroup: String,
     limited: Option<String>,
     /// Whether the chosen process's whole cgroup is being killed.
     is_group: bool,
+    /// The time of the incident's latest line, in microseconds.
     last_line: u64,
 }
 
 impl Parser {
-    /// A record is `priority,sequence,microseconds,flags;text`.
+    /// Parses one record, which has the form `priority,sequence,microseconds,flags;text`.
     fn parse(&mut self, record: &str) -> Option<Event> {
         let (head, text) = record.lines().next()?.split_once(';')?;
         let mut numbers = head.split(',').map(|field| field.parse::<u64>().ok());
         let (priority, id, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        // What user space writes to the log cannot have the kernel's facility, 0.
+        // Skip lines from user space. Only the kernel can use facility 0, which is priorities 0 to 7.
         if priority >= 8 {
             return None;
         }
@@ -95,7 +99,8 @@ impl Parser {
         self.incident
             .take_if(|incident| incident.is_group && time > incident.last_line + GROUP_GAP);
         if let Some(group) = text.strip_prefix("Tasks in ") {
-            // In a group above the chosen process's own, the log does not say where each victim was.
+            // If the killed group is an ancestor of the chosen process's cgroup, the log does not say
+            // which cgroup each victim was in. Such victims are reported without a cgroup.
             let incident = self.incident.as_mut()?;
             incident.is_group = group.starts_with(&format!("{} ", incident.cgroup));
             incident.last_line = time;

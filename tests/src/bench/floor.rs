@@ -1,10 +1,5 @@
 //! The floor: the agent's kernel programs, and a bare loop from their ring buffer to the write.
 
-#[path = "../../../agent/src/observer/btf/mod.rs"]
-mod btf;
-#[path = "../../../agent/src/observer/programs.rs"]
-mod programs;
-
 use std::{
     collections::HashMap,
     fs::{self, File},
@@ -13,16 +8,17 @@ use std::{
 };
 
 use aya::maps::{self, RingBuf};
+use cgwarden_bpf::{FeatureResult, Options, Programs};
 use cgwarden_common::{self as common, kind};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub fn run(list: &str) {
-    let (mut loaded, hooks) = programs::attach_all(1 << 20, false).unwrap();
-    hooks.into_iter().try_for_each(|(_, attached)| attached).unwrap();
+    let options = Options { buffer: 1 << 20, memory_on_v1: false };
+    let (mut programs, features) = Programs::attach(options).unwrap();
+    features.into_iter().try_for_each(FeatureResult::into_result).unwrap();
     println!("loaded");
-    let mut ring = RingBuf::try_from(loaded.take_map("EVENTS").unwrap()).unwrap();
-    let mut watched =
-        maps::HashMap::<_, [u64; 2], u8>::try_from(loaded.take_map("WATCHED").unwrap()).unwrap();
+    let mut ring: RingBuf<_> = programs.take_map("EVENTS").unwrap();
+    let mut watched: maps::HashMap<_, [u64; 2], u8> = programs.take_map("WATCHED").unwrap();
     let mut cgroups = HashMap::<_, Vec<_>>::new();
     for (path, value) in super::baselines::read_list(list) {
         let Ok(directory) = fs::metadata(path.parent().unwrap()) else { continue };
@@ -32,7 +28,7 @@ pub fn run(list: &str) {
     }
     println!("watching");
     loop {
-        // A stop and a continue interrupt the wait.
+        // SIGSTOP and SIGCONT make `poll` fail with EINTR, which is harmless here.
         let _ = poll(&mut [PollFd::new(ring.as_fd(), PollFlags::POLLIN)], PollTimeout::NONE);
         while let Some(record) = ring.next() {
             match u32::from_ne_bytes(*record.first_chunk().unwrap()) {

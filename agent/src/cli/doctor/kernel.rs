@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use cgwarden_bpf::ProgramResult;
 use cgwarden_model::setting::{Controller, File, Quantity, Reading, v1};
 use procfs::{Current, KernelVersion, Meminfo};
 
@@ -76,18 +77,16 @@ fn hooks(tree: &Tree) -> Vec<Finding> {
     };
     match Ebpf::probe(tree.has_memory_on_v1()) {
         Err(error) => vec![failed("ebpf", error)],
-        Ok(hooks) => {
-            let named =
-                hooks.into_iter().map(|(name, attached)| (format!("ebpf {name}"), attached));
-            named
-                .map(|(check, attached)| {
-                    attached.map_or_else(
-                        |error| failed(&check, error),
-                        |()| Finding::ok(&check, "attaches"),
-                    )
-                })
-                .collect()
-        }
+        Ok(programs) => programs
+            .into_iter()
+            .map(|ProgramResult { name, attached }| {
+                let check = format!("ebpf {name}");
+                match attached {
+                    Ok(()) => Finding::ok(&check, "attaches"),
+                    Err(error) => failed(&check, error),
+                }
+            })
+            .collect(),
     }
 }
 

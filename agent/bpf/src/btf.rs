@@ -1,10 +1,10 @@
 //! Reads BTF, as the kernel's `Documentation/bpf/btf.rst` defines it.
 //!
-//! aya keeps the members of a type private, and btf-rs is under the LGPL, which does not suit a
-//! static binary.
+//! No existing crate fits: aya keeps the members of a type private, and btf-rs is under the LGPL,
+//! which does not suit a static binary.
 
 const MAGIC: u16 = 0xeb9f;
-/// How many unnamed members or aliases may lie within each other.
+/// The deepest nesting of unnamed members or aliases that is followed. It bounds a cycle in bad input.
 const MAX_DEPTH: usize = 32;
 
 const POINTER: u32 = 2;
@@ -27,13 +27,15 @@ pub enum Malformed {
     Kind(u32),
 }
 
-/// One type's record: its name, its kind and count, its size or target, and then its items.
+/// The record of one type. Its first three words are the name, the kind with the number of items,
+/// and the size or the target type. The items, such as a struct's members, follow.
 #[derive(Clone, Copy)]
 struct Type<'a>(&'a [Word]);
 
 impl<'a> Type<'a> {
     const HEAD: usize = 3;
 
+    /// Returns the record at the start of `words`.
     fn first(words: &'a [Word]) -> Result<Self, Malformed> {
         let head = Self(words.get(..Self::HEAD).ok_or(Malformed::Short)?);
         let count = (head.word(1) & 0xff_ffff) as usize;
@@ -61,6 +63,7 @@ impl<'a> Type<'a> {
     }
 }
 
+/// All the types of one BTF file.
 pub struct Types<'a> {
     all: Vec<Type<'a>>,
     names: &'a [u8],
@@ -90,18 +93,19 @@ impl<'a> Types<'a> {
         self.named(FUNCTION, name).next().is_some()
     }
 
-    /// Where a field starts in a struct, in bytes.
+    /// Returns the offset in bytes of `field` in the struct called `name`.
     pub fn offset(&self, name: &str, field: &str) -> Option<u32> {
         let bits = self.named(STRUCT, name).find_map(|found| self.bits(found, field, MAX_DEPTH));
         bits.map(|bits| bits / 8)
     }
 
+    /// Returns the value of `variant` in the enum called `name`.
     pub fn constant(&self, name: &str, variant: &str) -> Option<u32> {
         let mut variants = self.named(ENUM, name).flat_map(Type::items);
         variants.find_map(|[name, value]| self.is(name, variant).then_some(value))
     }
 
-    /// Whether a parameter is a pointer, in a typedef of a pointer to a function.
+    /// Returns whether parameter `index` is a pointer, for the function pointer typedef `name`.
     pub fn takes_pointer(&self, name: &str, index: usize) -> Option<bool> {
         let alias = self.named(TYPEDEF, name).next()?;
         let prototype = std::iter::successors(Some(alias), |step| self.by_id(step.word(2)))
@@ -111,7 +115,7 @@ impl<'a> Types<'a> {
         Some(self.by_id(parameter)?.kind() == POINTER)
     }
 
-    /// Looks inside unnamed structs and unions too.
+    /// Returns the offset of a field in bits. The search includes unnamed structs and unions.
     fn bits(&self, within: Type, field: &str, depth: usize) -> Option<u32> {
         if !matches!(within.kind(), STRUCT | UNION) {
             return None;
@@ -132,7 +136,7 @@ impl<'a> Types<'a> {
         all.filter(move |found| found.kind() == kind && self.is(found.word(0), name))
     }
 
-    /// Zero stands for `void`, which has no record.
+    /// Looks up a type by its id. Id 0 stands for `void`, which has no record.
     fn by_id(&self, id: u32) -> Option<Type<'a>> {
         self.all.get(id.checked_sub(1)? as usize).copied()
     }

@@ -1,0 +1,15 @@
+//! Loads the kernel programs of `agent-ebpf` and attaches them, one [`Feature`] at a time.
+//!
+//! The compiled programs are checked in as `observer.o`. Start at [`Programs::attach`].
+
+mod btf;
+mod error;
+mod feature;
+mod kernel;
+mod programs;
+
+pub use self::{
+    error::{Error, KERNEL_BTF},
+    feature::{Feature, FeatureResult, ProgramResult},
+    programs::{Options, Programs},
+};

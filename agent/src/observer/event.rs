@@ -1,0 +1,32 @@
+//! The events that an observer reports.
+
+use std::time::Duration;
+
+use cgwarden_common::CgroupId;
+use cgwarden_model::identity::{Process, Writer};
+
+/// Something that happened in the kernel.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// A directory was created in a watched cgroup.
+    Created { parent: CgroupId, name: String },
+    /// A watched cgroup was removed.
+    Removed(CgroupId),
+    /// A file of a watched cgroup changed. Only the eBPF observer knows the `writer` and the
+    /// `time`, which is on the monotonic clock.
+    Written { cgroup: CgroupId, file: String, time: Option<Duration>, writer: Option<Writer> },
+    /// The OOM killer killed a process. Its cgroup need not be watched.
+    Killed {
+        /// An id that all victims of one run of the OOM killer share.
+        incident: u64,
+        victim: Process,
+        /// The victim's cgroup, as directory names from the root down.
+        cgroup: Vec<String>,
+        /// The cgroup whose limit was hit, or `None` if the node ran out of memory.
+        limited: Option<Vec<String>>,
+    },
+    /// A run of the OOM killer has ended, so no more victims will be reported for `incident`.
+    KillsEnded { incident: u64 },
+    /// The OOM killer killed a process, but the observer does not know in which cgroup.
+    KilledSomewhere,
+}
