@@ -1,18 +1,21 @@
-//! What the kernel programs and the agent agree on: the records in the ring buffer, the key of
-//! the watch map, and the parameters that fit one object to many kernels.
+//! The types that the kernel programs and the agent share: the records in the ring buffer, the key
+//! of the watch map, and the parameters that let one compiled object run on many kernels.
 #![no_std]
 
 use bytemuck::{Pod, Zeroable};
 
-/// Room for one cgroup directory name. The longest that a runtime makes, under a cgroup driver that
-/// is not kubelet's, has 145 bytes.
+/// The size of the buffer for one cgroup directory name. The longest name that a runtime creates has
+/// 145 bytes, and occurs when the runtime and kubelet use different cgroup drivers.
 pub const NAME_LEN: usize = 160;
-/// Room for a process name, as in the kernel.
+/// The size of the buffer for a process name. It equals the kernel's `TASK_COMM_LEN`.
 pub const COMM_LEN: usize = 16;
-/// A path holds every name that starts before this offset.
+/// A [`Path`] takes another name as long as it holds fewer than this many bytes.
 pub const PATH_LEN: usize = 384;
 
-/// The first field of every record.
+/// The log target of the kernel programs' diagnostics.
+pub const LOG_TARGET: &str = "cgwarden_ebpf";
+
+/// The values of `kind`, which is the first field of every record and tells its type.
 pub mod kind {
     /// A [`Lifecycle`](super::Lifecycle): a directory was made in a watched cgroup.
     pub const CREATED: u32 = 1;
@@ -26,11 +29,12 @@ pub mod kind {
     pub const OOM_END: u32 = 5;
 }
 
-/// One cgroup directory. Two v1 hierarchies can use the same inode number.
+/// Identifies a cgroup directory. The inode number is not enough, because two v1 hierarchies can
+/// use the same one.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
 pub struct CgroupId {
-    /// The number that `/proc/self/cgroup` shows; 0 on v2.
+    /// The hierarchy's id, as `/proc/self/cgroup` shows it. It is 0 on v2.
     pub hierarchy: u64,
     /// The directory's inode number.
     pub inode: u64,
@@ -42,7 +46,7 @@ pub struct CgroupId {
 pub struct Path {
     /// How many bytes of `names` are set.
     pub len: u32,
-    /// 1 if the names reach the root.
+    /// 1 if the names reach the root, and 0 if the path was cut short.
     pub complete: u32,
     /// The names.
     pub names: [u8; PATH_LEN + NAME_LEN],
@@ -80,7 +84,7 @@ pub struct Write {
     pub kind: u32,
     /// The writer's user id.
     pub uid: u32,
-    /// When, in nanoseconds on the monotonic clock.
+    /// The time of the write, in nanoseconds on the monotonic clock.
     pub time: u64,
     /// The cgroup that was written to.
     pub cgroup: CgroupId,
@@ -100,13 +104,13 @@ pub struct Write {
 pub struct Victim {
     /// [`kind::VICTIM`].
     pub kind: u32,
-    /// Who was killed.
+    /// The process that was killed.
     pub process: Process,
-    /// The same for all victims of one run of the OOM killer.
+    /// An id that all victims of one run of the OOM killer share.
     pub incident: u64,
     /// The victim's memory cgroup.
     pub cgroup: Path,
-    /// The cgroup whose limit was hit. Empty and not complete if the node ran out of memory.
+    /// The cgroup whose limit was hit. The path is empty and not complete if the node ran out of memory.
     pub limited: Path,
 }
 
@@ -139,9 +143,10 @@ pub struct Parameters {
     pub victim_is_task: u32,
     /// 1 if the program on `__oom_kill_process` is attached.
     pub sees_kills: u32,
-    /// Where a `css_set` points at the memory controller's state.
+    /// The offset in a `css_set` of the pointer to the memory controller's state.
     pub css_set_memory: u32,
-    /// Where a `css_set` points at the state whose cgroup describes a process best.
+    /// The offset in a `css_set` of the pointer that leads to the cgroup reported for a writer. That is
+    /// its memory cgroup on v1, and its only cgroup on v2.
     pub css_set_home: u32,
     pub cgroup_kn: u32,
     pub cgroup_root: u32,
@@ -162,7 +167,7 @@ pub struct Parameters {
     pub padding: u32,
 }
 
-// The agent tells records apart by kind, and checks their size; a change here needs a new object.
+// The agent drops a record of the wrong size. After changing one, run `cargo xtask build-ebpf`.
 const _: () = assert!(size_of::<Lifecycle>() == 184);
 const _: () = assert!(size_of::<Write>() == 672);
 const _: () = assert!(size_of::<Victim>() == 1136);

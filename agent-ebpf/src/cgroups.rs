@@ -1,4 +1,6 @@
-//! Creation, removal and writes. Only cgroups that the agent watches can wake it.
+//! Reports the creation and removal of cgroups, and writes to their files.
+//!
+//! The programs drop the events of unwatched cgroups, so those never wake the agent.
 
 use aya_ebpf::{
     bindings::BPF_F_NO_PREALLOC,
@@ -10,12 +12,24 @@ use aya_ebpf::{
 use cgwarden_common::{CgroupId, Lifecycle, Write, kind};
 
 use crate::{
+    diagnostics,
     kernel::{Cgroup, Node, Task, current_is_agent, field, parameter},
     ring,
 };
 
+/// The set of cgroups that the agent watches. The values are unused.
 #[map]
 static WATCHED: HashMap<CgroupId, u8> = HashMap::with_max_entries(65_536, BPF_F_NO_PREALLOC);
+
+#[inline(always)]
+fn is_watched(cgroup: CgroupId) -> bool {
+    // No directory has inode number zero, so a read must have failed.
+    if cgroup.inode == 0 {
+        diagnostics::unreadable_cgroup();
+        return false;
+    }
+    WATCHED.get_ptr(cgroup).is_some()
+}
 
 #[raw_tracepoint(tracepoint = "cgroup_mkdir")]
 fn cgroup_mkdir(ctx: RawTracePointContext) -> i32 {
@@ -35,7 +49,7 @@ fn cgroup_rmdir(ctx: RawTracePointContext) -> i32 {
 
 #[inline(always)]
 fn report(kind: u32, watched: CgroupId, directory: Node) {
-    if WATCHED.get_ptr(watched).is_some() {
+    if is_watched(watched) {
         ring::send(|record: &mut Lifecycle| {
             record.kind = kind;
             record.watched = watched;
@@ -44,17 +58,18 @@ fn report(kind: u32, watched: CgroupId, directory: Node) {
     }
 }
 
-/// `ssize_t cgroup_file_write(struct kernfs_open_file *, char *, size_t, loff_t)`
+/// Runs after `ssize_t cgroup_file_write(struct kernfs_open_file *, char *, size_t, loff_t)`.
 #[fexit(function = "cgroup_file_write")]
 fn cgroup_file_write(ctx: FExitContext) -> i32 {
-    // The result follows the arguments. The helper that reads it needs Linux 5.17.
+    // The return value is stored after the four arguments. Read it from there, because the helper
+    // `bpf_get_func_ret` needs Linux 5.17.
     let failed = ctx.arg::<i64>(4) < 0;
     if failed || current_is_agent() {
         return 0;
     }
     let file = Node(field(ctx.arg(0), parameter!(kernfs_open_file_kn)));
     let cgroup = file.parent().id();
-    if WATCHED.get_ptr(cgroup).is_none() {
+    if !is_watched(cgroup) {
         return 0;
     }
     #[expect(clippy::cast_possible_truncation, reason = "the low half is the uid")]

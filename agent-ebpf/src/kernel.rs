@@ -1,7 +1,7 @@
 //! Reads kernel structures through offsets that the agent supplies.
 //!
 //! Every read goes through a probing helper, which fails instead of faulting. A failed read gives
-//! zero, and zero names nothing, so a chain of reads needs no check until its end.
+//! zero, and a read through a zero pointer fails too, so only the end of a chain needs a check.
 
 use aya_ebpf::{
     Global,
@@ -13,7 +13,9 @@ use aya_ebpf::{
 };
 use cgwarden_common::{CgroupId, NAME_LEN, PATH_LEN, Parameters, Path, Process};
 
-/// The deepest path that is followed.
+use crate::diagnostics;
+
+/// The largest number of steps that a walk towards the root cgroup takes.
 const MAX_DEPTH: usize = 16;
 
 #[unsafe(no_mangle)]
@@ -37,6 +39,7 @@ pub fn parameters() -> *const Parameters {
     (&raw const PARAMETERS).cast()
 }
 
+/// Reads the integer or pointer at `offset` in the kernel struct at `base`. A failure gives zero.
 #[inline(always)]
 pub fn field<T: Default>(base: u64, offset: u32) -> T {
     // SAFETY: the helper checks the address, and callers read only integers.
@@ -44,7 +47,7 @@ pub fn field<T: Default>(base: u64, offset: u32) -> T {
         .unwrap_or_default()
 }
 
-/// Copies a C string, and returns its length with the NUL; less than 1 if it could not be read.
+/// Copies a C string. Returns the number of bytes copied, including the NUL, or a negative errno.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "buffers are small")]
 fn copy_string<const N: usize>(address: u64, into: &mut [u8; N]) -> i64 {
@@ -62,29 +65,48 @@ impl Node {
         Self(field(self.0, parameter!(kernfs_node_parent)))
     }
 
-    /// The id of a directory's cgroup.
+    /// Returns the id of this directory's cgroup.
     #[inline(always)]
     pub fn id(self) -> CgroupId {
         self.id_in(Cgroup(field(self.0, parameter!(kernfs_node_priv))))
     }
 
-    /// The id of this directory, which is in the same hierarchy as `cgroup`.
+    /// Returns the id of this directory, which is in the same hierarchy as `cgroup`.
     #[inline(always)]
     pub fn id_in(self, cgroup: Cgroup) -> CgroupId {
         let root = field(cgroup.0, parameter!(cgroup_root));
-        CgroupId {
-            hierarchy: field::<u32>(root, parameter!(cgroup_root_hierarchy_id)).into(),
-            inode: field(self.0, parameter!(kernfs_node_id)),
+        let hierarchy = field::<u32>(root, parameter!(cgroup_root_hierarchy_id)).into();
+        CgroupId { hierarchy, inode: field(self.0, parameter!(kernfs_node_id)) }
+    }
+
+    /// Copies the node's name, or as much of it as fits.
+    #[inline(always)]
+    pub fn name<const N: usize>(self, into: &mut [u8; N]) {
+        let result = self.copy_name(into);
+        match usize::try_from(result) {
+            Err(_) => diagnostics::unreadable_name(result),
+            // The helper gives the same result for a name that fits exactly and for a longer one.
+            Ok(length) if length == N => diagnostics::long_name(N - 1),
+            Ok(_) => {}
         }
     }
 
     #[inline(always)]
-    pub fn name<const N: usize>(self, into: &mut [u8; N]) -> i64 {
+    fn copy_name<const N: usize>(self, into: &mut [u8; N]) -> i64 {
         copy_string(field(self.0, parameter!(kernfs_node_name)), into)
     }
 
+    /// Copies the names from this directory up to the root, or as many of them as fit.
     #[inline(always)]
-    pub fn path(mut self, into: &mut Path) {
+    pub fn path(self, into: &mut Path) {
+        self.copy_path(into);
+        if into.complete == 0 {
+            diagnostics::incomplete_path(into.len);
+        }
+    }
+
+    #[inline(always)]
+    fn copy_path(mut self, into: &mut Path) {
         into.len = 0;
         into.complete = 0;
         if self.0 == 0 {
@@ -105,7 +127,7 @@ impl Node {
             let Some(room) = into.names[len..].first_chunk_mut::<NAME_LEN>() else {
                 return;
             };
-            let Ok(copied @ 1..) = u32::try_from(self.name(room)) else {
+            let Ok(copied @ 1..) = u32::try_from(self.copy_name(room)) else {
                 return;
             };
             into.len += copied;
@@ -119,7 +141,7 @@ impl Node {
 pub struct Cgroup(pub u64);
 
 impl Cgroup {
-    /// The cgroup of a `struct cgroup_subsys_state *`.
+    /// Returns the cgroup of a `struct cgroup_subsys_state *`.
     #[inline(always)]
     pub fn of_state(css: u64) -> Self {
         Self(field(css, parameter!(css_cgroup)))
@@ -147,7 +169,7 @@ impl Task {
         Self(field(self.0, parameter!(task_real_parent)))
     }
 
-    /// The cgroup that the task's `css_set` points to at `offset`.
+    /// Returns the cgroup that the task's `css_set` points to at `offset`.
     #[inline(always)]
     pub fn cgroup(self, offset: u32) -> Cgroup {
         Cgroup::of_state(field(field(self.0, parameter!(task_cgroups)), offset))
@@ -161,7 +183,7 @@ impl Task {
     }
 }
 
-/// Whether the running task is one of the agent's threads, whatever pid namespace that is in.
+/// Returns whether the running task is one of the agent's threads. The agent may be in any pid namespace.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "the struct has 8 bytes")]
 pub fn current_is_agent() -> bool {

@@ -1,8 +1,11 @@
-//! Reports cgroup creation, removal, writes and OOM kills to the agent. Changes nothing.
+//! The kernel programs, which report cgroup creation, removal, writes and OOM kills to the agent.
+//!
+//! They only observe, and never change the kernel's behaviour.
 #![no_std]
 #![no_main]
 
 mod cgroups;
+mod diagnostics;
 mod kernel;
 mod oom;
 mod ring;

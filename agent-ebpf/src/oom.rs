@@ -1,4 +1,5 @@
-//! OOM kills. Records carry paths, so a kill can be attributed after its cgroup is gone.
+//! Reports OOM kills. A record carries paths, so the agent can attribute a kill after the victim's
+//! cgroup is gone.
 //!
 //! All four programs run in the task that hit the limit, nested like this:
 //! `oom_kill_process` { for each victim `__oom_kill_process` { `mark_victim` } }.
@@ -10,24 +11,27 @@ use aya_ebpf::{
     maps::HashMap,
     programs::{FEntryContext, FExitContext, RawTracePointContext},
 };
-use aya_log_ebpf::warn;
 use cgwarden_common::{OomEnd, Victim, kind};
 
 use crate::{
+    diagnostics,
     kernel::{Cgroup, Node, Task, field, parameter},
     ring,
 };
 
+/// One run of the OOM killer.
 #[derive(Clone, Copy)]
 struct Incident {
+    /// The time at which the run began, which serves as its id.
     id: u64,
-    /// The directory of the cgroup whose limit was hit; 0 for the whole node.
+    /// The directory of the cgroup whose limit was hit, or 0 if the node ran out of memory.
     limited: u64,
-    /// The task that is being killed; 0 before the first.
+    /// The task that is being killed, or 0 before the first kill.
     killing: u64,
 }
 
-/// By the task that runs the OOM killer. The kernel's `oom_lock` admits one at a time.
+/// The incidents in progress, keyed by the task that runs the OOM killer. The map can be small,
+/// because the kernel's `oom_lock` admits one such task at a time.
 #[map]
 static INCIDENTS: HashMap<u64, Incident> = HashMap::with_max_entries(16, 0);
 
@@ -48,7 +52,7 @@ fn oom_begin(ctx: FEntryContext) -> i32 {
     };
     if let Err(errno) = INCIDENTS.insert(bpf_get_current_pid_tgid(), incident, 0) {
         ring::count_lost();
-        warn!(&ctx, "cannot follow an OOM kill: error {}", errno);
+        diagnostics::untracked_oom(errno);
     }
     0
 }
@@ -77,7 +81,12 @@ fn mark_victim(ctx: RawTracePointContext) -> i32 {
         task.describe(&mut record.process);
         let cgroup = task.cgroup(parameter!(css_set_memory));
         cgroup.directory().path(&mut record.cgroup);
-        Node(incident.limited).path(&mut record.limited);
+        if incident.limited == 0 {
+            record.limited.len = 0;
+            record.limited.complete = 0;
+        } else {
+            Node(incident.limited).path(&mut record.limited);
+        }
     });
     0
 }
@@ -85,7 +94,7 @@ fn mark_victim(ctx: RawTracePointContext) -> i32 {
 #[fexit(function = "oom_kill_process")]
 fn oom_end(_ctx: FExitContext) -> i32 {
     if let Some(incident) = current_incident() {
-        // The entry was just found, and only this task removes it.
+        // The removal cannot fail: the entry was just found, and only this task removes it.
         let _ = INCIDENTS.remove(bpf_get_current_pid_tgid());
         ring::send(|record: &mut OomEnd| {
             record.kind = kind::OOM_END;

@@ -1,4 +1,4 @@
-//! The kernel programs. Their object is checked in, so that `cargo build` needs none of this.
+//! Compiles the kernel programs. Their object is checked in, so `cargo build` needs no BPF toolchain.
 
 use std::{
     env,
@@ -17,7 +17,7 @@ use crate::{
 };
 
 const OBJECT: &str = "agent/bpf/observer.o";
-/// The hash of the sources together with the object that was made from them.
+/// This file holds a hash of the sources and the object, which shows whether the object is stale.
 const STAMP: &str = "agent/bpf/observer.sha256";
 const SOURCES: [&str; 5] = [
     "agent-common/src",
@@ -107,7 +107,7 @@ impl Toolchain {
             .map(String::from)
             .to_vec();
         flags.push(format!("-Clinker={}", self.linker.display()));
-        // BTF holds the paths of source files, which must not be this machine's.
+        // BTF records the paths of source files. Remap them, so that the object holds no local path.
         let cargo_home = env::var_os("CARGO_HOME")
             .map(PathBuf::from)
             .or_else(|| Some(env::home_dir()?.join(".cargo")));
@@ -147,7 +147,7 @@ impl Toolchain {
     }
 }
 
-/// From rustup, or from conda-forge where rustup cannot download.
+/// Returns the standard library's sources, from rustup or else from conda-forge.
 fn library(release: &str) -> Result<PathBuf> {
     const WITHIN: &str = "lib/rustlib/src/rust/library";
     let own = Path::new(&command("rustc --print sysroot").read()?).join(WITHIN);

@@ -33,6 +33,8 @@ pub struct Options {
     pub buffer: u32,
     /// Whether the memory controller is on a cgroup v1 hierarchy.
     pub memory_on_v1: bool,
+    /// Whether the programs send diagnostics, to be read through [`Programs::take_logger`].
+    pub diagnostics: bool,
 }
 
 /// The loaded programs and their maps. Dropping this value detaches the programs.
@@ -59,7 +61,10 @@ impl Programs {
             resource::RLIM_INFINITY,
             resource::RLIM_INFINITY,
         );
+        // The programs log only at debug level. Level 0 turns that code off inside the kernel.
+        let log_level = if options.diagnostics { aya_log::Level::Debug as u8 } else { 0 };
         let loaded = EbpfLoader::new()
+            .override_global(aya_log::LEVEL, &log_level, true)
             .override_global("PARAMETERS", bytemuck::bytes_of(&parameters), true)
             .map_max_entries("EVENTS", options.buffer)
             .load(OBJECT)?;

@@ -33,9 +33,12 @@ impl Ebpf {
     /// Attaches the kernel programs, and fails unless every feature works.
     ///
     /// `buffer` is the size of the ring buffer in bytes. `on_v1` is whether the memory controller
-    /// is on a cgroup v1 hierarchy.
+    /// is on a cgroup v1 hierarchy. Set up logging first: the programs send diagnostics only if the
+    /// log shows debug level for them at this point.
     pub fn load(buffer: u32, on_v1: bool) -> Result<Self, Error> {
-        let (mut programs, features) = Programs::attach(Options { buffer, memory_on_v1: on_v1 })?;
+        let diagnostics = log::log_enabled!(target: common::LOG_TARGET, log::Level::Debug);
+        let (mut programs, features) =
+            Programs::attach(Options { buffer, memory_on_v1: on_v1, diagnostics })?;
         features.into_iter().try_for_each(FeatureResult::into_result)?;
         Ok(Self {
             ring: programs.take_map("EVENTS")?,
@@ -51,7 +54,7 @@ impl Ebpf {
     /// It fails as a whole if the kernel's BTF lacks something that any feature needs.
     pub fn probe(on_v1: bool) -> Result<Vec<ProgramResult>, Error> {
         let (_programs, features) =
-            Programs::attach(Options { buffer: 4096, memory_on_v1: on_v1 })?;
+            Programs::attach(Options { buffer: 4096, memory_on_v1: on_v1, diagnostics: false })?;
         let mut results = Vec::new();
         for feature in features {
             results.extend(feature.programs?);

@@ -13,7 +13,7 @@ use cgwarden_common::{self as common, kind};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub fn run(list: &str) {
-    let options = Options { buffer: 1 << 20, memory_on_v1: false };
+    let options = Options { buffer: 1 << 20, memory_on_v1: false, diagnostics: false };
     let (mut programs, features) = Programs::attach(options).unwrap();
     features.into_iter().try_for_each(FeatureResult::into_result).unwrap();
     println!("loaded");

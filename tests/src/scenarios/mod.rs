@@ -5,6 +5,7 @@ mod commands;
 mod contract;
 mod crashes;
 mod cri;
+mod diagnostics;
 mod disks;
 mod drift;
 mod effects;
@@ -63,7 +64,7 @@ macro_rules! scenarios {
 use scenarios;
 
 /// Those that mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 24] = [
+const MODULES: [(&str, &[Scenario]); 25] = [
     ("traces", traces::SCENARIOS),
     ("crashes", crashes::SCENARIOS),
     ("updates", updates::SCENARIOS),
@@ -75,6 +76,7 @@ const MODULES: [(&str, &[Scenario]); 24] = [
     ("layouts", layouts::SCENARIOS),
     ("effects", effects::SCENARIOS),
     ("drift", drift::SCENARIOS),
+    ("diagnostics", diagnostics::SCENARIOS),
     ("policies", policies::SCENARIOS),
     ("floors", floors::SCENARIOS),
     ("fairness", fairness::SCENARIOS),
