@@ -195,8 +195,9 @@ fn idle(site: &Site<'_>, poller: &Helper) {
         Some(0.1),
     );
     let heap = counter(pid, "status", "RssAnon:");
-    let client =
-        if site.agent.metric("connected peer=\"kubernetes\"") == 1 { "connected" } else { "off" };
+    // The series is absent when the agent runs without a Kubernetes client.
+    let is_connected = site.agent.series("connected peer=\"kubernetes\"").contains(&1.0);
+    let client = if is_connected { "connected" } else { "off" };
     for (what, label, most) in [("Resident memory", "VmRSS:", 24), ("Its peak", "VmHWM:", 64)] {
         let kibibytes = counter(pid, "status", label);
         let shown = format!("{}.{} MiB", kibibytes >> 10, kibibytes % 1024 * 10 / 1024);

@@ -22,7 +22,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use super::{until, until_eq, wait_for};
+use super::{until, wait_for};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hook {
@@ -34,7 +34,7 @@ pub enum Hook {
 }
 
 pub struct Agent {
-    /// Differs for each scenario.
+    /// A number that is unique in this guest. It keeps the scenarios' ports and cgroups apart.
     pub number: u16,
     pub folder: PathBuf,
     /// The `cgwarden` beside this program, unless a scenario names another.
@@ -51,14 +51,14 @@ struct Running {
 }
 
 impl Agent {
-    /// Starts one with these flags. Its resync is too rare to help any scenario.
+    /// Starts an agent with these flags. It resyncs only hourly, so a resync cannot hide a missed event.
     pub fn start(flags: &str) -> Self {
         let agent = Self::prepare(flags);
         agent.launch(None);
         agent
     }
 
-    /// Starts one with a policy called `p`.
+    /// Starts an agent with a policy called `p`.
     pub fn with_policy(spec: &str) -> Self {
         let agent = Self::prepare("");
         agent.write_policy("p", spec);
@@ -66,6 +66,7 @@ impl Agent {
         agent
     }
 
+    /// Creates an agent's folders without starting it. [`Self::launch`] starts it.
     pub fn prepare(flags: &str) -> Self {
         static NUMBERS: AtomicU16 = AtomicU16::new(1);
         let number = NUMBERS.fetch_add(1, Ordering::Relaxed);
@@ -84,7 +85,7 @@ impl Agent {
         }
     }
 
-    /// One that touches nothing but its folder, in which `cgroup` stands in for the tree.
+    /// Prepares an agent that touches only its own folder. A subfolder stands in for the cgroup tree.
     pub fn over_plain_folder() -> Self {
         let mut agent =
             Self::prepare("--observer inotify --kubernetes off --dbus-socket off --cgroup-root");
@@ -95,7 +96,9 @@ impl Agent {
         agent
     }
 
-    /// `cgwarden`, pointed at this agent's folders. `confinement` is as for the `confine` helper.
+    /// Returns a `cgwarden` command that uses this agent's folders and sockets.
+    ///
+    /// `confinement` names a mode of the `confine` program, such as `without-btf`.
     pub fn command(&self, confinement: Option<&str>) -> Command {
         let program = &self.program;
         let mut command = Command::new(if confinement.is_some() {
@@ -130,7 +133,7 @@ impl Agent {
             self.command(confinement).arg("run").args(&self.flags).stderr(log).spawn().unwrap();
         until("the agent to be ready", || {
             assert!(process.try_wait().unwrap().is_none(), "the agent ended");
-            // It is not ready before NRI has answered, which a scenario does after this.
+            // An agent that waits only for NRI counts as ready, because the scenario plays NRI later.
             self.http("/readyz").is_some_and(|(status, why)| status == 200 || why.contains("NRI"))
         });
         let connect = |name: &str| {
@@ -145,7 +148,7 @@ impl Agent {
         }));
     }
 
-    /// `kill -9`.
+    /// Kills the agent with SIGKILL, if it is running.
     pub fn kill(&self) {
         if let Some(Running { mut process, .. }) = self.running.take() {
             process.kill().unwrap();
@@ -153,7 +156,7 @@ impl Agent {
         }
     }
 
-    /// SIGTERM, which must end it well.
+    /// Sends SIGTERM, and checks that the agent exits successfully.
     pub fn terminate(&self) {
         self.signal(nix::sys::signal::SIGTERM);
         assert!(self.running.take().unwrap().process.wait().unwrap().success());
@@ -164,7 +167,7 @@ impl Agent {
             .unwrap();
     }
 
-    /// Does something while the agent is stopped, as if it were very busy.
+    /// Runs `work` while SIGSTOP holds the agent, as if the agent were too busy to react.
     pub fn while_frozen<T>(&self, work: impl FnOnce() -> T) -> T {
         self.signal(nix::sys::signal::SIGSTOP);
         until("every thread to stop", || {
@@ -299,41 +302,11 @@ impl Agent {
         super::http(&self.address(), &format!("GET {path}"), "text/plain", "")
     }
 
-    /// The values of a metric's series that have these labels, given as `name label="value"...`.
-    pub fn series(&self, selector: &str) -> Vec<f64> {
-        let mut words = selector.split(' ');
-        let (name, labels) =
-            (format!("cgwarden_{}", words.next().unwrap()), words.collect::<Vec<_>>());
-        let (_, text) = self.http("/metrics").unwrap();
-        let matching = text.lines().filter(|line| {
-            line.split(['{', ' ']).next() == Some(&name)
-                && labels.iter().all(|label| line.contains(label))
-        });
-        matching.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect()
-    }
-
-    /// The sum of [`Self::series`].
-    #[expect(clippy::cast_possible_truncation, reason = "scenarios only ask for counts")]
-    pub fn metric(&self, selector: &str) -> i64 {
-        self.series(selector).iter().sum::<f64>() as i64
-    }
-
-    #[track_caller]
-    pub fn expect_metric(&self, selector: &str, expected: i64) {
-        until_eq(selector, &expected, || self.metric(selector));
-    }
-
-    #[track_caller]
-    pub fn expect_nothing_tracked(&self) {
-        let names = ["pods", "containers", "watched_cgroups"];
-        until_eq("pods, containers and watches", &[0; 3], || names.map(|name| self.metric(name)));
-    }
-
     pub fn cli(&self, arguments: &str) -> Output {
         self.command(None).args(arguments.split(' ')).output().unwrap()
     }
 
-    /// What a command printed, which must succeed.
+    /// Runs a command that must succeed, and returns its standard output.
     #[track_caller]
     pub fn done(&self, arguments: &str) -> String {
         let Output { status, stdout, stderr } = self.cli(arguments);
@@ -342,7 +315,7 @@ impl Agent {
         printed
     }
 
-    /// The error of a command, which must fail.
+    /// Runs a command that must fail, and returns its standard error.
     #[track_caller]
     pub fn refused(&self, arguments: &str) -> String {
         let output = self.cli(arguments);
@@ -354,7 +327,7 @@ impl Agent {
         fs::read_to_string(self.folder.join("log")).unwrap_or_default()
     }
 
-    /// A whole policy from the inside of its `spec`. It selects everything unless it says otherwise.
+    /// Builds a policy document from the fields of its `spec`. Without a selector it selects every pod.
     pub fn policy_text(name: &str, spec: &str) -> String {
         let selector = if spec.contains("selector") { "" } else { "selector: {}, " };
         format!(
@@ -381,7 +354,7 @@ impl Agent {
         .unwrap();
     }
 
-    /// What `rollout status` lists.
+    /// Returns the pods that `rollout status` lists.
     pub fn rollouts(&self) -> Vec<admin::Rollout> {
         self.runtime
             .block_on(self.admin().rollouts(admin::RolloutsRequest {}))
@@ -402,7 +375,7 @@ impl Agent {
         });
     }
 
-    /// Writes a policy, or removes it, and waits until the agent has taken that in.
+    /// Writes a policy, or removes it, and waits until the agent has loaded the change.
     pub fn set_policy(&self, name: &str, spec: Option<&str>) {
         let before = self.events("policy").len();
         match spec {
@@ -424,7 +397,7 @@ impl Drop for Agent {
                 lines[lines.len().saturating_sub(30)..].join("\n")
             );
         } else {
-            // A scenario may have mounted something in it.
+            // The removal fails if the scenario has mounted something in the folder, which is harmless.
             let _ = fs::remove_dir_all(&self.folder);
         }
     }

@@ -4,6 +4,7 @@ mod agent;
 mod cgroup;
 mod container;
 mod cri;
+mod metrics;
 pub mod nri;
 mod pod;
 mod runtime;

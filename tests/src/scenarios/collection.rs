@@ -133,7 +133,7 @@ fn churn(pods: usize, containers_each: usize) {
         database()
     );
     assert!(kibibytes() < warm + 3072, "{warm} KiB grew to {}", kibibytes());
-    assert_eq!(agent.metric("drift_total"), 0);
+    agent.assert_no_series("drift_total");
 }
 
 /// In the kernel's own map of watched cgroups.

@@ -142,7 +142,7 @@ fn normalization_never_compounds() {
             (166_667, "166667")
         );
     }
-    assert_eq!(agent.metric("drift_total"), 0);
+    agent.assert_no_series("drift_total");
 }
 
 fn burst_is_clamped_to_the_quota() {

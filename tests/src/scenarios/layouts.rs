@@ -39,7 +39,8 @@ fn one_hook_adopts_a_container_under_any_name() {
             assert_eq!(monitor.read(files().memory), "max");
         }
     }
-    assert_eq!((agent.metric("late_containers_total"), agent.metric("drift_total")), (5, 0));
+    assert_eq!(agent.metric("late_containers_total"), 5);
+    agent.assert_no_series("drift_total");
 }
 
 fn both_of_cruns_levels_are_enforced() {

@@ -106,13 +106,8 @@ fn events_work_in_their_old_and_new_forms() {
         app.parent().remove();
         agent.expect_nothing_tracked();
     }
-    assert_eq!(
-        [
-            agent.metric("late_containers_total"),
-            agent.metric("hook_requests_total result=\"invalid\"")
-        ],
-        [0, 0]
-    );
+    assert_eq!(agent.metric("late_containers_total"), 0);
+    agent.assert_no_series("hook_requests_total result=\"invalid\"");
 }
 
 fn a_reply_claims_only_what_it_changes() {
@@ -209,7 +204,7 @@ fn a_container_from_a_gap_is_caught_up() {
         [agent.metric("late_containers_total"), agent.metric("connected peer=\"nri\"")],
         [1, 1]
     );
-    assert_eq!(agent.metric(&format!("drift_total file=\"{}\"", files().memory)), 0);
+    agent.assert_no_series(&format!("drift_total file=\"{}\"", files().memory));
 }
 
 fn only_one_of_the_proxy_and_nri_adjusts() {

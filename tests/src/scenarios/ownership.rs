@@ -128,7 +128,7 @@ fn with_pod_lifts_the_pod_until_a_resize() {
     app.expect(files().memory, 96 * MI);
     pod.cgroup.expect(files().memory, 112 * MI);
     assert_eq!(agent.expect_event("operator", "resized")["file"], "memory.max");
-    assert_eq!(agent.metric("drift_total"), 0);
+    agent.assert_no_series("drift_total");
 }
 
 fn an_immutable_setting_resists_policies_and_force() {

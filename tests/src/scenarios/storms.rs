@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fs};
 use fastrand::Rng;
 
 use crate::harness::{
-    Agent, Cgroup, Container, Driver, Hook, MI, Resources, Runtime, Workload, files, is_v2,
-    until_eq, usual, with_memory,
+    Agent, Cgroup, Container, Driver, Hook, MI, Resources, Runtime, Workload, files, is_v2, usual,
+    with_memory,
 };
 
 super::scenarios! {
@@ -130,7 +130,7 @@ fn an_inotify_overflow_is_counted_and_everything_is_repaired() {
             app.write(file, value);
         }
     });
-    until_eq("the repairs", &24, || agent.metric("drift_total action=\"repaired\""));
+    agent.expect_metric("drift_total action=\"repaired\"", 24);
     assert!(apps.iter().all(|app| app.read(files().quota) == "50000"));
     assert!(agent.metric("observer_lost_events_total backend=\"inotify\"") > lost);
 }

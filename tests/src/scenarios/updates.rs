@@ -117,7 +117,7 @@ fn a_cpuset_update_that_rewrites_everything_changes_only_the_cpuset() {
     agent.expect_state(&app.id, "cpuset.cpus", "enforced");
     assert_eq!([app.read("cpuset.cpus"), app.read(files().memory)], ["1", "67108864"]);
     assert!(agent.metric("reapplied_total") > 0);
-    assert_eq!(agent.metric("drift_total"), 0);
+    agent.assert_no_series("drift_total");
 }
 
 fn an_update_that_the_runtime_does_not_write_is_written() {
@@ -135,7 +135,8 @@ fn an_update_that_the_runtime_does_not_write_is_written() {
         [&change["from"], &change["manager"], &change["action"]],
         ["67108864", "runtime", "applied"]
     );
-    assert_eq!((agent.events("unenforced").len(), agent.metric("drift_total")), (0, 0));
+    assert_eq!(agent.events("unenforced").len(), 0);
+    agent.assert_no_series("drift_total");
 }
 
 fn swap_stays_the_same_amount_through_a_resize() {
