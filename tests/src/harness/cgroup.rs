@@ -1,4 +1,4 @@
-//! Cgroup directories, as kubelet and the runtimes make and write them.
+//! Creates, reads and writes cgroup directories, as kubelet and the runtimes do.
 
 use std::{
     fmt::Display,
@@ -12,11 +12,14 @@ use super::{until_eq, wait_for};
 
 const ROOT: &str = "/sys/fs/cgroup";
 
+/// Returns whether the guest has only cgroup v2. A hybrid guest counts as v1.
+///
+/// cgroups-rs decides this from the filesystem's type, independently of the agent.
 pub fn is_v2() -> bool {
-    Path::new(ROOT).join("cgroup.controllers").exists()
+    cgroups_rs::fs::hierarchies::is_cgroup2_unified_mode()
 }
 
-/// What this guest calls the files that v1 and v2 both have.
+/// The names, on this guest's cgroup version, of the files that both versions have.
 pub struct Files {
     pub weight: &'static str,
     pub quota: &'static str,
@@ -25,7 +28,7 @@ pub struct Files {
     pub swap: &'static str,
     pub huge: &'static str,
     pub huge_reserved: &'static str,
-    /// How "no limit" is written.
+    /// The value that means "no limit".
     pub max: &'static str,
 }
 
@@ -43,12 +46,12 @@ pub fn files() -> Files {
     }
 }
 
-/// A path below the root, with its leading `/`.
+/// A cgroup's path below the root, with a leading `/`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cgroup(pub String);
 
 impl Cgroup {
-    /// Makes it and its ancestors in every hierarchy, with every controller.
+    /// Creates the cgroup and its ancestors in every hierarchy, with every controller enabled.
     pub fn make(path: &str) -> Self {
         // Another scenario must not use a shared ancestor before it is set up.
         static MAKING: Mutex<()> = Mutex::new(());
@@ -90,12 +93,12 @@ impl Cgroup {
         Self(self.0.rsplit_once('/').unwrap().0.to_owned())
     }
 
-    /// Whether any hierarchy has it.
+    /// Returns whether the cgroup exists in any hierarchy.
     pub fn exists(&self) -> bool {
         self.directories().any(|directory| directory.exists())
     }
 
-    /// Waits for its processes to be gone, which takes a moment after they are reaped.
+    /// Removes the cgroup. It retries, because a cgroup stays busy briefly after its processes are reaped.
     pub fn remove(&self) {
         for directory in self.directories() {
             wait_for("an empty cgroup", || {
@@ -120,7 +123,8 @@ impl Cgroup {
         format!("{ROOT}/{hierarchy}{}/{file}", self.0).into()
     }
 
-    /// "No limit" reads as `max` on both versions, and `cpu.max` without the usual period.
+    /// Reads a file in a form that is the same on both versions: "no limit" becomes `max`, and
+    /// `cpu.max` loses its period if that is the default.
     #[track_caller]
     pub fn read(&self, file: &str) -> String {
         let text = fs::read_to_string(self.path(file))
@@ -134,7 +138,7 @@ impl Cgroup {
         }
     }
 
-    /// One entry of a file of `name number` lines.
+    /// Reads one entry of a file of `name number` lines.
     pub fn stat(&self, file: &str, name: &str) -> i64 {
         self.read(file)
             .lines()
@@ -142,7 +146,7 @@ impl Cgroup {
             .unwrap()
     }
 
-    /// Writes as the runtime, for which a refusal fails the pod.
+    /// Writes a file as the runtime would. A refusal would fail a real pod, so it fails the scenario.
     #[track_caller]
     pub fn write(&self, file: &str, value: impl Display) {
         if let Err(error) = self.try_write(file, &value) {
@@ -169,7 +173,8 @@ impl Cgroup {
     }
 }
 
-/// As with runc, memory is neither the first nor the last to be made.
+/// Returns the root of each hierarchy, in the order in which cgroups are created. As with runc, the
+/// memory hierarchy is neither the first nor the last.
 fn hierarchies() -> Vec<PathBuf> {
     let v1 = ["cpuset", "cpu", "memory", "hugetlb", "blkio", "pids", "freezer", "unified"]
         .map(|name| Path::new(ROOT).join(name));

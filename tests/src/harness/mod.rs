@@ -1,4 +1,4 @@
-//! A node in miniature: the real agent, and stand-ins for kubelet, the hook proxy and the runtime.
+//! Runs the real agent against stand-ins for kubelet, the hook proxy and the container runtime.
 
 mod agent;
 mod cgroup;
@@ -10,6 +10,7 @@ mod pod;
 mod runtime;
 mod terminal;
 pub mod ttrpc;
+mod typed;
 mod webhook;
 
 use std::{
@@ -33,17 +34,20 @@ pub use self::{
     pod::{Driver, Pod},
     runtime::{Runtime, merge},
     terminal::Terminal,
+    typed::{TypedCgroup, TypedLimits},
     webhook::Webhook,
 };
 
 pub const MI: i64 = 1 << 20;
 
-/// Far longer than anything takes under emulation, and far shorter than the resync.
+/// Returns how long a wait may take. It is far longer than anything takes under emulation, and far
+/// shorter than the agent's resync, which could otherwise hide a missed event.
 fn patience() -> Duration {
     Duration::from_secs(if Path::new(crate::node::PAYLOAD).exists() { 400 } else { 180 })
 }
 
-/// One HTTP exchange, given as `METHOD PATH`. `None` if nobody answers.
+/// Sends one HTTP request, given as `METHOD PATH`. Returns the status and the body, or `None` if
+/// the server does not answer.
 pub fn http(address: &str, request: &str, content_type: &str, body: &str) -> Option<(u16, String)> {
     let mut stream =
         TcpStream::connect_timeout(&address.parse().ok()?, Duration::from_secs(5)).ok()?;
@@ -57,7 +61,7 @@ pub fn http(address: &str, request: &str, content_type: &str, body: &str) -> Opt
     Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
 }
 
-/// Waits until `look` finds something.
+/// Calls `look` until it returns `Ok`. On a timeout, it fails with the last error.
 #[track_caller]
 pub fn wait_for<T, E: Debug>(what: &str, mut look: impl FnMut() -> Result<T, E>) -> T {
     let started = Instant::now();
@@ -91,7 +95,7 @@ pub fn until_eq<T: Debug + PartialEq<U>, U: Debug>(
     });
 }
 
-/// What kubelet asks for a container with half a CPU and 64Mi, on a node without swap for pods.
+/// Returns kubelet's request for a container with half a CPU, 64Mi of memory and no swap.
 pub fn usual() -> Resources {
     let mut resources = Resources {
         cpu_period: 100_000,
@@ -109,13 +113,14 @@ pub fn usual() -> Resources {
     resources
 }
 
-/// The same with another memory limit.
+/// Returns [`usual`] with another memory limit.
 pub fn with_memory(mebibytes: i64) -> Resources {
     let memory_swap_limit_in_bytes = if is_v2() { 0 } else { mebibytes * MI };
     Resources { memory_limit_in_bytes: mebibytes * MI, memory_swap_limit_in_bytes, ..usual() }
 }
 
-/// A number in a file of `/proc/PID`, summed over the threads if `file` is `task/NAME`.
+/// Reads the number after `label` in a file of `/proc/PID`. If `file` is `task/NAME`, it returns
+/// the sum over all threads.
 pub fn counter(pid: u32, file: &str, label: &str) -> u64 {
     let read = |path: std::path::PathBuf| -> Option<u64> {
         let text = fs::read_to_string(path).ok()?;

@@ -1,11 +1,15 @@
-//! What a process feels of each setting. Only the agent writes here, never the stand-in runtime.
+//! Checks that each setting takes effect, as a process and as cgroups-rs see it.
+//!
+//! In these scenarios the agent writes the settings, and the stand-in runtime does not.
 
 use std::fs;
 
+use cgroups_rs::fs::{MaxValue, memory::SetMemory};
 use cgwarden_proto::hooks::HugepageLimit;
 
 use crate::harness::{
-    Agent, Cgroup, Container, Driver, Hook, MI, Resources, Runtime, files, is_v2, until, usual,
+    Agent, Cgroup, Container, Driver, Hook, MI, Resources, Runtime, TypedCgroup, TypedLimits,
+    files, is_v2, until, until_eq, usual,
 };
 
 super::scenarios! {
@@ -16,6 +20,9 @@ super::scenarios! {
     a_kernel_without_huge_page_reservations_is_no_error,
     io_is_limited_on_the_whole_disk_behind_a_path,
     each_line_of_a_unified_value_is_written_on_its_own needs V2,
+    cgroups_rs_reads_what_the_agent_enforced,
+    what_cgroups_rs_writes_is_repaired,
+    cgroups_rs_agrees_on_memory_protection_and_throttling needs V2,
 }
 
 fn adopted(agent: &Agent, resources: Resources) -> Container<'_> {
@@ -186,4 +193,125 @@ fn io_is_limited_on_the_whole_disk_behind_a_path() {
         Some(&format!("container: {{io: [{{device: '{}', riops: 30}}]}}", number("nvme1n1p1"))),
     );
     app.expect(file, limited.replace("=20", "=30").replace(" 20", " 30"));
+}
+
+/// Returns a request with a value for every setting in [`TypedLimits`], and the limits that follow.
+fn every_typed_setting() -> (Resources, TypedLimits) {
+    let request = Resources {
+        cpu_quota: 30_000,
+        cpu_period: 50_000,
+        cpu_shares: 2000,
+        cpuset_cpus: "1".into(),
+        cpuset_mems: "0".into(),
+        memory_limit_in_bytes: 48 * MI,
+        memory_swap_limit_in_bytes: 80 * MI,
+        hugepage_limits: vec![HugepageLimit { page_size: "2MB".into(), limit: 4 << 20 }],
+        ..Resources::default()
+    };
+    let limits = TypedLimits {
+        quota: 30_000,
+        period: 50_000,
+        weight: if is_v2() { 77 } else { 2000 },
+        cpus: vec![(1, 1)],
+        mems: vec![(0, 0)],
+        memory: 48 * MI,
+        swap: if is_v2() { 32 * MI } else { 80 * MI },
+        huge: 4 << 20,
+    };
+    (request, limits)
+}
+
+fn cgroups_rs_reads_what_the_agent_enforced() {
+    let agent = Agent::start("");
+    let (request, limits) = every_typed_setting();
+    let app = adopted(&agent, request);
+    let typed = TypedCgroup::load(&app);
+    assert_eq!(typed.limits(), limits);
+
+    agent.set_policy(
+        "p",
+        Some("container: {cpu: {limit: 50%}, cpuset: {cpus: 0-1, override: true}, memory: {max: 40Mi, swap: 8Mi}, hugetlb: {2MB: 6Mi}, unified: {pids.max: 64}}"),
+    );
+    let claimed = TypedLimits {
+        quota: 15_000,
+        cpus: vec![(0, 1)],
+        memory: 40 * MI,
+        swap: if is_v2() { 8 * MI } else { 48 * MI },
+        huge: 6 << 20,
+        ..limits.clone()
+    };
+    until_eq("the policy's limits", &claimed, || typed.limits());
+    until_eq("the policy's pids.max", &MaxValue::Value(64), || typed.pids().get_pid_max().unwrap());
+
+    agent.set_policy("p", None);
+    until_eq("the runtime's limits", &limits, || typed.limits());
+}
+
+fn what_cgroups_rs_writes_is_repaired() {
+    let agent = Agent::start("");
+    let (request, limits) = every_typed_setting();
+    let app = adopted(&agent, request);
+    let typed = TypedCgroup::load(&app);
+    let period_file = if is_v2() { "cpu.max" } else { "cpu.cfs_period_us" };
+    // Each row has the file that a setter changes, and the limits that it leaves until the repair.
+    let before = || limits.clone();
+    let writes: [(&str, &dyn Fn() -> _, TypedLimits); 7] = [
+        (
+            files().quota,
+            &|| typed.cpu().set_cfs_quota_and_period(Some(-1), None),
+            TypedLimits { quota: -1, ..before() },
+        ),
+        (
+            period_file,
+            &|| typed.cpu().set_cfs_quota_and_period(None, Some(80_000)),
+            TypedLimits { period: 80_000, ..before() },
+        ),
+        (files().weight, &|| typed.cpu().set_shares(500), TypedLimits { weight: 500, ..before() }),
+        (
+            "cpuset.cpus",
+            &|| typed.cpuset().set_cpus("0-1"),
+            TypedLimits { cpus: vec![(0, 1)], ..before() },
+        ),
+        (
+            files().memory,
+            &|| typed.memory().set_limit(64 * MI),
+            TypedLimits { memory: 64 * MI, ..before() },
+        ),
+        (
+            files().swap,
+            &|| typed.memory().set_memswap_limit(96 * MI),
+            TypedLimits { swap: 96 * MI, ..before() },
+        ),
+        (
+            files().huge,
+            &|| typed.hugetlb().set_limit_in_bytes("2MB", 8 << 20),
+            TypedLimits { huge: 8 << 20, ..before() },
+        ),
+    ];
+    for (count, (file, write, drifted)) in (1..).zip(writes) {
+        agent.while_frozen(|| {
+            write().unwrap();
+            assert_eq!(typed.limits(), drifted);
+        });
+        let event = agent.expect_events("drift", count).pop().unwrap();
+        assert!(event["file"] == file && event["action"] == "repaired", "{file}: {event}");
+        assert_eq!(event["writer"]["pid"], std::process::id());
+        assert_eq!(typed.limits(), limits);
+    }
+}
+
+fn cgroups_rs_agrees_on_memory_protection_and_throttling() {
+    let in_mebibytes = |amounts: [i64; 4]| {
+        let [min, low, high, max] = amounts.map(|amount| Some(MaxValue::Value(amount * MI)));
+        SetMemory { low, high, min, max }
+    };
+    let agent = Agent::with_policy("container: {memory: {min: 8Mi, low: 16Mi, high: 48Mi}}");
+    let app = adopted(&agent, usual());
+    let typed = TypedCgroup::load(&app);
+    let wanted = in_mebibytes([8, 16, 48, 64]);
+    assert_eq!(typed.memory().get_mem().unwrap(), wanted);
+
+    typed.memory().set_mem(in_mebibytes([4, 12, 80, 96])).unwrap();
+    agent.expect_events("drift", 4);
+    assert_eq!(typed.memory().get_mem().unwrap(), wanted);
 }
