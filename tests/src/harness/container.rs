@@ -1,4 +1,4 @@
-//! A container's life, hook by hook.
+//! Takes a container through its life cycle, calling the agent's hooks as the hook proxy does.
 
 use std::{
     fs,
@@ -27,7 +27,7 @@ pub struct Container<'a> {
 }
 
 impl<'a> Pod<'a> {
-    /// A container that nothing has been done for yet.
+    /// Describes a new container. No hook is called and no cgroup is created yet.
     pub fn container(&self, name: &str, resources: Resources, runtime: Runtime) -> Container<'a> {
         let id = format!("{:08x}", unique().wrapping_mul(0x9e37_79b1)).repeat(8);
         let directory = match self.driver {
@@ -72,7 +72,7 @@ impl Container<'_> {
         self.request.container_resources.as_ref().unwrap()
     }
 
-    /// Calls a hook, and merges the reply as the proxy does. With the agent away, nothing happens.
+    /// Calls a hook, and merges the reply as the proxy does. If the agent is down, it does nothing.
     pub fn try_hook(&mut self, hook: Hook) -> Result<(), Status> {
         if !self.agent.is_running() {
             return Ok(());
@@ -98,7 +98,7 @@ impl Container<'_> {
         self.try_hook(hook).unwrap();
     }
 
-    /// Goes through a whole start, and waits until the agent has verified it.
+    /// Starts the container with every hook, and waits until the agent has verified its settings.
     pub fn started(mut self) -> Self {
         self.hook(Hook::PreCreate);
         self.hook(Hook::PreStart);
@@ -118,7 +118,7 @@ impl Container<'_> {
         });
     }
 
-    /// The cgroup that holds the processes.
+    /// Returns the cgroup that holds the processes.
     pub fn inner(&self) -> Cgroup {
         if self.runtime.nests { self.child("container") } else { self.cgroup.clone() }
     }
@@ -147,7 +147,7 @@ impl Container<'_> {
         self.workload.as_mut().unwrap().order(order)
     }
 
-    /// An update as far as the hook: the runtime has not written anything yet.
+    /// Calls the hook for an update, and stops before the runtime writes anything.
     pub fn announce_update(&mut self, update: &Resources) {
         overlay(self.request.container_resources.as_mut().unwrap(), update);
         self.hook(Hook::PreUpdate);
@@ -158,7 +158,7 @@ impl Container<'_> {
         self.rewrite(false);
     }
 
-    /// An update after a restart of the proxy, whose hook names neither cgroup nor resources.
+    /// Updates the container as a restarted proxy does, with a hook that has no cgroup and no resources.
     pub fn update_blindly(&mut self, update: &Resources) {
         let request = ContainerResourceHookRequest {
             container_resources: None,
@@ -172,20 +172,22 @@ impl Container<'_> {
         self.update_unannounced(update);
     }
 
-    /// An update that no hook tells of.
+    /// Updates the container without calling any hook.
     pub fn update_unannounced(&mut self, update: &Resources) {
         overlay(self.request.container_resources.as_mut().unwrap(), update);
         self.rewrite(false);
     }
 
-    /// Its processes end, and the runtime removes its cgroup. No hook is called.
+    /// Ends the container's processes and removes its cgroup, without calling any hook.
     pub fn exit(&mut self) {
         self.workload = None;
         self.inner().remove();
         self.cgroup.remove();
     }
 
-    /// Checks that all drift so far is `earlier` events, by causing one more and waiting for it.
+    /// Checks that the agent has reported exactly `earlier` drift events.
+    ///
+    /// It causes one more and waits for that, so that an event still on its way is counted too.
     #[track_caller]
     pub fn assert_drift_count(&self, earlier: usize) {
         super::until("the last change to be verified", || {
@@ -216,8 +218,10 @@ impl Workload {
         Self(child)
     }
 
-    /// When the node runs out, the kernel sometimes kills again before its first victim's memory
-    /// is free. These are in no pod, and take that kill in place of the agent or the scenario.
+    /// Starts processes outside any pod, for the OOM killer to pick instead of the agent or the scenario.
+    ///
+    /// When the node runs out of memory, the kernel sometimes kills a second time before the first
+    /// victim's memory is free.
     pub fn decoys() -> [Self; 3] {
         [(); 3].map(|()| Self::spawn(&Cgroup::make("/decoys"), 500))
     }
@@ -226,7 +230,7 @@ impl Workload {
         self.0.id()
     }
 
-    /// Its answer, or `None` if it died.
+    /// Sends an order. Returns the process's answer, or `None` if the process died.
     pub fn order(&mut self, order: &str) -> Option<String> {
         writeln!(self.0.stdin.as_mut()?, "{order}").ok()?;
         BufReader::new(self.0.stdout.as_mut()?).lines().next()?.ok()

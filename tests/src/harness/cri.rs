@@ -1,4 +1,4 @@
-//! A runtime's side of CRI, which lists whatever a scenario says.
+//! A CRI server that lists the containers that a scenario stores in it.
 
 use std::{
     collections::BTreeMap,
@@ -20,12 +20,12 @@ use tonic::{Request, Response, Status};
 
 use super::{Agent, Container, Resources};
 
-/// Each container as it is now, and the resources that it was created from.
+/// Holds each container's current state, and the resources that it was created with.
 #[derive(Clone, Default)]
 pub struct Cri(Arc<Mutex<BTreeMap<String, (ContainerResourceHookRequest, Resources)>>>);
 
 impl Cri {
-    /// What every container's environment holds.
+    /// A value in every container's environment, which the agent must never log or store.
     pub const SECRET: &str = "hunter2";
 
     pub fn serve(agent: &Agent) -> Self {

@@ -1,4 +1,4 @@
-//! A runtime's side of NRI, for versions and faults that the node guest's containerd does not have.
+//! Plays the runtime's side of NRI, for versions and faults that the node guest's containerd does not have.
 
 use std::os::unix::net::UnixListener;
 
@@ -31,10 +31,10 @@ const STATE_CHANGES: [(&str, i32); 8] = [
 
 pub struct NriSocket(UnixListener);
 
-/// One connection of the plugin's.
+/// One connection from the agent's NRI plugin.
 pub struct Nri {
     pub link: Ttrpc,
-    /// The events that it asked for.
+    /// The bit mask of the events that the plugin subscribed to.
     pub mask: i32,
     is_old: bool,
 }
@@ -46,7 +46,8 @@ impl NriSocket {
         Self(listener)
     }
 
-    /// Takes the plugin as far as Configure. NRI names its version from 0.12 on.
+    /// Accepts the plugin and runs the handshake up to Configure. An empty `nri_version` stands for
+    /// NRI before 0.12, which does not send one.
     pub fn configure(&self, nri_version: &str) -> Nri {
         let mut link = Ttrpc::new(wait_for("the plugin to connect", || self.0.accept()).0);
         let (stream, call, body) = link.receive().unwrap();
@@ -69,7 +70,7 @@ impl NriSocket {
         Nri { link, mask, is_old: nri_version.is_empty() }
     }
 
-    /// A whole handshake, with these containers running.
+    /// Runs the whole handshake, and reports these containers as running.
     pub fn connect(&self, nri_version: &str, running: &[&Container<'_>]) -> Nri {
         let mut nri = self.configure(nri_version);
         let requests = running.iter().map(|container| message(container));
@@ -107,7 +108,7 @@ impl Nri {
         self.link.reply::<()>().unwrap();
     }
 
-    /// Asks for adjustments, and makes them.
+    /// Sends `CreateContainer`, and applies the plugin's adjustments to the container.
     pub fn create(
         &mut self,
         container: &mut Container<'_>,
@@ -123,7 +124,7 @@ impl Nri {
         Ok(adjust)
     }
 
-    /// Takes a created container up to its first instruction.
+    /// Creates the container's cgroup and sends the events that precede the start of its process.
     pub fn make(&mut self, container: &Container<'_>) {
         self.tell("PostCreateContainer", container);
         container.make();
@@ -139,7 +140,7 @@ impl Nri {
         adjustment
     }
 
-    /// A whole update. Returns what the plugin changed in it.
+    /// Runs a whole update, and returns the plugin's edits to it.
     pub fn update(&mut self, container: &mut Container<'_>, update: &Resources) -> LinuxResources {
         let linux_resources =
             Some(LinuxResources { unified: update.unified.clone(), ..shown(update) });
@@ -165,7 +166,8 @@ impl Nri {
     }
 }
 
-/// Every number is there, as 0 if it is not given. Unified values and huge pages are not.
+/// Converts resources to the form that NRI shows a plugin. Every number is present, as 0 if it is
+/// unset. Unified values and huge pages are left out.
 fn shown(resources: &Resources) -> LinuxResources {
     let number = |value| Some(OptionalInt64 { value });
     let cpu = LinuxCpu {
@@ -182,7 +184,8 @@ fn shown(resources: &Resources) -> LinuxResources {
     LinuxResources { memory: Some(memory), cpu: Some(cpu), ..LinuxResources::default() }
 }
 
-/// As containerd does, which drops a swap field and sets the sum to the limit.
+/// Applies a plugin's edits as containerd does. It ignores the swap field, and sets memory plus swap
+/// to the memory limit.
 fn apply(container: &mut Container<'_>, edits: LinuxResources) {
     let number = |number: Option<OptionalInt64>| number.unwrap_or_default().value;
     let (cpu, memory) =

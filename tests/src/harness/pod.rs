@@ -1,4 +1,4 @@
-//! Kubelet's part: a pod's cgroup.
+//! Plays kubelet's part, which is to create and remove a pod's cgroup.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -19,7 +19,7 @@ pub struct Pod<'a> {
     pub request: PodSandboxHookRequest,
 }
 
-/// A number that no other pod or container in this guest has.
+/// Returns a number that no other pod or container in this guest has.
 pub(super) fn unique() -> u32 {
     static NUMBERS: AtomicU32 = AtomicU32::new(1);
     NUMBERS.fetch_add(1, Ordering::Relaxed)

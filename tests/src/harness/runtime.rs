@@ -1,14 +1,15 @@
-//! What the hook proxy makes of a reply, and what systemd and runc then write.
+//! Imitates how the hook proxy merges a reply, and what systemd and runc then write.
 
 use super::{Cgroup, Files, Resources, files, is_v2};
 
 /// How a container runtime behaves.
 #[derive(Clone, Copy, Debug)]
 pub struct Runtime {
-    /// What goes before the id in a directory's name: under systemd, and otherwise.
+    /// The text before the id in a directory's name, under the systemd driver and under cgroupfs.
     pub prefixes: (&'static str, &'static str),
     /// Whether the processes are in a child cgroup, as with crun.
     pub nests: bool,
+    /// Converts CPU shares to a v2 weight.
     pub weight: fn(i64) -> i64,
 }
 
@@ -23,7 +24,7 @@ impl Default for Runtime {
 }
 
 impl Runtime {
-    /// Writes everything as runc does, less huge pages, which containerd leaves out by default.
+    /// Writes the resources as runc does. Huge pages are skipped, as containerd does by default.
     pub fn apply(self, cgroup: &Cgroup, resources: &Resources) {
         let Files { weight, quota, memory, swap, max, .. } = files();
         let limit = |amount: i64| if amount < 0 { max.to_owned() } else { amount.to_string() };
@@ -68,7 +69,7 @@ impl Runtime {
         }
     }
 
-    /// systemd writes its default to each file that it has no property for.
+    /// Writes a default to each file whose unit property is unset, as systemd does.
     pub fn write_systemd_defaults(cgroup: &Cgroup, is_new: bool) {
         let unset = [
             ("memory.min", "0"),
@@ -101,7 +102,7 @@ pub fn merge(cached: &mut Resources, reply: &Resources) {
     cached.cpuset_mems.clone_from(&reply.cpuset_mems);
 }
 
-/// Lays the given fields of kubelet's update over that copy.
+/// Copies the fields that an update sets into the proxy's copy of a container's resources.
 pub(super) fn overlay(cached: &mut Resources, update: &Resources) {
     for (old, new) in [
         (&mut cached.cpu_period, update.cpu_period),

@@ -1,4 +1,4 @@
-//! A program in a real pseudo-terminal, and what a terminal would show of it.
+//! Runs a program in a pseudo-terminal, and renders the screen that a user would see.
 
 use std::{
     fs::File,

@@ -1,4 +1,5 @@
-//! One end of an NRI socket, as strict as Go's. It shares no code with the agent's.
+//! The runtime's end of an NRI socket. It is as strict as the Go implementation, and shares no
+//! framing code with the agent.
 
 use std::{
     io::{Read, Write},
@@ -10,8 +11,9 @@ use prost::Message;
 
 use super::patience;
 
-/// The stream on which the runtime calls, and the one on which the plugin does.
+/// The stream on which the runtime calls the plugin.
 pub const TO_PLUGIN: u32 = 1;
+/// The stream on which the plugin calls the runtime.
 pub const TO_RUNTIME: u32 = 2;
 /// Go reads a header through a buffer of this size, and fails on a frame that does not fit.
 const GO_BUFFER: usize = 4096;
@@ -44,7 +46,7 @@ impl Ttrpc {
         Some((stream, payload))
     }
 
-    /// The next message's stream, call and body. `None` once the other end has gone.
+    /// Returns the next message's stream, call id and body, or `None` once the plugin has disconnected.
     pub fn receive(&mut self) -> Option<(u32, u32, Vec<u8>)> {
         let (stream, mut bytes) = self.frame()?;
         assert!(
@@ -76,7 +78,7 @@ impl Ttrpc {
         self.send(stream, call, 2, &response.encode_to_vec());
     }
 
-    /// The plugin's reply to the last request. It fails if the plugin makes a call of its own.
+    /// Reads the plugin's reply to the last request. It fails if the plugin makes a call of its own.
     pub fn reply<T: Message + Default>(&mut self) -> Result<T, Status> {
         let (stream, call, body) = self.receive().expect("the plugin answers");
         assert_eq!((stream, call), (TO_PLUGIN, self.calls * 2 - 1));

@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-/// It approves the pods that it has been told to, and refuses the others.
+/// A webhook that approves the pods that a scenario names, and refuses the others.
 pub struct Webhook {
     pub url: String,
     approved: Arc<Mutex<BTreeSet<String>>>,
@@ -26,7 +26,7 @@ impl Webhook {
             requests: Arc::default(),
         };
         let (approved, requests) = (Arc::clone(&webhook.approved), Arc::clone(&webhook.requests));
-        // An agent that is killed leaves a request half made.
+        // A request can be incomplete, if the agent was killed while sending it.
         let answer = move |stream: std::net::TcpStream| {
             let mut reader = BufReader::new(stream);
             let head: Vec<_> = (&mut reader)
@@ -55,7 +55,7 @@ impl Webhook {
         webhook
     }
 
-    /// As the `webhook` of a rule, which asks every second.
+    /// Returns the `webhook` field of a rule that calls this server every second.
     pub fn config(&self) -> Value {
         json!({"clientConfig": {"url": self.url, "intervalSeconds": 1}})
     }
@@ -64,7 +64,7 @@ impl Webhook {
         self.approved.lock().unwrap().insert(pod.into());
     }
 
-    /// Forgets what it has approved and been asked.
+    /// Clears the approvals and the recorded requests.
     pub fn reset(&self) {
         self.approved.lock().unwrap().clear();
         self.requests.lock().unwrap().clear();
@@ -74,7 +74,7 @@ impl Webhook {
         self.requests.lock().unwrap().clone()
     }
 
-    /// Waits until it has been asked about a pod that it has not approved, and names that.
+    /// Waits for a request about a pod that is not approved yet, and returns that pod's name.
     #[track_caller]
     pub fn next_pod(&self) -> String {
         super::wait_for("a question about a pod", || {
