@@ -7,6 +7,7 @@ mod crashes;
 mod cri;
 mod diagnostics;
 mod disks;
+mod downtime;
 mod drift;
 mod effects;
 mod fairness;
@@ -64,10 +65,11 @@ macro_rules! scenarios {
 use scenarios;
 
 /// Those that mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 25] = [
+const MODULES: [(&str, &[Scenario]); 26] = [
     ("traces", traces::SCENARIOS),
     ("crashes", crashes::SCENARIOS),
     ("updates", updates::SCENARIOS),
+    ("downtime", downtime::SCENARIOS),
     ("gates", gates::SCENARIOS),
     ("nri", nri::SCENARIOS),
     ("cri", cri::SCENARIOS),
