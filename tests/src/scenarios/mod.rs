@@ -5,7 +5,9 @@ mod commands;
 mod contract;
 mod crashes;
 mod cri;
+mod diagnostics;
 mod disks;
+mod downtime;
 mod drift;
 mod effects;
 mod fairness;
@@ -66,10 +68,11 @@ macro_rules! scenarios {
 use scenarios;
 
 /// The modules whose scenarios mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 24] = [
+const MODULES: [(&str, &[Scenario]); 26] = [
     ("traces", traces::SCENARIOS),
     ("crashes", crashes::SCENARIOS),
     ("updates", updates::SCENARIOS),
+    ("downtime", downtime::SCENARIOS),
     ("gates", gates::SCENARIOS),
     ("nri", nri::SCENARIOS),
     ("cri", cri::SCENARIOS),
@@ -78,6 +81,7 @@ const MODULES: [(&str, &[Scenario]); 24] = [
     ("layouts", layouts::SCENARIOS),
     ("effects", effects::SCENARIOS),
     ("drift", drift::SCENARIOS),
+    ("diagnostics", diagnostics::SCENARIOS),
     ("policies", policies::SCENARIOS),
     ("floors", floors::SCENARIOS),
     ("fairness", fairness::SCENARIOS),
