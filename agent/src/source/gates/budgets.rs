@@ -12,7 +12,7 @@ use cgwarden_model::{
 };
 use tokio::time::Instant;
 
-use super::{Case, Object};
+use super::case::{Case, ObjectKey};
 use crate::{
     engine::Engine,
     gate::{
@@ -31,7 +31,7 @@ pub struct Budgets {
     engine: Engine,
     cluster: Option<Cluster>,
     /// Those in which this node has a slot or wants one.
-    known: BTreeMap<Object, Known>,
+    known: BTreeMap<ObjectKey, Known>,
     /// Whether the slots of an earlier agent on this node have been looked for.
     has_recovered: bool,
     have_moved: bool,
@@ -52,7 +52,7 @@ struct Applicant {
 
 /// One budget's part in a round.
 struct Errand<'a> {
-    object: &'a Object,
+    object: &'a ObjectKey,
     selector: Option<&'a LabelSelector>,
     applicants: Vec<Applicant>,
     changing: &'a BTreeSet<PodUid>,
@@ -84,7 +84,7 @@ impl Budgets {
     /// Makes each case wait that lacks a slot. Budgets go by name, so no two pods wait for each other.
     pub async fn settle(
         &mut self,
-        objects: &BTreeMap<Object, Lookup>,
+        objects: &BTreeMap<ObjectKey, Lookup>,
         cases: &mut [Case<'_>],
         changing: &BTreeSet<PodUid>,
     ) -> Result<(), String> {
@@ -216,7 +216,7 @@ impl Budgets {
     }
 }
 
-fn apply_to((check, demands): &Case<'_>, (namespace, name): &Object) -> bool {
+fn apply_to((check, demands): &Case<'_>, (namespace, name): &ObjectKey) -> bool {
     check.namespace == *namespace
         && demands.as_ref().is_ok_and(|demands| demands.budgets.contains_key(name))
 }

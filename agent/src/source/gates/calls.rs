@@ -19,7 +19,7 @@ use tokio::{
 };
 
 use super::{
-    Case,
+    case::Case,
     client::DEADLINE,
     conversation::{Conversation, Verdict},
 };

@@ -4,6 +4,7 @@
 
 mod budgets;
 mod calls;
+mod case;
 mod client;
 mod conversation;
 
@@ -16,12 +17,16 @@ use std::{
 use cgwarden_model::identity::Name;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use self::{budgets::Budgets, calls::Calls};
+use self::{
+    budgets::Budgets,
+    calls::Calls,
+    case::{Case, ObjectKey},
+};
 use super::kubernetes::gates::Cluster;
 use crate::{
     backoff::Backoff,
     engine::{Engine, rollouts, state::Agenda},
-    gate::{Check, Demands, Lookup, Wait},
+    gate::{Check, Lookup},
 };
 
 /// The delays between the rounds of checks while no pod moves on.
@@ -29,11 +34,6 @@ const RETRY: Backoff =
     Backoff::new(Duration::from_secs(1), Duration::from_secs(15)).with_factor(1.25);
 /// News that comes faster than this is taken together.
 const GAP: Duration = Duration::from_millis(100);
-
-/// A rule object's namespace and name.
-type Object = (String, String);
-/// A check, and what is left of it.
-type Case<'a> = (&'a Check, Result<Demands, Wait>);
 
 /// Call this once the engine has started. Without a cluster, budgets hold on this node alone.
 pub fn spawn(engine: Engine, cluster: Option<Cluster>) -> io::Result<()> {
@@ -89,7 +89,7 @@ impl Keeper {
     }
 
     async fn round(&mut self, agenda: &Agenda) -> Result<(), String> {
-        let mut objects: BTreeMap<Object, Lookup> = BTreeMap::new();
+        let mut objects: BTreeMap<ObjectKey, Lookup> = BTreeMap::new();
         for check in &agenda.checks {
             for name in &check.gates {
                 if let Entry::Vacant(entry) = objects.entry((check.namespace.clone(), name.clone()))
