@@ -89,7 +89,7 @@ impl admin_server::Admin for Admin {
         let (target, ttl, reason) = (
             optional_target(&target)?,
             ttl(ttl_milliseconds).map_err(AdminError::from)?,
-            reason.map(short).transpose().map_err(AdminError::from)?,
+            reason.map(check_length).transpose().map_err(AdminError::from)?,
         );
         run_command(&self.0, "update", namespace(target.as_ref()), move |engine| {
             Ok(pause::pause(engine, target.as_ref(), ttl, reason)?)
@@ -159,7 +159,8 @@ impl admin_server::Admin for Admin {
                 () = sender.closed() => {}
                 streamed = stream_events(&engine, &filter, follow, &sender) => {
                     if let Err(status) = streamed {
-                        // If the client has gone, there is nobody to tell.
+                        // Sending only fails if the client has disconnected, so the error is
+                        // ignored.
                         let _ = sender.send(Err(status)).await;
                     }
                 }
@@ -199,7 +200,8 @@ async fn stream_events(
     }
 }
 
-/// Runs a command in its turn. The command goes on if the client leaves, so that its seat is given back.
+/// Runs a command once the queue gives it a seat. The command runs to its end even if the client
+/// disconnects, so that its seat is released.
 async fn run_command<T: Send + 'static>(
     engine: &Engine,
     verb: &'static str,
@@ -225,7 +227,7 @@ fn target(text: &str) -> Result<Target, Status> {
 }
 
 fn optional_target(text: &str) -> Result<Option<Target>, Status> {
-    (!text.is_empty()).then(|| target(text)).transpose()
+    if text.is_empty() { Ok(None) } else { target(text).map(Some) }
 }
 
 fn ttl(milliseconds: Option<u64>) -> Result<Option<Duration>, Invalid> {
@@ -237,14 +239,16 @@ fn ttl(milliseconds: Option<u64>) -> Result<Option<Duration>, Invalid> {
     }
 }
 
-fn short(text: String) -> Result<String, Invalid> {
-    Some(text)
-        .filter(|text| text.len() <= MAX_TEXT_BYTES)
-        .ok_or_else(|| Invalid(format!("a value or reason may have {MAX_TEXT_BYTES} bytes")))
+fn check_length(text: String) -> Result<String, Invalid> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(Invalid(format!("a value or reason may have {MAX_TEXT_BYTES} bytes")));
+    }
+    Ok(text)
 }
 
 fn claim_request(request: proto::ClaimRequest) -> Result<ClaimRequest, Invalid> {
-    let rules = request.values.into_iter().map(|(name, text)| typed_rules(&name, &short(text)?));
+    let rules =
+        request.values.into_iter().map(|(name, text)| typed_rules(&name, &check_length(text)?));
     let files = request.release.iter().map(|name| File::unified(name)).collect::<Result<_, _>>()?;
     Ok(ClaimRequest {
         target: Target::parse(&request.target)?,
@@ -254,7 +258,7 @@ fn claim_request(request: proto::ClaimRequest) -> Result<ClaimRequest, Invalid> 
         force: request.force_conflicts,
         ttl: ttl(request.ttl_milliseconds)?,
         with_pod: request.with_pod,
-        reason: request.reason.map(short).transpose()?,
+        reason: request.reason.map(check_length).transpose()?,
         dry_run: request.dry_run,
     })
 }

@@ -1,4 +1,4 @@
-//! How many pods may be unavailable at once.
+//! Decides whether a rollout budget allows one more pod to become unavailable.
 
 use cgwarden_model::{identity::PodUid, policy::transition::Availability};
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,8 @@ pub struct Peer {
     pub is_ready: bool,
 }
 
-/// A pod that has a slot: from before its PreCheck ends until after its PostCheck.
+/// A pod that has a slot in a budget. It acquires the slot during its PreCheck, and keeps it until
+/// its PostCheck has ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Holder {
     pub pod: String,
@@ -19,8 +20,9 @@ pub struct Holder {
     pub node: String,
 }
 
-/// Why a pod may not have a slot. One that is not Ready is only held up by the slots of others.
-pub fn objection(
+/// Returns why a pod may not have a slot, or `None` if it may. For a pod that is not Ready, only
+/// the other holders count as unavailable.
+pub fn refusal_reason(
     limits: Availability,
     peers: &[Peer],
     holders: &[Holder],
@@ -60,7 +62,7 @@ mod tests {
 
     use super::*;
 
-    /// How many pods get a slot. The last `unready` are not Ready.
+    /// Returns how many pods get a slot. The last `unready` pods are not Ready.
     fn admitted(max: Option<Count>, min: Option<Count>, pods: usize, unready: usize) -> usize {
         let peer = |n: usize| Peer {
             uid: PodUid::new(&n.to_string()).unwrap(),
@@ -69,7 +71,7 @@ mod tests {
         };
         let (peers, mut holders): (Vec<_>, _) = ((0..pods).map(peer).collect(), Vec::new());
         for Peer { uid, name, .. } in &peers {
-            if objection(
+            if refusal_reason(
                 Availability { max_unavailable: max, min_available: min },
                 &peers,
                 &holders,

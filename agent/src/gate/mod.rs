@@ -1,4 +1,5 @@
-//! What transition rules ask of a pod, and what their answers mean. No I/O.
+//! Works out what transition rules require of a pod, and interprets budgets and webhook replies.
+//! This module does no I/O.
 
 pub mod budget;
 pub mod webhook;
@@ -16,10 +17,10 @@ use cgwarden_model::{
     },
 };
 
-/// A pod that stands at a check.
+/// A pod that is waiting at its PreCheck or PostCheck.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Check {
-    /// Another for each pod, stage and version of a policy.
+    /// A number that is different for each pod, stage and version of a policy.
     pub serial: u64,
     pub stage: Stage,
     pub uid: PodUid,
@@ -29,7 +30,7 @@ pub struct Check {
     pub skipped_rules: Vec<String>,
     /// The names of the rule objects.
     pub gates: BTreeSet<String>,
-    /// Whether a missing one is passed over.
+    /// Whether the change is a removal, for which a missing rule object is skipped.
     pub is_removal: bool,
 }
 
@@ -37,20 +38,24 @@ pub struct Check {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wait {
     pub object: String,
-    /// `None` if the object itself is the trouble.
+    /// The rule that the pod has not passed. It is `None` if the problem is with the rule object as
+    /// a whole.
     pub rule: Option<String>,
     pub reason: String,
 }
 
-/// A rule object, `None` if there is no such, or else why it cannot be read.
+/// The result of looking up a rule object. It is `Ok(None)` if the object does not exist, and an
+/// error says why it cannot be read.
 pub type Lookup = Result<Option<Arc<TransitionRules>>, String>;
 
-/// What is left to ask once a pod's labels have passed. Budgets come first, and each in order.
+/// The rules that a pod still has to pass after its label checks. The budgets are evaluated before
+/// the webhooks, and both in order.
 #[derive(Debug, Default)]
 pub struct Demands {
-    /// By object, each rule's limits. With none the pod still takes a slot, since it is unavailable.
+    /// The name and the limits of each availability rule, by rule object. A pod to which no limit
+    /// applies still takes a slot, because it becomes unavailable.
     pub budgets: BTreeMap<String, Vec<(String, Availability)>>,
-    /// Each with its object and rule.
+    /// The webhooks to call, each with the names of its rule object and its rule.
     pub webhooks: Vec<(String, String, Arc<Webhook>)>,
 }
 
@@ -59,7 +64,7 @@ impl Wait {
         Self { object: object.into(), rule: rule.map(Into::into), reason: reason.into() }
     }
 
-    /// `object` or `object/rule`.
+    /// Returns what the pod is waiting for, as `object` or `object/rule`.
     pub fn name(&self) -> String {
         self.rule
             .as_ref()
@@ -68,7 +73,8 @@ impl Wait {
 }
 
 impl Check {
-    /// Labels are checked before any slot is taken, so that a pod which cannot go holds no other up.
+    /// Checks the pod's labels, and returns the remaining rules. Labels are checked before any slot
+    /// is taken, so that a pod which cannot pass does not block others.
     pub fn demands<'a>(&self, lookup: impl Fn(&str) -> &'a Lookup) -> Result<Demands, Wait> {
         let mut demands = Demands::default();
         for object in &self.gates {
@@ -91,12 +97,14 @@ impl Check {
                 let applies =
                     !self.skipped_rules.contains(&rule.name) && rule.filter.matches(&self.labels);
                 match &rule.test {
-                    // After its change a pod is unavailable already, and so costs nothing more.
-                    Test::Availability(limits) if self.stage == Stage::PreCheck => demands
-                        .budgets
-                        .entry(object.clone())
-                        .or_default()
-                        .extend(applies.then(|| (rule.name.clone(), *limits))),
+                    // Budgets only apply at the PreCheck. After its change a pod already counts as
+                    // unavailable.
+                    Test::Availability(limits) if self.stage == Stage::PreCheck => {
+                        let budget = demands.budgets.entry(object.clone()).or_default();
+                        if applies {
+                            budget.push((rule.name.clone(), *limits));
+                        }
+                    }
                     Test::Labels(required) if applies && !required.matches(&self.labels) => {
                         return Err(Wait::new(
                             object,

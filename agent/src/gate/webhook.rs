@@ -1,4 +1,4 @@
-//! What is sent to a webhook, and what its replies mean.
+//! Builds the request to a webhook, and interprets its replies.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,8 @@ use hyper::Uri;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-/// To the first question or to a poll. Go writes null for an empty list.
+/// A webhook's reply to the first request or to a poll. The list is optional because Go encodes an
+/// empty list as null.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "it is the wire format")]
@@ -28,7 +29,8 @@ impl Reply {
     pub fn parse(body: &[u8]) -> Result<Self, String> {
         let object: serde_json::Map<_, _> =
             serde_json::from_slice(body).map_err(|_| "the reply is not a JSON object")?;
-        // The parser's own message would quote the reply, which may be any service's.
+        // The parser's error is dropped because it would quote the reply, which could come from any
+        // service.
         serde_json::from_value(object.into())
             .map_err(|_| "a field of the reply has the wrong type".into())
     }
@@ -39,7 +41,8 @@ impl Reply {
         passes_all || self.finished_names.iter().flatten().any(|name| name == pod)
     }
 
-    /// Where to ask how the task that this reply started is going.
+    /// Returns the poll settings and the URL for the task that this reply started, if it started
+    /// one.
     pub fn task<'a>(&self, webhook: &'a Webhook) -> Result<Option<(&'a Poll, Uri)>, String> {
         if !self.success || !self.poll && !self.r#async {
             return Ok(None);
@@ -58,7 +61,7 @@ impl Reply {
     }
 }
 
-/// `pods` are Pod objects, with at least a name.
+/// Builds the body of a request. Each of `pods` is a Pod object that has at least a name.
 pub fn request(
     trace_id: &str,
     rule: &str,

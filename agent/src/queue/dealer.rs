@@ -1,4 +1,4 @@
-//! Shuffle sharding: each flow gets its own few of a level's queues, as in Kubernetes.
+//! Shuffle sharding, as in Kubernetes: each flow is dealt a small hand of a level's queues.
 
 use sha2::{Digest, Sha256};
 
@@ -8,7 +8,8 @@ pub fn flow_hash(schema: &str, distinguisher: &str) -> u64 {
     u64::from_le_bytes(*digest.first_chunk().expect("a digest has 32 bytes"))
 }
 
-/// `size` different queues out of `queues`. Each digit of the hash picks one of those that are left.
+/// Deals a hand of `size` different queues out of `queues`. Each digit of the hash picks one of the
+/// remaining queues.
 pub fn deal(mut hash: u64, queues: u32, size: u32) -> Vec<u64> {
     let (mut hand, mut ascending) = (Vec::new(), Vec::new());
     for left in (queues - size + 1..=queues).rev().map(u64::from) {

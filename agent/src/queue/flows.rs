@@ -1,4 +1,5 @@
-//! The schemas and levels in force: the users' where they have given any, and else the built-in ones.
+//! The flow schemas and priority levels that are in force. The built-in ones apply where the user
+//! has defined none.
 
 use std::sync::{Arc, LazyLock};
 
@@ -6,7 +7,9 @@ use cgwarden_model::policy::{
     Catalog, FlowSchema, Id, Kind, Loaded, Object, PriorityLevel, flow::Request,
 };
 
-/// How much work runs at once, shared among the levels.
+use super::dealer::flow_hash;
+
+/// The number of seats that the levels share. Each piece of running work takes one seat.
 const SEATS: u64 = 10;
 const CATCH_ALL: &str = "catch-all";
 
@@ -16,9 +19,9 @@ static BUILT_IN: LazyLock<Catalog> = LazyLock::new(|| {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Flows {
-    /// In the order in which they are tried, each with the index of its level.
+    /// The schemas in the order in which they are matched, each with the index of its level.
     schemas: Vec<(Arc<str>, Arc<FlowSchema>, usize)>,
-    /// Only those that a schema leads to.
+    /// The priority levels that at least one schema refers to.
     pub levels: Vec<Level>,
 }
 
@@ -30,7 +33,7 @@ pub struct Level {
 }
 
 impl Flows {
-    /// Also says which schemas are skipped, and why.
+    /// Builds the flows from a catalog. Also returns a warning for each schema that is skipped.
     pub fn new(catalog: &Catalog) -> (Self, Vec<String>) {
         let schemas_of = |catalog: &Catalog| -> Vec<_> {
             let schema = |(id, object): (&Id, &Object)| match object {
@@ -66,17 +69,18 @@ impl Flows {
         }
         let total: u64 = flows.levels.iter().map(|level| u64::from(level.config.shares)).sum();
         for level in &mut flows.levels {
-            // With no seat at all, its work would never be done.
+            // Every level gets at least one seat. Otherwise its work would never run.
             let seats = (SEATS * u64::from(level.config.shares)).div_ceil(total.max(1)).max(1);
             level.seats = seats.try_into().unwrap_or(1);
         }
         (flows, skipped)
     }
 
-    /// The index of a request's level, and a way to hash its flow if it has to wait.
+    /// Returns the index of a request's level, and a function that hashes its flow. The hash is
+    /// only needed if the request has to be queued.
     pub fn classify(&self, request: &Request<'_>) -> (usize, impl FnOnce() -> u64) {
         let matching = self.schemas.iter().find(|(_, schema, _)| schema.matches(request));
         let (name, schema, level) = matching.expect("the catch-all matches everything");
-        (*level, move || super::dealer::flow_hash(name, &schema.distinguisher(request)))
+        (*level, move || flow_hash(name, &schema.distinguisher(request)))
     }
 }

@@ -1,4 +1,4 @@
-//! One priority level's queues, served so that each gets the same time.
+//! Fair queuing within one priority level. Each queue gets the same share of running time.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -7,33 +7,35 @@ use std::{
 
 use cgwarden_model::policy::flow::Queuing;
 
+use super::dealer::deal;
 use crate::clock::Time;
 
-/// What a piece of work is charged until its real duration is known.
+/// The running time that a piece of work is charged until its real duration is known.
 const ESTIMATE: Duration = Duration::from_millis(3);
 
 #[derive(Debug)]
 pub struct FairQueues<T> {
-    /// Only those that have work waiting or running.
-    active: BTreeMap<u64, Line<T>>,
-    /// The virtual time of the last dispatch. A queue that wakes up starts there.
-    clock: Duration,
-    /// The queue served last. Of those that tie, the one after it is next.
-    last: u64,
+    /// The queues that have waiting or running work, by index.
+    active: BTreeMap<u64, FlowQueue<T>>,
+    /// The virtual time of the last dispatch. A queue that becomes active starts at this time.
+    virtual_time: Duration,
+    /// The index of the queue that was served last. In a tie, the first queue after it is served
+    /// next.
+    last_served: u64,
     waiting: usize,
 }
 
 #[derive(Debug)]
-struct Line<T> {
+struct FlowQueue<T> {
     waiting: VecDeque<(T, Time)>,
     running: usize,
-    /// The virtual time at which its next work starts.
+    /// The virtual time at which the next work of this queue starts.
     start: Duration,
 }
 
 impl<T> Default for FairQueues<T> {
     fn default() -> Self {
-        Self { active: BTreeMap::new(), clock: Duration::ZERO, last: 0, waiting: 0 }
+        Self { active: BTreeMap::new(), virtual_time: Duration::ZERO, last_served: 0, waiting: 0 }
     }
 }
 
@@ -42,60 +44,62 @@ impl<T> FairQueues<T> {
         self.waiting
     }
 
-    /// Into the shortest queue of the flow's hand. Gives it back if that one is full.
+    /// Adds work to the shortest queue of the flow's hand. Returns the work if that queue is full.
     pub fn push(&mut self, work: T, hash: u64, queuing: Queuing, now: Time) -> Result<(), T> {
-        let hand = super::dealer::deal(hash, queuing.queues, queuing.hand_size).into_iter();
-        let lengths =
-            hand.map(|queue| (self.active.get(&queue).map_or(0, |line| line.waiting.len()), queue));
+        let hand = deal(hash, queuing.queues, queuing.hand_size).into_iter();
+        let lengths = hand
+            .map(|index| (self.active.get(&index).map_or(0, |queue| queue.waiting.len()), index));
         let shortest = lengths.min_by_key(|(length, _)| *length);
-        let Some((_, queue)) =
+        let Some((_, index)) =
             shortest.filter(|(length, _)| *length < queuing.queue_length_limit as usize)
         else {
             return Err(work);
         };
-        let line = self.active.entry(queue).or_insert_with(|| Line {
+        let queue = self.active.entry(index).or_insert_with(|| FlowQueue {
             waiting: VecDeque::new(),
             running: 0,
-            start: self.clock,
+            start: self.virtual_time,
         });
-        // Time in which it had nothing waiting is not saved up.
-        line.start = line.start.max(self.clock);
-        line.waiting.push_back((work, now));
+        // A queue gets no credit for the time in which it had no waiting work.
+        queue.start = queue.start.max(self.virtual_time);
+        queue.waiting.push_back((work, now));
         self.waiting += 1;
         Ok(())
     }
 
-    /// The next work, when it arrived, and the queue to name in [`Self::finish`].
+    /// Returns the next work, its time of arrival, and the queue index to pass to [`Self::finish`].
     pub fn pop(&mut self) -> Option<(T, Time, u64)> {
-        let lines = self.active.iter_mut().filter(|(_, line)| !line.waiting.is_empty());
-        let (queue, line) = lines.min_by_key(|(queue, line)| (line.start, **queue <= self.last))?;
-        let (work, arrived) = line.waiting.pop_front()?;
-        (self.clock, self.last) = (self.clock.max(line.start), *queue);
-        line.start += ESTIMATE;
-        line.running += 1;
+        let queues = self.active.iter_mut().filter(|(_, queue)| !queue.waiting.is_empty());
+        let (index, queue) =
+            queues.min_by_key(|(index, queue)| (queue.start, **index <= self.last_served))?;
+        let (work, arrived) = queue.waiting.pop_front()?;
+        (self.virtual_time, self.last_served) = (self.virtual_time.max(queue.start), *index);
+        queue.start += ESTIMATE;
+        queue.running += 1;
         self.waiting -= 1;
-        Some((work, arrived, *queue))
+        Some((work, arrived, *index))
     }
 
-    pub fn finish(&mut self, queue: u64, took: Duration) {
-        let Some(line) = self.active.get_mut(&queue) else { return };
-        line.start = (line.start + took).saturating_sub(ESTIMATE);
-        line.running -= 1;
-        if line.running == 0 && line.waiting.is_empty() {
-            self.active.remove(&queue);
+    pub fn finish(&mut self, index: u64, took: Duration) {
+        let Some(queue) = self.active.get_mut(&index) else { return };
+        queue.start = (queue.start + took).saturating_sub(ESTIMATE);
+        queue.running -= 1;
+        if queue.running == 0 && queue.waiting.is_empty() {
+            self.active.remove(&index);
         }
     }
 
-    /// Takes out the waiting work that passes a test, which is also given its time of arrival.
-    pub fn remove(&mut self, which: impl Fn(&T, Time) -> bool) -> Vec<T> {
+    /// Removes and returns the waiting work that matches `predicate`, which also gets the work's
+    /// time of arrival.
+    pub fn remove(&mut self, predicate: impl Fn(&T, Time) -> bool) -> Vec<T> {
         let mut removed = Vec::new();
-        self.active.retain(|_, line| {
+        self.active.retain(|_, queue| {
             while let Some(index) =
-                line.waiting.iter().position(|(work, arrived)| which(work, *arrived))
+                queue.waiting.iter().position(|(work, arrived)| predicate(work, *arrived))
             {
-                removed.extend(line.waiting.remove(index).map(|(work, _)| work));
+                removed.extend(queue.waiting.remove(index).map(|(work, _)| work));
             }
-            line.running > 0 || !line.waiting.is_empty()
+            queue.running > 0 || !queue.waiting.is_empty()
         });
         self.waiting -= removed.len();
         removed
@@ -104,7 +108,7 @@ impl<T> FairQueues<T> {
     pub fn oldest(&self) -> Option<Time> {
         self.active
             .values()
-            .filter_map(|line| line.waiting.front())
+            .filter_map(|queue| queue.waiting.front())
             .map(|(_, arrived)| *arrived)
             .min()
     }

@@ -1,4 +1,4 @@
-//! What to look at, and when. No I/O; the clock is passed in.
+//! The work queue and the timers. This module does no I/O, and the caller passes in the time.
 
 mod dealer;
 mod flows;
@@ -27,31 +27,31 @@ use cgwarden_model::policy::flow::{Class, Request};
 
 use crate::clock::Time;
 
-/// How long rejected work stays dirty before it asks again.
-const RETRY: Duration = Duration::from_millis(50);
+/// How long rejected work stays pending before it is retried.
+const RETRY_DELAY: Duration = Duration::from_millis(50);
 
-/// Work by key, and commands, in a fair order. Work for a waiting key is merged into what waits,
-/// no key is handed out twice at once, and none is ever dropped.
+/// A queue that hands out keyed work and admin commands in a fair order. New work for a waiting key
+/// is merged into its pending work. A key is never handed out twice at once, and is never dropped.
 #[derive(Debug)]
 pub struct Queue<K, W> {
-    waiting: HashMap<K, (W, Spot)>,
+    waiting: HashMap<K, (W, KeyState)>,
     running: HashMap<K, Option<Seat>>,
-    /// The keys that were marked since the last [`Self::sort`].
+    /// The keys that were enqueued since the last [`Self::sort`].
     arrivals: Vec<K>,
     hooks: VecDeque<K>,
     seated: VecDeque<(K, Seat)>,
     rejected: Vec<K>,
-    /// Those, once they are sorted by class and namespace. The oldest first.
+    /// The rejected keys, grouped by class and namespace, with the oldest first.
     backlogs: BTreeMap<(Class, String), VecDeque<K>>,
     is_retrying: bool,
     scheduler: Scheduler<Ticket<K>>,
 }
 
-/// Where a waiting key is.
+/// How far a waiting key has come on its way to a worker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Spot {
+enum KeyState {
     #[default]
-    Nowhere,
+    Unplaced,
     Queued(Class),
     Rejected(Class),
     Ready,
@@ -60,7 +60,7 @@ enum Spot {
 #[derive(Debug)]
 enum Ticket<K> {
     Key(K),
-    /// With its verb and namespace.
+    /// An admin command, with its verb, its namespace and the channel on which it gets its seat.
     Command(&'static str, Option<String>, oneshot::Sender<Result<Seat, Rejection>>),
 }
 
@@ -92,32 +92,35 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
     }
 
     pub fn needs_sorting(&self) -> bool {
-        self.is_retrying || !self.arrivals.is_empty() || !self.scheduler.verdicts.is_empty()
+        self.is_retrying || !self.arrivals.is_empty() || !self.scheduler.admissions.is_empty()
     }
 
-    /// Places what was marked, and moves up what has become more urgent. Returns when
-    /// [`Self::retry`] is due, if that is news.
+    /// Places the newly enqueued keys, and moves up those that have become more urgent. Returns
+    /// when [`Self::retry`] is due, if this call has set a new deadline.
     pub fn sort<'a>(
         &mut self,
         describe: impl Fn(&K, &W) -> Request<'a>,
         now: Time,
     ) -> Option<Time> {
-        self.apply_verdicts(now);
+        self.apply_admissions(now);
         let mut due = None;
         if std::mem::take(&mut self.is_retrying) {
             for (group, mut backlog) in std::mem::take(&mut self.backlogs) {
-                // After one rejection the rest would only get the same, at a cost that grows with the backlog.
+                // Stop at the first rejection. The remaining keys would be rejected too, at a cost
+                // that grows with the backlog.
                 let rejections = self.rejected.len();
                 while self.rejected.len() == rejections
                     && let Some(key) = backlog.pop_front()
                 {
-                    if let Some((_, spot @ Spot::Rejected(_))) = self.waiting.get_mut(&key) {
-                        *spot = Spot::Nowhere;
+                    if let Some((_, state @ KeyState::Rejected(_))) = self.waiting.get_mut(&key) {
+                        *state = KeyState::Unplaced;
                         due = due.or(self.place(key, &describe, now));
                     }
                 }
                 self.rejected.drain(rejections..).for_each(|key| backlog.push_front(key));
-                self.backlogs.extend((!backlog.is_empty()).then_some((group, backlog)));
+                if !backlog.is_empty() {
+                    self.backlogs.insert(group, backlog);
+                }
             }
         }
         for key in std::mem::take(&mut self.arrivals) {
@@ -132,58 +135,63 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
                 .or_default()
                 .push_back(key);
         }
-        (!self.backlogs.is_empty()).then_some(now + RETRY).or(due)
+        if self.backlogs.is_empty() { due } else { Some(now + RETRY_DELAY) }
     }
 
-    /// If the key has to wait, returns until when it may.
+    /// Passes a key to the scheduler, unless it is a hook's and can run at once. If the key has to
+    /// wait for a seat, returns the deadline of that wait.
     fn place<'a>(
         &mut self,
         key: K,
         describe: impl Fn(&K, &W) -> Request<'a>,
         now: Time,
     ) -> Option<Time> {
-        let (work, spot) =
-            self.waiting.get_mut(&key).filter(|_| !self.running.contains_key(&key))?;
+        if self.running.contains_key(&key) {
+            return None;
+        }
+        let (work, state) = self.waiting.get_mut(&key)?;
         let request = describe(&key, work);
-        match *spot {
-            Spot::Ready => return None,
-            Spot::Queued(class) | Spot::Rejected(class) if class <= request.class => return None,
-            Spot::Queued(_) => drop(
+        match *state {
+            KeyState::Ready => return None,
+            KeyState::Queued(class) | KeyState::Rejected(class) if class <= request.class => {
+                return None;
+            }
+            KeyState::Queued(_) => drop(
                 self.scheduler
                     .remove(|ticket| matches!(ticket, Ticket::Key(other) if *other == key)),
             ),
-            Spot::Rejected(_) | Spot::Nowhere => {}
+            KeyState::Rejected(_) | KeyState::Unplaced => {}
         }
         if request.class == Class::Hook {
-            *spot = Spot::Ready;
+            *state = KeyState::Ready;
             self.hooks.push_back(key);
             return None;
         }
-        *spot = Spot::Queued(request.class);
-        let limit = self.scheduler.arrive(Ticket::Key(key), &request, now);
-        self.apply_verdicts(now);
-        limit
+        *state = KeyState::Queued(request.class);
+        let deadline = self.scheduler.arrive(Ticket::Key(key), &request, now);
+        self.apply_admissions(now);
+        deadline
     }
 
-    /// Acts on the scheduler's verdicts.
-    fn apply_verdicts(&mut self, now: Time) {
-        while !self.scheduler.verdicts.is_empty() {
-            for verdict in std::mem::take(&mut self.scheduler.verdicts) {
-                match verdict {
-                    (Ticket::Key(key), verdict) => {
-                        let Some((_, spot)) = self.waiting.get_mut(&key) else { continue };
-                        let Spot::Queued(class) = *spot else { continue };
-                        if let Ok(seat) = verdict {
-                            *spot = Spot::Ready;
+    /// Gives the work that the scheduler has admitted its seat, and records what it has rejected.
+    fn apply_admissions(&mut self, now: Time) {
+        while !self.scheduler.admissions.is_empty() {
+            for admission in std::mem::take(&mut self.scheduler.admissions) {
+                match admission {
+                    (Ticket::Key(key), admission) => {
+                        let Some((_, state)) = self.waiting.get_mut(&key) else { continue };
+                        let KeyState::Queued(class) = *state else { continue };
+                        if let Ok(seat) = admission {
+                            *state = KeyState::Ready;
                             self.seated.push_back((key, seat));
                         } else {
-                            *spot = Spot::Rejected(class);
+                            *state = KeyState::Rejected(class);
                             self.rejected.push(key);
                         }
                     }
-                    (Ticket::Command(.., sender), verdict) => {
-                        if let Err(Ok(unwanted)) = sender.send(verdict) {
-                            self.scheduler.finish(unwanted, now);
+                    (Ticket::Command(.., sender), admission) => {
+                        if let Err(Ok(unused_seat)) = sender.send(admission) {
+                            self.scheduler.finish(unused_seat, now);
                         }
                     }
                 }
@@ -191,7 +199,8 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         }
     }
 
-    /// Ends the waits that are too long, and lets rejected work ask again. Returns when it is next due.
+    /// Rejects work that has waited too long, and has the next [`Self::sort`] retry rejected work.
+    /// Returns when this is due again.
     pub fn retry(&mut self, now: Time) -> Option<Time> {
         self.is_retrying = true;
         self.scheduler.expire(now)
@@ -219,7 +228,8 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         self.scheduler.finish(seat, now);
     }
 
-    /// What is waiting starts over under the new schemas and levels.
+    /// Replaces the flow schemas and priority levels. Work that is queued for a seat is classified
+    /// again.
     pub fn configure(&mut self, flows: Flows, now: Time) {
         if flows == *self.scheduler.flows() {
             return;
@@ -227,7 +237,7 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         for ticket in self.scheduler.configure(flows) {
             match ticket {
                 Ticket::Key(key) => {
-                    self.waiting.entry(key.clone()).or_default().1 = Spot::Nowhere;
+                    self.waiting.entry(key.clone()).or_default().1 = KeyState::Unplaced;
                     self.arrivals.push(key);
                 }
                 Ticket::Command(verb, namespace, sender) => {
@@ -237,7 +247,7 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         }
     }
 
-    /// Call [`Self::done`] afterwards.
+    /// Takes the next key that is ready, with its work. Call [`Self::done`] afterwards.
     pub fn take(&mut self) -> Option<(K, W)> {
         let hook = self.hooks.pop_front().map(|key| (key, None));
         let (key, seat) =
@@ -247,10 +257,13 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         Some((key, work))
     }
 
-    /// Takes a key that has no work, so that none starts. Call [`Self::done`] afterwards if true.
+    /// Marks a key that has no work as running, so that no worker starts on it. If this returns
+    /// true, call [`Self::done`] afterwards.
     pub fn reserve(&mut self, key: &K) -> bool {
         let is_free = !self.waiting.contains_key(key) && !self.running.contains_key(key);
-        self.running.extend(is_free.then(|| (key.clone(), None)));
+        if is_free {
+            self.running.insert(key.clone(), None);
+        }
         is_free
     }
 
@@ -280,7 +293,8 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         self.scheduler.tallies().collect()
     }
 
-    /// How long work has waited since the last call, by level.
+    /// Returns the level and the waiting time of the queued work that got a seat since the last
+    /// call.
     pub fn take_waits(&mut self) -> Vec<(Arc<str>, Duration)> {
         std::mem::take(&mut self.scheduler.waits)
     }

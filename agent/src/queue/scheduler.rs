@@ -1,15 +1,19 @@
-//! Priority and fairness: gives work a seat in its level, queues it for one, or rejects it.
+//! The scheduler gives work a seat in its priority level, queues it for one, or rejects it, as API
+//! Priority and Fairness does in Kubernetes.
 
 use std::{sync::Arc, time::Duration};
 
 use cgwarden_model::policy::flow::Request;
 
-use super::{Flows, level::FairQueues};
+use super::{
+    flows::{Flows, Level},
+    level::FairQueues,
+};
 use crate::clock::Time;
 
 /// Work that has waited this long is rejected.
 const WAIT_LIMIT: Duration = Duration::from_secs(15);
-/// Waits beyond this many since they were last taken go unrecorded.
+/// The most waiting times that are kept until they are collected. Further ones are not recorded.
 const MAX_SAMPLES: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,17 +35,17 @@ impl Rejection {
     }
 }
 
-/// The right to run. Give it back with [`Scheduler::finish`].
+/// The permission to run one piece of work. Return it with [`Scheduler::finish`].
 #[derive(Debug)]
 pub struct Seat {
-    /// Of the configuration that it was given under.
+    /// The generation of the configuration under which the seat was granted.
     generation: u64,
     level: usize,
     queue: Option<u64>,
     since: Time,
 }
 
-/// What one level has done and is doing.
+/// The counters and the current load of one priority level.
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub name: Arc<str>,
@@ -49,7 +53,7 @@ pub struct Tally {
     pub running: usize,
     pub waiting: usize,
     pub dispatched: u64,
-    /// In the order of [`Rejection::ALL`].
+    /// The number of rejections for each reason, in the order of [`Rejection::ALL`].
     pub rejected: [u64; 3],
 }
 
@@ -57,11 +61,11 @@ pub struct Tally {
 pub struct Scheduler<T> {
     flows: Flows,
     generation: u64,
-    /// One for each level of `flows`.
+    /// The counters and the queues of each level of `flows`, in the same order.
     levels: Vec<(Tally, FairQueues<T>)>,
-    /// What became of work since this was last emptied.
-    pub verdicts: Vec<(T, Result<Seat, Rejection>)>,
-    /// How long work that had to wait did, by level.
+    /// The work that was given a seat or was rejected since the caller last emptied this list.
+    pub admissions: Vec<(T, Result<Seat, Rejection>)>,
+    /// The level and the waiting time of each piece of work that was queued before it got a seat.
     pub waits: Vec<(Arc<str>, Duration)>,
 }
 
@@ -71,7 +75,7 @@ impl<T> Scheduler<T> {
             flows: flows.clone(),
             generation: 0,
             levels: Vec::new(),
-            verdicts: Vec::new(),
+            admissions: Vec::new(),
             waits: Vec::new(),
         };
         scheduler.configure(flows);
@@ -82,10 +86,11 @@ impl<T> Scheduler<T> {
         &self.flows
     }
 
-    /// Returns the work that was waiting. A level that stays keeps its counters.
+    /// Replaces the configuration, and returns the work that was waiting. A level that still exists
+    /// keeps its counters.
     pub fn configure(&mut self, flows: Flows) -> Vec<T> {
         let waiting = self.remove(|_| true);
-        let level = |level: &super::flows::Level| {
+        let level = |level: &Level| {
             let old = self.tallies().find(|old| old.name == level.name).unwrap_or_default();
             (
                 Tally { name: Arc::clone(&level.name), seats: level.seats, running: 0, ..old },
@@ -97,7 +102,8 @@ impl<T> Scheduler<T> {
         waiting
     }
 
-    /// If the work has to wait, returns when [`Self::expire`] is due for it.
+    /// Seats, queues or rejects new work. If the work is queued, returns when [`Self::expire`] is
+    /// due for it.
     pub fn arrive(&mut self, work: T, request: &Request<'_>, now: Time) -> Option<Time> {
         let (index, hash) = self.flows.classify(request);
         if self.has_seat(index) {
@@ -114,11 +120,12 @@ impl<T> Scheduler<T> {
             None => (work, Rejection::ConcurrencyLimit),
         };
         self.levels[index].0.rejected[why as usize] += 1;
-        self.verdicts.push((work, Err(why)));
+        self.admissions.push((work, Err(why)));
         None
     }
 
-    /// A level that is full can borrow the seats that others lend and are not using.
+    /// Returns whether a level can run more work. A level that is full can borrow the seats that
+    /// other levels lend and are not using.
     fn has_seat(&self, index: usize) -> bool {
         let (own, Some(limits)) = (&self.levels[index].0, self.flows.levels[index].config.limits)
         else {
@@ -145,19 +152,20 @@ impl<T> Scheduler<T> {
         let tally = &mut self.levels[level].0;
         tally.running += 1;
         tally.dispatched += 1;
-        self.verdicts
+        self.admissions
             .push((work, Ok(Seat { generation: self.generation, level, queue, since: now })));
     }
 
     #[expect(clippy::needless_pass_by_value, reason = "a seat is given back once")]
     pub fn finish(&mut self, seat: Seat, now: Time) {
-        let Some((tally, queues)) =
-            self.levels.get_mut(seat.level).filter(|_| seat.generation == self.generation)
-        else {
+        if seat.generation != self.generation {
             return;
-        };
+        }
+        let Some((tally, queues)) = self.levels.get_mut(seat.level) else { return };
         tally.running -= 1;
-        seat.queue.inspect(|queue| queues.finish(*queue, now.saturating_sub(seat.since)));
+        if let Some(queue) = seat.queue {
+            queues.finish(queue, now.saturating_sub(seat.since));
+        }
         for index in 0..self.levels.len() {
             while self.levels[index].1.waiting() > 0 && self.has_seat(index) {
                 let (tally, queues) = &mut self.levels[index];
@@ -170,12 +178,12 @@ impl<T> Scheduler<T> {
         }
     }
 
-    /// Rejects what has waited too long, and says when to do so again.
+    /// Rejects the work that has waited too long, and returns the next deadline.
     pub fn expire(&mut self, now: Time) -> Option<Time> {
         for (tally, queues) in &mut self.levels {
             for work in queues.remove(|_, arrived| arrived + WAIT_LIMIT <= now) {
                 tally.rejected[Rejection::TimeOut as usize] += 1;
-                self.verdicts.push((work, Err(Rejection::TimeOut)));
+                self.admissions.push((work, Err(Rejection::TimeOut)));
             }
         }
         self.levels
@@ -185,11 +193,12 @@ impl<T> Scheduler<T> {
             .map(|arrived| arrived + WAIT_LIMIT)
     }
 
-    /// Takes waiting work out, with no verdict.
-    pub fn remove(&mut self, which: impl Fn(&T) -> bool) -> Vec<T> {
+    /// Removes and returns the waiting work that matches `predicate`, without counting it as
+    /// rejected.
+    pub fn remove(&mut self, predicate: impl Fn(&T) -> bool) -> Vec<T> {
         self.levels
             .iter_mut()
-            .flat_map(|(_, queues)| queues.remove(|work, _| which(work)))
+            .flat_map(|(_, queues)| queues.remove(|work, _| predicate(work)))
             .collect()
     }
 

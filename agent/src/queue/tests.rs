@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::*;
 
-/// A namespace and a number.
+/// A test key consists of a namespace and a number.
 type Key = (&'static str, u32);
 const MS: Duration = Duration::from_millis(1);
 
@@ -35,7 +35,7 @@ impl Case {
         self.queue.sort(describe, self.now);
     }
 
-    /// One worker does the next work.
+    /// Runs the next work as a single worker would, and returns its key.
     fn work(&mut self, took: impl Fn(Key) -> Duration) -> Option<Key> {
         let (key, _) = self.queue.take()?;
         self.now += took(key);

@@ -1,4 +1,4 @@
-//! At most one deadline for each key.
+//! Timers with at most one deadline for each key.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -28,7 +28,7 @@ impl<K: Clone + Ord> Timers<K> {
         }
     }
 
-    /// Keeps the key's deadline if that is sooner.
+    /// Sets the key's deadline, unless it already has an earlier one.
     pub fn set_by(&mut self, key: K, time: Time) {
         if self.by_key.get(&key).is_none_or(|old| time < *old) {
             self.set(key, Some(time));

@@ -9,18 +9,19 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{net::TcpListener, sync::Semaphore};
 
-/// A connection that sends no request for this long is closed, to free its place.
+/// A connection that sends no request for this long is closed, so that it no longer counts against
+/// [`MAX_CONNECTIONS`].
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 64;
 
-/// What the endpoints show.
+/// The source of the data that the endpoints serve.
 pub trait Probes: Clone + Send + Sync + 'static {
     fn metrics(&self) -> String;
 
-    /// `Err` says why the agent should be restarted.
+    /// Checks liveness. An error says why the agent should be restarted.
     fn health(&self) -> impl Future<Output = Result<(), String>> + Send;
 
-    /// `Err` says what the agent is waiting for.
+    /// Checks readiness. An error says what the agent is waiting for.
     fn readiness(&self) -> Result<(), String>;
 }
 
@@ -38,9 +39,9 @@ pub fn spawn_server(listener: std::net::TcpListener, probes: impl Probes) -> io:
 }
 
 async fn serve(listener: TcpListener, probes: impl Probes) -> Infallible {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     loop {
-        let place = Arc::clone(&places).acquire_owned().await;
+        let permit = Arc::clone(&permits).acquire_owned().await;
         let Ok((stream, _)) = listener.accept().await else {
             // The agent is most likely out of descriptors, so trying again at once would only spin.
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -48,30 +49,30 @@ async fn serve(listener: TcpListener, probes: impl Probes) -> Infallible {
         };
         let probes = probes.clone();
         tokio::spawn(async move {
-            let service = service_fn(|request| answer(request, &probes));
+            let service = service_fn(|request| respond(request, &probes));
             let mut server = http1::Builder::new();
             server.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
             if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
                 tracing::debug!(%error, "a metrics connection ended");
             }
-            drop(place);
+            drop(permit);
         });
     }
 }
 
-async fn answer<B>(
+async fn respond<B>(
     request: Request<B>,
     probes: &impl Probes,
 ) -> hyper::http::Result<Response<Full<Bytes>>> {
-    let verdict = |result: Result<(), String>| match result {
+    let probe_reply = |result: Result<(), String>| match result {
         Ok(()) => (StatusCode::OK, "ok\n".into()),
         Err(why) => (StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
     };
     let (head, _) = request.into_parts();
     let (status, body) = match head.uri.path() {
         "/metrics" => (StatusCode::OK, probes.metrics()),
-        "/healthz" => verdict(probes.health().await),
-        "/readyz" => verdict(probes.readiness()),
+        "/healthz" => probe_reply(probes.health().await),
+        "/readyz" => probe_reply(probes.readiness()),
         _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
     };
     Response::builder()

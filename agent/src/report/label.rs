@@ -1,4 +1,4 @@
-//! Makes outside text safe as the value of a label.
+//! Makes untrusted text safe to use as the value of a metric label.
 
 /// Replaces control characters, and backslashes too, because the exporter does not escape those.
 pub(super) fn label(text: &str) -> String {

@@ -5,7 +5,7 @@ use cgwarden_model::{
     identity::{Name, Process},
 };
 
-/// Writes one log line for an event. Text from outside goes into fields, which the log escapes.
+/// Writes one log line for an event. Untrusted text goes into fields, which the logger escapes.
 pub fn log(event: &Event) {
     let Name { namespace, pod, container, .. } = &event.name;
     let (namespace, pod, container) = (namespace.as_deref(), pod.as_deref(), container.as_deref());

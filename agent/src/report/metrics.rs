@@ -17,10 +17,11 @@ use super::{label::label, scrape::ScrapeSnapshot};
 
 const BUCKETS: [f64; 13] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
-/// These always get a label of their own, and so do the first [`OTHER_WRITERS`] others.
+/// These processes always get their own value of the `writer` label, and so do the first
+/// [`MAX_OTHER_WRITERS`] other processes.
 const USUAL_WRITERS: [&str; 8] =
     ["systemd", "kubelet", "runc", "crun", "containerd", "crio", "dockerd", "koordlet"];
-const OTHER_WRITERS: usize = 24;
+const MAX_OTHER_WRITERS: usize = 24;
 
 /// The counters and histograms that last as long as the agent.
 pub struct Metrics {
@@ -173,7 +174,7 @@ impl Metrics {
     fn writer_label(&self, comm: Option<&str>) -> String {
         let Some(comm) = comm else { return "unknown".into() };
         let mut writers = self.writers.lock().unwrap_or_else(PoisonError::into_inner);
-        if !USUAL_WRITERS.contains(&comm) && writers.len() < OTHER_WRITERS {
+        if !USUAL_WRITERS.contains(&comm) && writers.len() < MAX_OTHER_WRITERS {
             writers.insert(comm.to_owned());
         }
         if USUAL_WRITERS.contains(&comm) || writers.contains(comm) {
@@ -183,7 +184,8 @@ impl Metrics {
         }
     }
 
-    /// Folds the histograms' samples, which otherwise pile up until a scrape.
+    /// Moves the histograms' samples into their buckets. Otherwise the samples pile up until the
+    /// next scrape.
     pub fn tidy(&self) {
         self.recorder.handle().run_upkeep();
     }

@@ -27,7 +27,7 @@ pub struct ScrapeSnapshot {
     pub unenforced: BTreeMap<State, usize>,
     pub oom: OomSeries,
     pub levels: Vec<Tally>,
-    /// Pods by their stage in a gated change.
+    /// The number of pods at each stage of a gated change.
     pub rollouts: BTreeMap<&'static str, usize>,
 }
 
@@ -46,8 +46,8 @@ impl OomSeries {
         last.insert(limit, SystemTime::now());
     }
 
-    /// Leaves exactly one series for each of these names, and for each pod among them that had a
-    /// kill outside its known containers.
+    /// Keeps or creates one series for each of these names, and drops the rest. A pod among them
+    /// also keeps its series of the kills outside its known containers, if it has one.
     pub fn keep_for(&mut self, names: impl Iterator<Item = Name>) {
         let mut old = std::mem::take(&mut self.0);
         for name in names {

@@ -1,4 +1,4 @@
-//! One call from the runtime, by the proxy or NRI: its checks, its wait and its metrics.
+//! Validates one call from the hook proxy or NRI, waits for its effects, and records its metrics.
 
 use std::{
     collections::BTreeMap,
@@ -23,10 +23,10 @@ use crate::{
 
 /// The longest name that Kubernetes allows.
 const MAX_NAME_LEN: usize = 253;
-/// Of one pod, names and values together.
+/// The limit on the size of one pod's labels, counting both names and values.
 const MAX_LABEL_BYTES: usize = 64 << 10;
 
-/// A pod as a message has it.
+/// A pod as a message from the runtime describes it, before validation.
 #[derive(Clone, Copy)]
 pub struct Sandbox<'a> {
     pub uid: &'a str,
@@ -34,7 +34,7 @@ pub struct Sandbox<'a> {
     pub name: &'a str,
     pub labels: &'a BTreeMap<String, String>,
     pub annotations: &'a BTreeMap<String, String>,
-    /// Empty if it is not given.
+    /// The pod's cgroup parent. It is empty if the message has none.
     pub parent: &'a str,
     pub handler: Option<&'a str>,
 }
@@ -49,18 +49,23 @@ impl<'a> Sandbox<'a> {
         Self { uid, namespace, name, labels, annotations, parent, handler: None }
     }
 
-    /// A path that is not this pod's is dropped, and the pod is looked up by its uid instead.
-    pub fn fact(self, problems: &mut Vec<String>) -> Option<PodInfo> {
-        let uid = noted(PodUid::new(self.uid), problems)?;
+    /// Validates the pod, and adds what is wrong with it to `problems`. A cgroup parent that does
+    /// not belong to this pod is dropped, and the pod's cgroup is then looked up by its uid.
+    pub fn pod_info(self, problems: &mut Vec<String>) -> Option<PodInfo> {
+        let uid = ok_or_record(PodUid::new(self.uid), problems)?;
         if self.labels.iter().map(|(name, value)| name.len() + value.len() + 16).sum::<usize>()
             > MAX_LABEL_BYTES
         {
             problems.push("the pod has over 64 KiB of labels".into());
             return None;
         }
-        let parent = Some(self.parent).filter(|parent| !parent.is_empty());
+        let path = if self.parent.is_empty() {
+            None
+        } else {
+            ok_or_record(PodPath::new(self.parent, &uid), problems)
+        };
         Some(PodInfo {
-            path: parent.and_then(|parent| noted(PodPath::new(parent, &uid), problems)),
+            path,
             uid,
             namespace: bounded(self.namespace),
             name: bounded(self.name),
@@ -71,7 +76,7 @@ impl<'a> Sandbox<'a> {
     }
 }
 
-fn noted<T>(parsed: Result<T, Invalid>, problems: &mut Vec<String>) -> Option<T> {
+fn ok_or_record<T>(parsed: Result<T, Invalid>, problems: &mut Vec<String>) -> Option<T> {
     parsed.map_err(|invalid| problems.push(invalid.0)).ok()
 }
 
@@ -79,7 +84,7 @@ pub fn bounded(name: &str) -> String {
     name.chars().take(MAX_NAME_LEN).collect()
 }
 
-/// One call, and what was wrong with it.
+/// One call from the runtime, and the problems that were found in its request.
 pub struct Call {
     via: Via,
     hook: &'static str,
@@ -105,12 +110,12 @@ impl Call {
     }
 
     pub fn valid<T>(&mut self, parsed: Result<T, Invalid>) -> Option<T> {
-        noted(parsed, &mut self.problems)
+        ok_or_record(parsed, &mut self.problems)
     }
 
     pub fn pod(&mut self, pod: Option<Sandbox<'_>>) -> Option<PodInfo> {
         let pod = self.valid(pod.ok_or_else(|| Invalid("the request names no pod".into())))?;
-        pod.fact(&mut self.problems)
+        pod.pod_info(&mut self.problems)
     }
 
     /// Gives the event to the engine. Then it waits until the change is stored and the cgroup is
@@ -120,15 +125,15 @@ impl Call {
     pub async fn finish(
         mut self,
         engine: &Engine,
-        fact: Option<RuntimeEvent>,
+        event: Option<RuntimeEvent>,
         reply_timeout: Duration,
     ) -> Result<HookReply, String> {
-        let handled = fact
-            .map(|fact| hooks::handle(engine, self.via, fact))
+        let handled = event
+            .map(|event| hooks::handle(engine, self.via, event))
             .transpose()
             .map(Option::unwrap_or_default);
         self.problems.extend(handled.as_ref().err().map(ToString::to_string));
-        let (result, mut answer) = match handled {
+        let (result, mut reply) = match handled {
             Err(HookError::PolicyUnmet(why)) => ("refused", Err(why)),
             handled => (
                 if self.problems.is_empty() { "ok" } else { "invalid" },
@@ -138,13 +143,12 @@ impl Call {
         if !self.problems.is_empty() {
             engine.warn(self.name, format!("{}: {}", self.hook, self.problems.join("; ")));
         }
-        let reconciles =
-            answer.iter_mut().flat_map(|answer| std::mem::take(&mut answer.reconciles));
+        let reconciles = reply.iter_mut().flat_map(|reply| std::mem::take(&mut reply.reconciles));
         let done = join(engine.commit().done(), join_all(reconciles));
         // The commit and the reconciles go on even if the reply cannot wait for them.
         let _ = tokio::time::timeout_at((self.started + reply_timeout).into(), done).await;
         let source = if self.via == Via::Proxy { "proxy" } else { "nri" };
         engine.metrics().hook(source, self.hook, result, self.started.elapsed());
-        answer
+        reply
     }
 }

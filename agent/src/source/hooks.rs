@@ -1,7 +1,7 @@
 //! Koordinator's `RuntimeHookService`.
 //!
-//! Every reply is the request with our edits, because the proxy erases what a reply leaves out.
-//! Requests hold environments, and so are never logged.
+//! Every reply repeats the request with the agent's edits, because the proxy erases what a reply
+//! leaves out. Requests contain environment variables, so they are never logged.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ impl Hooks {
     async fn sandbox(
         &self,
         hook: &'static str,
-        starts: bool,
+        is_starting: bool,
         request: PodSandboxHookRequest,
     ) -> Reply<PodSandboxHookResponse> {
         let PodSandboxHookRequest {
@@ -49,8 +49,8 @@ impl Hooks {
             ..Sandbox::new(meta, &labels, &annotations, &cgroup_parent)
         });
         let mut call = Call::new(Via::Proxy, hook, sandbox, None);
-        let fact = call.pod(sandbox).map(|pod| {
-            if !starts {
+        let event = call.pod(sandbox).map(|pod| {
+            if !is_starting {
                 return RuntimeEvent::PodStopped(pod.uid);
             }
             RuntimeEvent::PodStarting {
@@ -59,14 +59,16 @@ impl Hooks {
                 overhead: overhead.map(from_wire).unwrap_or_default(),
             }
         });
-        let HookReply { inject, .. } =
-            call.finish(&self.0, fact, REPLY_TIMEOUT).await.map_err(Status::failed_precondition)?;
+        let HookReply { inject, .. } = call
+            .finish(&self.0, event, REPLY_TIMEOUT)
+            .await
+            .map_err(Status::failed_precondition)?;
         labels.extend(inject.pod_labels);
         annotations.extend(inject.pod_annotations);
         Ok(Response::new(PodSandboxHookResponse { labels, annotations, cgroup_parent, resources }))
     }
 
-    /// `stage` is `None` before the container exists.
+    /// Handles a container hook. `stage` is `None` if the container has not been created yet.
     async fn container(
         &self,
         hook: &'static str,
@@ -92,7 +94,7 @@ impl Hooks {
         let (name, attempt, resources) =
             (bounded(&meta.name), meta.attempt, container_resources.clone().map(from_wire));
         let pod = call.pod(sandbox);
-        let fact = match stage {
+        let event = match stage {
             None => {
                 pod.map(|pod| RuntimeEvent::Creating { pod, name, attempt, id: None, resources })
             }
@@ -106,8 +108,10 @@ impl Hooks {
                 })
             }
         };
-        let HookReply { resources, inject, .. } =
-            call.finish(&self.0, fact, REPLY_TIMEOUT).await.map_err(Status::failed_precondition)?;
+        let HookReply { resources, inject, .. } = call
+            .finish(&self.0, event, REPLY_TIMEOUT)
+            .await
+            .map_err(Status::failed_precondition)?;
         container_annotations.extend(inject.annotations);
         container_envs.extend(inject.env);
         let container_resources = resources.map(to_wire).or(container_resources);

@@ -1,4 +1,4 @@
-//! The file that tells koord-runtime-proxy to call us.
+//! The file that registers the agent as a hook server of koord-runtime-proxy.
 
 use std::{
     fs,
@@ -9,8 +9,9 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 const FILE_NAME: &str = "cgwarden.json";
-/// The proxy reads every name that ends in `json`, and crashes on a file that is half written.
-const DRAFT_NAME: &str = ".cgwarden.draft";
+/// The file is written under this name and then renamed. The proxy reads every file whose name ends
+/// in `json`, and crashes on one that is half written.
+const TEMPORARY_NAME: &str = ".cgwarden.draft";
 const HOOKS: [&str; 7] = [
     "PreRunPodSandbox",
     "PostStopPodSandbox",
@@ -42,7 +43,7 @@ pub enum Error {
 
 #[derive(Serialize)]
 #[serde(rename_all = "kebab-case")]
-struct Ours<'a> {
+struct OwnRegistration<'a> {
     remote_endpoint: &'a Path,
     failure_policy: OnFailure,
     runtime_hooks: [&'a str; 7],
@@ -50,11 +51,11 @@ struct Ours<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct Theirs {
+struct OtherRegistration {
     runtime_hooks: Vec<String>,
 }
 
-/// Our entry in the proxy's folder.
+/// Writes and removes the agent's file in the proxy's configuration directory.
 #[derive(Clone, Debug)]
 pub struct Registrar {
     pub directory: PathBuf,
@@ -63,7 +64,7 @@ pub struct Registrar {
 }
 
 impl Registrar {
-    /// False if there is no proxy.
+    /// Registers the agent. Returns false if the node has no proxy.
     pub fn register(&self) -> Result<bool, Error> {
         register(&self.directory, &self.socket, self.on_failure)
     }
@@ -72,7 +73,7 @@ impl Registrar {
         self.directory.join(FILE_NAME).exists()
     }
 
-    /// The proxy notices within a minute.
+    /// Removes the agent's file. The proxy notices that within a minute.
     pub fn withdraw(&self) -> Result<(), Error> {
         let removed = if self.is_registered() {
             fs::remove_file(self.directory.join(FILE_NAME))
@@ -83,7 +84,8 @@ impl Registrar {
     }
 }
 
-/// Another server's file in the proxy's folder, and one of our hooks that it takes.
+/// Looks for another server that has registered one of the agent's hooks. Returns that server's
+/// file and the hook.
 pub fn rival(directory: &Path) -> Option<(PathBuf, String)> {
     let others = fs::read_dir(directory)
         .ok()?
@@ -91,12 +93,17 @@ pub fn rival(directory: &Path) -> Option<(PathBuf, String)> {
         .filter(|entry| entry.file_name() != FILE_NAME)
         .map(|entry| entry.path());
     others.filter(|other| other.to_string_lossy().ends_with("json")).find_map(|other| {
-        let theirs: Theirs = serde_json::from_slice(&fs::read(&other).ok()?).ok()?;
-        Some((other, theirs.runtime_hooks.into_iter().find(|hook| HOOKS.contains(&hook.as_str()))?))
+        let registration: OtherRegistration =
+            serde_json::from_slice(&fs::read(&other).ok()?).ok()?;
+        Some((
+            other,
+            registration.runtime_hooks.into_iter().find(|hook| HOOKS.contains(&hook.as_str()))?,
+        ))
     })
 }
 
-/// False if `directory` does not exist, which means that there is no proxy.
+/// Writes the agent's file. Returns false if `directory` does not exist, which means that the node
+/// has no proxy.
 fn register(directory: &Path, socket: &Path, on_failure: OnFailure) -> Result<bool, Error> {
     let failed = |error| Error::Io { path: directory.into(), error };
     match fs::read_dir(directory) {
@@ -110,16 +117,16 @@ fn register(directory: &Path, socket: &Path, on_failure: OnFailure) -> Result<bo
         return Err(Error::Taken(other, hook));
     }
     let write = || {
-        let ours = Ours {
+        let registration = OwnRegistration {
             remote_endpoint: &std::path::absolute(socket)?,
             failure_policy: on_failure,
             runtime_hooks: HOOKS,
         };
-        let draft = directory.join(DRAFT_NAME);
-        let mut file = fs::File::create(&draft)?;
-        file.write_all(&serde_json::to_vec(&ours)?)?;
+        let temporary = directory.join(TEMPORARY_NAME);
+        let mut file = fs::File::create(&temporary)?;
+        file.write_all(&serde_json::to_vec(&registration)?)?;
         file.sync_all()?;
-        fs::rename(draft, path)
+        fs::rename(temporary, path)
     };
     write().map(|()| true).map_err(failed)
 }

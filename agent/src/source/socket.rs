@@ -44,7 +44,7 @@ pub fn listen(path: &Path) -> Result<impl Stream<Item = io::Result<UnixStream>> 
         .filter(|accepted| accepted.as_ref().map_or(true, is_trusted)))
 }
 
-/// The first of these paths that is a socket now.
+/// Returns the first of `paths` that is currently a socket.
 pub fn first_present(paths: &[PathBuf]) -> Option<&PathBuf> {
     paths.iter().find(|path| fs::metadata(path).is_ok_and(|found| found.file_type().is_socket()))
 }

@@ -1,4 +1,4 @@
-//! The resources in the hook API and in CRI, which are the same message.
+//! Converts the resources of the hook API and of CRI, which use the same message.
 
 use cgwarden_model::setting::Resources;
 use cgwarden_proto::hooks::{HugepageLimit, LinuxContainerResources};

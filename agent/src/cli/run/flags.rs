@@ -178,22 +178,26 @@ pub(super) enum LogFormat {
     Json,
 }
 
-/// Also takes an IPv4 address in brackets, so that one manifest fits both families.
+/// Parses a socket address. An IPv4 address may be in brackets too, so that one manifest works for
+/// both IPv4 and IPv6.
 fn address(text: &str) -> Result<SocketAddr, AddrParseError> {
     text.parse().or_else(|_| text.replace(['[', ']'], "").parse())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
     let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    (duration <= Duration::from_hours(24 * 365))
-        .then_some(duration)
-        .ok_or_else(|| "must be a year or less".into())
+    if duration > Duration::from_hours(24 * 365) {
+        return Err("must be a year or less".into());
+    }
+    Ok(duration)
 }
 
 fn period(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|period| *period >= Duration::from_millis(100))
-        .ok_or_else(|| "must be 100ms or more".into())
+    let period = duration(text)?;
+    if period < Duration::from_millis(100) {
+        return Err("must be 100ms or more".into());
+    }
+    Ok(period)
 }
 
 fn buffer_size(text: &str) -> Result<u32, String> {
@@ -205,9 +209,10 @@ fn buffer_size(text: &str) -> Result<u32, String> {
 }
 
 fn log_filter(text: &str) -> Result<String, String> {
-    // The filter would take such a word for a module's name, and log nothing.
-    let is_slip = |part: &&str| !part.contains('=') && part.parse::<LevelFilter>().is_err();
-    if let Some(word) = text.split(',').find(is_slip) {
+    // `EnvFilter` would take a misspelt level for the name of a module, and log nothing.
+    let is_unknown_level =
+        |part: &&str| !part.contains('=') && part.parse::<LevelFilter>().is_err();
+    if let Some(word) = text.split(',').find(is_unknown_level) {
         return Err(format!("{word:?} is not error, warn, info, debug or trace"));
     }
     EnvFilter::try_new(text).map(|_| text.to_owned()).map_err(|error| error.to_string())

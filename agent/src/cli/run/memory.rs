@@ -1,18 +1,20 @@
 //! Keeps the agent's resident memory small.
 
-/// Where the kernel gives huge pages unasked, each thread's stack and heap would round up to 2 MiB.
-pub fn refuse_huge_pages() {
-    // A failure only costs memory.
+/// Disables transparent huge pages for the agent. On a node that always uses them, each thread's
+/// stack and heap would be rounded up to 2 MiB.
+pub fn disable_huge_pages() {
+    // The error is ignored, because a failure only costs memory.
     let _ = nix::sys::prctl::set_thp_disable(true);
 }
 
-/// The kernel's BTF is parsed into tens of thousands of small blocks, which glibc would keep for good.
+/// Returns free heap memory to the kernel. Parsing the kernel's BTF allocates tens of thousands of
+/// small blocks, which glibc would otherwise keep after they are freed.
 #[cfg(target_env = "gnu")]
-#[expect(unsafe_code, reason = "no crate that we use wraps it")]
-pub fn give_back() {
-    // SAFETY: it takes no pointer, and only touches blocks that are free.
+#[expect(unsafe_code, reason = "no dependency wraps it")]
+pub fn trim_heap() {
+    // SAFETY: `malloc_trim` takes no pointer, and only touches blocks that are free.
     unsafe { nix::libc::malloc_trim(0) };
 }
 
 #[cfg(not(target_env = "gnu"))]
-pub fn give_back() {}
+pub fn trim_heap() {}

@@ -1,4 +1,4 @@
-//! `cgwarden run`: puts the agent together.
+//! `cgwarden run` builds the parts of the agent and starts them.
 
 mod flags;
 mod memory;
@@ -55,9 +55,10 @@ struct FromDisk {
 
 impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
-        memory::refuse_huge_pages();
+        memory::disable_huge_pages();
         self.start_logging();
-        // An agent that has lost a thread would look healthy and do nothing. A restart loses nothing.
+        // Abort on any panic. An agent that has lost a thread would look healthy and do nothing,
+        // whereas a restart loses no state.
         let report_panic = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             report_panic(panic);
@@ -69,7 +70,8 @@ impl Run {
         let tree = Tree::open(self.host.cgroup_root.as_deref())?;
         let version = tree.version();
         let mut warnings = Vec::new();
-        // Each takes about as long as the other. The thread has ended before capabilities are dropped.
+        // Loading the observer and reading the disk take about equally long, so they run in
+        // parallel. The extra thread ends before the capabilities are dropped.
         let (observer, from_disk) = thread::scope(|scope| {
             let reading = scope.spawn(|| self.read_disk());
             (self.observer(&tree, &mut warnings), reading.join().expect("a panic aborts"))
@@ -82,7 +84,8 @@ impl Run {
         }
         let peers = Peers::find(&self, &tree, &mut warnings).await?;
 
-        // Bound after the slow part: the proxy passes over a closed socket, but waits on a silent one.
+        // Bind the sockets only after the slow steps. The proxy skips a hook server whose socket is
+        // closed, but waits for one that does not reply.
         let hook_calls = socket::listen(&self.hook_socket)?;
         let admin_calls = socket::listen(&self.admin.admin_socket)?;
         let scrapes = TcpListener::bind(self.metrics_addr)
@@ -122,7 +125,7 @@ impl Run {
         let peers = peers.start(&engine)?;
         let metrics_addr = scrapes.local_addr()?;
         report::spawn_server(scrapes, engine.clone())?;
-        memory::give_back();
+        memory::trim_heap();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cgroup = version, observer = backend, metrics = %metrics_addr, "started");
 
         let reflection = || {
@@ -149,11 +152,12 @@ impl Run {
         };
 
         if registrar.is_registered() && self.hook_failure_policy == OnFailure::Fail {
-            // There is nothing more to be done about a failure.
+            // Let pods start while the agent is stopped. The error is ignored, because the agent is
+            // exiting and cannot retry.
             let _ = Registrar { on_failure: OnFailure::Ignore, ..registrar }.register();
         }
         for socket in [&self.hook_socket, &self.admin.admin_socket] {
-            // The next agent replaces a socket that stays.
+            // The error is ignored, because the next agent replaces a socket that is left behind.
             let _ = fs::remove_file(socket);
         }
         engine::stop(&engine).await;
@@ -258,7 +262,7 @@ impl Run {
         first: io::Result<Vec<Loaded>>,
     ) -> anyhow::Result<()> {
         let (engine, directory) = (engine.clone(), self.policy_dir.clone());
-        let take = move |files| match files {
+        let on_reload = move |files| match files {
             Ok(files) => policies::load_files(&engine, files),
             Err(error) => engine.warn(
                 Name::default(),
@@ -268,12 +272,13 @@ impl Run {
                 ),
             ),
         };
-        take(first);
-        Ok(watcher.follow(self.resync, take)?)
+        on_reload(first);
+        Ok(watcher.follow(self.resync, on_reload)?)
     }
 }
 
-/// Held for the agent's whole life, so that no second one uses the same state.
+/// Locks the state directory. The agent keeps the lock until it exits, so that no second agent uses
+/// the same state.
 fn lock(directory: &Path) -> anyhow::Result<File> {
     let opened = DirBuilder::new()
         .recursive(true)

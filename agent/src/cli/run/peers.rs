@@ -14,14 +14,14 @@ use crate::{
     source::{cri::Cri, gates, kubernetes, nri},
 };
 
-/// How long a start waits for one peer before it goes on to the next.
-const HEAD_START: Duration = Duration::from_secs(15);
+/// How long the agent waits for one peer at startup before it goes on to the next.
+const PEER_STARTUP_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Peers {
     nri: Vec<PathBuf>,
     cri: Vec<PathBuf>,
     pub dbus: Option<PathBuf>,
-    /// With this node's name.
+    /// The configuration of the Kubernetes client, and the name of this node.
     cluster: Option<(kube::Config, String)>,
     with_topology: bool,
 }
@@ -53,7 +53,8 @@ impl Peers {
         self.cluster.is_some()
     }
 
-    /// Starts the engine and the threads that talk to the peers. Await the result.
+    /// Starts the engine and the threads that talk to the peers. The returned future runs the NRI
+    /// plugin and the CRI client, so the caller must await it.
     pub fn start(self, engine: &Engine) -> anyhow::Result<impl Future<Output = Infallible>> {
         let is_new = engine.read(|state| **state.context.cluster() == NodeInfo::default());
         let follow =
@@ -65,22 +66,24 @@ impl Peers {
         engine::start(engine)?;
         gates::spawn(engine.clone(), cluster)?;
         Ok(async move {
-            // A container that is taken up before its policies would lose their values for a moment.
-            if let Some(listed) = listed.filter(|_| is_new) {
-                let _ = timeout(HEAD_START, listed).await;
+            // Wait for the first lists from the cluster. A container that is tracked before its
+            // policies are loaded would briefly lose their values.
+            if is_new && let Some(listed) = listed {
+                let _ = timeout(PEER_STARTUP_TIMEOUT, listed).await;
             }
-            // Of the two, only CRI tells an earlier agent's edits from kubelet's values.
-            let caught_up = Notify::new();
+            // If no container is known, query CRI before connecting to NRI. Only CRI can
+            // distinguish an earlier agent's edits from kubelet's values.
+            let cri_round_done = Notify::new();
             let plugin = async {
                 if engine.read(|state| state.ledger.containers().len() == 0) {
-                    let _ = timeout(HEAD_START, caught_up.notified()).await;
+                    let _ = timeout(PEER_STARTUP_TIMEOUT, cri_round_done.notified()).await;
                 }
                 nri::run(engine, &cri, &self.nri).await
             };
             tokio::select! {
                 biased;
                 never = plugin => never,
-                never = cri.run(|| caught_up.notify_one()) => never,
+                never = cri.run(|| cri_round_done.notify_one()) => never,
             }
         })
     }

@@ -1,5 +1,5 @@
-//! The JSON that containerd and CRI-O add to a verbose status. The rest of it holds the container's
-//! environment, and is passed over.
+//! Parses the JSON that containerd and CRI-O add to a verbose container status. Only the resources
+//! are read, because the rest contains the container's environment variables.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::source::wire::from_wire;
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Info {
-    /// Kubelet's request, which only containerd keeps.
+    /// The configuration that kubelet requested. Only containerd reports it.
     config: Option<Spec<LinuxContainerResources>>,
     runtime_spec: Option<Spec<Oci>>,
 }
@@ -68,7 +68,8 @@ struct HugepageLimit {
 }
 
 impl Info {
-    /// Its form is the runtime's own affair, so one that cannot be read just says nothing.
+    /// Parses the JSON. CRI does not specify its format, so JSON that cannot be parsed is treated
+    /// as empty.
     pub fn parse(json: &str) -> Self {
         serde_json::from_str(json).unwrap_or_default()
     }

@@ -1,5 +1,5 @@
-//! A CRI client. It finds the containers that no hook told of, and asks for the runtime's values
-//! when an update may have been missed. It changes nothing.
+//! A read-only CRI client. It finds the containers that no hook reported, and queries the runtime's
+//! values when an update may have been missed.
 
 mod info;
 
@@ -38,13 +38,14 @@ use crate::{
     ledger::{ContainerInfo, Stage, Via},
 };
 
-/// containerd's own limit.
+/// The largest message that the client accepts, which is also containerd's limit.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-/// How often to look for new containers while NRI does not tell of them.
-const POLL: Duration = Duration::from_secs(10);
-/// The least time between two rounds of questions, so that a fight does not load the runtime.
-const PAUSE: Duration = Duration::from_millis(100);
+/// How often the client lists new containers while NRI is not connected.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+/// The shortest time between two rounds of CRI queries, so that a process which keeps overwriting a
+/// setting does not put load on the runtime.
+const MIN_QUERY_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(2));
 
 type Client = RuntimeServiceClient<Channel>;
@@ -55,7 +56,7 @@ pub struct Cri {
     client: RefCell<Option<Client>>,
 }
 
-/// What the runtime has stored of one container.
+/// What the runtime has stored about one container.
 #[derive(Default)]
 pub struct Stored {
     pub is_running: bool,
@@ -64,7 +65,7 @@ pub struct Stored {
 }
 
 impl Cri {
-    /// It uses the first of `paths` that is there, whenever that appears.
+    /// Creates a client for the first of `paths` that exists. The socket may appear at any time.
     pub fn new(engine: Engine, paths: Vec<PathBuf>) -> Self {
         cri::set_has_cri(&engine, socket::first_present(&paths).is_some());
         Self { engine, paths, client: RefCell::default() }
@@ -79,25 +80,26 @@ impl Cri {
         client.clone()
     }
 
-    /// Answers the engine's questions for ever. Calls `caught_up` after each round.
-    pub async fn run(&self, mut caught_up: impl FnMut()) -> Infallible {
-        let (mut has_gap, mut failures) = (true, 0_u32);
+    /// Runs the CRI queries that the engine requests, and never returns. Calls `on_round_done`
+    /// after each round.
+    pub async fn run(&self, mut on_round_done: impl FnMut()) -> Infallible {
+        let (mut may_have_missed_update, mut failures) = (true, 0_u32);
         let mut next_poll = Instant::now();
         loop {
-            let (mut queries, asked) = cri::take_request(&self.engine);
-            queries.all |= has_gap;
+            let (mut queries, started_at) = cri::take_request(&self.engine);
+            queries.all |= may_have_missed_update;
             if next_poll <= Instant::now() {
                 queries.list_unknown |= !self.engine.read(|state| state.context.connections().nri);
-                next_poll = Instant::now() + POLL;
+                next_poll = Instant::now() + POLL_INTERVAL;
             }
-            let mut pause = PAUSE;
+            let mut delay = MIN_QUERY_INTERVAL;
             if let Some(client) = self.client() {
-                let failure = self.answer(client, queries, asked).await.err();
+                let failure = self.run_queries(client, queries, started_at).await.err();
                 self.engine.metrics().connected("cri", failure.is_none());
-                has_gap = failure.is_some();
-                failures = if has_gap { failures.saturating_add(1) } else { 0 };
+                may_have_missed_update = failure.is_some();
+                failures = if may_have_missed_update { failures.saturating_add(1) } else { 0 };
                 if let Some(status) = failure {
-                    (pause, next_poll) = (RETRY.delay(failures), Instant::now());
+                    (delay, next_poll) = (RETRY.delay(failures), Instant::now());
                     self.client.take();
                     if failures == 1 {
                         let message =
@@ -106,18 +108,19 @@ impl Cri {
                     }
                 }
             }
-            caught_up();
-            sleep(pause).await;
-            // Either way it is time for the next round.
+            on_round_done();
+            sleep(delay).await;
+            // The next round starts on a request or at the next poll, so the timeout is not an
+            // error.
             let _ = timeout_at(next_poll, cri::wait_for_request(&self.engine)).await;
         }
     }
 
-    async fn answer(
+    async fn run_queries(
         &self,
         mut client: Client,
         queries: CriRequest,
-        asked: Time,
+        started_at: Time,
     ) -> Result<(), Status> {
         let unnamed = |id| ContainerInfo {
             id,
@@ -127,61 +130,62 @@ impl Cri {
             resources: None,
             created: None,
         };
-        let mut facts: Vec<_> = queries.containers.into_iter().map(unnamed).collect();
+        let mut containers: Vec<_> = queries.containers.into_iter().map(unnamed).collect();
         if queries.all || queries.list_unknown {
-            facts.extend(self.list(&mut client, queries.all).await?);
+            containers.extend(self.list(&mut client, queries.all).await?);
         }
         let mut found = Vec::new();
-        let asking = async {
-            for fact in facts {
+        let query_each = async {
+            for container in containers {
                 let Stored { is_running, resources, created } =
-                    stored(&mut client, &fact.id).await?;
-                let fact = ContainerInfo { resources, created, ..fact };
+                    stored(&mut client, &container.id).await?;
+                let container = ContainerInfo { resources, created, ..container };
                 if is_running {
-                    found.push((Stage::Found, fact));
+                    found.push((Stage::Found, container));
                 }
             }
             Ok(())
         };
-        let result = asking.await;
-        hooks::handle_all(&self.engine, Via::Cri { asked_at: asked }, &found);
+        let result = query_each.await;
+        hooks::handle_all(&self.engine, Via::Cri { asked_at: started_at }, &found);
         result
     }
 
-    /// The running containers: all, or those that the engine does not know.
+    /// Lists the running containers. Unless `all` is set, it leaves out those that the engine
+    /// already knows.
     async fn list(&self, client: &mut Client, all: bool) -> Result<Vec<ContainerInfo>, Status> {
         let state = Some(ContainerStateValue { state: ContainerState::ContainerRunning.into() });
         let request = ListContainersRequest { filter: Some(ContainerFilter { state }) };
         let listed = client.list_containers(request).await?.into_inner().containers.into_iter();
         let listed =
             listed.filter_map(|container| Some((ContainerId::new(&container.id).ok()?, container)));
-        let wanted: Vec<_> =
+        let selected: Vec<_> =
             listed.filter(|(id, _)| all || !cri::is_known(&self.engine, id)).collect();
-        if wanted.is_empty() {
+        if selected.is_empty() {
             return Ok(Vec::new());
         }
         let sandboxes = client.list_pod_sandbox(ListPodSandboxRequest {}).await?.into_inner().items;
         let sandboxes: HashMap<_, _> =
             sandboxes.iter().map(|sandbox| (&sandbox.id, sandbox)).collect();
-        let facts = wanted.into_iter().filter_map(|(id, container)| {
+        let containers = selected.into_iter().filter_map(|(id, container)| {
             let pod = sandboxes.get(&container.pod_sandbox_id)?;
             let sandbox = Sandbox::new(pod.metadata.as_ref()?, &pod.labels, &pod.annotations, "");
-            let pod =
-                Sandbox { handler: Some(&pod.runtime_handler), ..sandbox }.fact(&mut Vec::new());
+            let pod = Sandbox { handler: Some(&pod.runtime_handler), ..sandbox }
+                .pod_info(&mut Vec::new());
             let metadata = container.metadata?;
             let (name, attempt) = (bounded(&metadata.name), metadata.attempt);
             Some(ContainerInfo { id, pod, name, attempt, resources: None, created: None })
         });
-        Ok(facts.collect())
+        Ok(containers.collect())
     }
 
-    /// `None` if the runtime cannot be asked.
+    /// Queries what the runtime has stored about a container. Returns `None` if the query fails.
     pub async fn stored(&self, id: &ContainerId) -> Option<Stored> {
         stored(&mut self.client()?, id).await.ok()
     }
 }
 
-/// How many containers the runtime at `path` has.
+/// Returns how many containers the runtime at `path` has.
 pub async fn count_containers(path: &Path) -> Result<usize, Status> {
     let mut client =
         connect(path).ok_or_else(|| Status::invalid_argument("that is no socket's path"))?;
@@ -204,7 +208,7 @@ fn connect(path: &Path) -> Option<Client> {
 async fn stored(client: &mut Client, id: &ContainerId) -> Result<Stored, Status> {
     let request = ContainerStatusRequest { container_id: id.to_string(), verbose: true };
     let response = match client.container_status(request).await {
-        // It has gone, or is going.
+        // The container has been removed, or is being removed.
         Err(status) if status.code() == Code::NotFound => return Ok(Stored::default()),
         response => response?.into_inner(),
     };

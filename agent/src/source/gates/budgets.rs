@@ -1,5 +1,5 @@
-//! Takes and gives back slots. In a cluster each budget is one object, and a write of it only
-//! counts if no other node has written since it was read.
+//! Acquires and releases the slots of rollout budgets. In a cluster each budget is one object, and
+//! a write to it only succeeds if no other node has written it since it was read.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,51 +14,54 @@ use tokio::time::Instant;
 
 use super::case::{Case, ObjectKey};
 use crate::{
-    engine::Engine,
+    engine::{Engine, rollouts},
     gate::{
         Lookup, Wait,
-        budget::{Holder, Peer, objection},
+        budget::{Holder, Peer, refusal_reason},
     },
     source::kubernetes::gates::Cluster,
 };
 
-/// While holders fill a budget, its pods are only listed this often, to find those that have gone.
-const RELIST: Duration = Duration::from_secs(30);
-/// Writes that lose to another node's, before the rest is left to the next round.
-const TRIES: usize = 3;
+/// While all the slots of a budget are taken, its pods are listed only this often, to find holders
+/// that no longer exist.
+const RELIST_INTERVAL: Duration = Duration::from_secs(30);
+/// How often a write that conflicts with another node's is attempted before it is left to the next
+/// round.
+const MAX_WRITE_ATTEMPTS: usize = 3;
 
 pub struct Budgets {
     engine: Engine,
     cluster: Option<Cluster>,
-    /// Those in which this node has a slot or wants one.
-    known: BTreeMap<ObjectKey, Known>,
-    /// Whether the slots of an earlier agent on this node have been looked for.
+    /// The budgets in which this node has a slot or is waiting for one.
+    cache: BTreeMap<ObjectKey, CachedBudget>,
+    /// Whether the agent has looked for the slots that an earlier agent on this node acquired.
     has_recovered: bool,
-    have_moved: bool,
+    holders_changed: bool,
 }
 
 #[derive(Default)]
-struct Known {
-    /// `None` until it has been read, and after a write that may or may not have landed.
+struct CachedBudget {
+    /// The pods that have a slot. It is `None` until the budget has been read, and after a write
+    /// whose result is unknown.
     holders: Option<Vec<Holder>>,
     listed: Option<(Instant, Vec<Peer>)>,
 }
 
-/// A pod that wants a slot, and the limits that it is held to.
+/// A pod that needs a slot, and the limits that apply to it, by rule name.
 struct Applicant {
     holder: Holder,
     limits: Vec<(String, Availability)>,
 }
 
-/// One budget's part in a round.
-struct Errand<'a> {
+/// What one round needs from one budget.
+struct BudgetRequest<'a> {
     object: &'a ObjectKey,
     selector: Option<&'a LabelSelector>,
     applicants: Vec<Applicant>,
     changing: &'a BTreeSet<PodUid>,
 }
 
-/// By pod, the rule that objects and why.
+/// For each pod that gets no slot, the name of the rule that refuses it and the reason.
 type Refusals = BTreeMap<PodUid, (String, String)>;
 
 impl Budgets {
@@ -67,38 +70,36 @@ impl Budgets {
             engine,
             has_recovered: cluster.is_none(),
             cluster,
-            known: BTreeMap::new(),
-            have_moved: false,
+            cache: BTreeMap::new(),
+            holders_changed: false,
         }
     }
 
-    /// Whether any slot has changed hands since the last call.
-    pub fn have_moved(&mut self) -> bool {
-        std::mem::take(&mut self.have_moved)
+    /// Returns whether the holders of any budget have changed since the last call.
+    pub fn take_holders_changed(&mut self) -> bool {
+        std::mem::take(&mut self.holders_changed)
     }
 
     fn node(&self) -> &str {
         self.cluster.as_ref().map_or("", |cluster| &cluster.node)
     }
 
-    /// Makes each case wait that lacks a slot. Budgets go by name, so no two pods wait for each other.
-    pub async fn settle(
+    /// Acquires and releases slots, and marks each case that gets no slot as waiting. Budgets are
+    /// visited in the order of their names, so two pods never wait for each other.
+    pub async fn assign_slots(
         &mut self,
         objects: &BTreeMap<ObjectKey, Lookup>,
         cases: &mut [Case<'_>],
         changing: &BTreeSet<PodUid>,
     ) -> Result<(), String> {
         let mut result = self.recover().await;
-        let all: BTreeSet<_> = self.known.keys().chain(objects.keys()).cloned().collect();
+        let all: BTreeSet<_> = self.cache.keys().chain(objects.keys()).cloned().collect();
         for object @ (namespace, name) in &all {
-            let apply = |(check, demands): &Case<'_>| {
-                let limits = demands
-                    .as_ref()
-                    .ok()?
-                    .budgets
-                    .get(name)
-                    .filter(|_| check.namespace == *namespace)?
-                    .clone();
+            let to_applicant = |(check, demands): &Case<'_>| {
+                if check.namespace != *namespace {
+                    return None;
+                }
+                let limits = demands.as_ref().ok()?.budgets.get(name)?.clone();
                 Some(Applicant {
                     holder: Holder {
                         pod: check.pod.clone(),
@@ -111,25 +112,25 @@ impl Budgets {
             let selector = objects
                 .get(object)
                 .and_then(|found| Some(&found.as_ref().ok()?.as_ref()?.selector));
-            let errand = Errand {
+            let request = BudgetRequest {
                 object,
                 selector,
-                applicants: cases.iter().filter_map(apply).collect(),
+                applicants: cases.iter().filter_map(to_applicant).collect(),
                 changing,
             };
-            if errand.applicants.is_empty() && !self.known.contains_key(object) {
+            if request.applicants.is_empty() && !self.cache.contains_key(object) {
                 continue;
             }
-            let mut known = self.known.remove(object).unwrap_or_default();
-            let outcome = self.attend(&errand, &mut known).await;
-            let has_slot = known
+            let mut cached = self.cache.remove(object).unwrap_or_default();
+            let outcome = self.update_budget(&request, &mut cached).await;
+            let has_slot = cached
                 .holders
                 .as_ref()
                 .is_none_or(|holders| holders.iter().any(|holder| holder.node == self.node()));
-            self.known.extend(
-                (has_slot || !errand.applicants.is_empty()).then(|| (object.clone(), known)),
-            );
-            for case in cases.iter_mut().filter(|case| apply_to(case, object)) {
+            if has_slot || !request.applicants.is_empty() {
+                self.cache.insert(object.clone(), cached);
+            }
+            for case in cases.iter_mut().filter(|case| needs_slot(case, object)) {
                 let scope = if self.cluster.is_some() {
                     ""
                 } else {
@@ -143,7 +144,7 @@ impl Budgets {
                     Err(why) => case.1 = Err(Wait::new(name, None, why)),
                 }
             }
-            if errand.applicants.is_empty() {
+            if request.applicants.is_empty() {
                 result = result.and(outcome.map(drop));
             }
         }
@@ -151,34 +152,38 @@ impl Budgets {
     }
 
     async fn recover(&mut self) -> Result<(), String> {
-        if let Some(cluster) = self.cluster.as_ref().filter(|_| !self.has_recovered) {
-            for object in cluster.held().await? {
-                self.known.entry(object).or_default();
+        if !self.has_recovered
+            && let Some(cluster) = &self.cluster
+        {
+            for object in cluster.budgets_with_own_slots().await? {
+                self.cache.entry(object).or_default();
             }
             self.has_recovered = true;
         }
         Ok(())
     }
 
-    async fn attend(&mut self, errand: &Errand<'_>, known: &mut Known) -> Result<Refusals, String> {
-        let ((namespace, name), node) = (errand.object, self.node().to_owned());
+    async fn update_budget(
+        &mut self,
+        request: &BudgetRequest<'_>,
+        cached: &mut CachedBudget,
+    ) -> Result<Refusals, String> {
+        let ((namespace, name), node) = (request.object, self.node().to_owned());
         let is_done = |holders: &[Holder]| {
-            errand.seekers(holders).next().is_none()
-                && holders.iter().all(|holder| errand.keeps(holder, &node))
+            request.without_slot(holders).next().is_none()
+                && holders.iter().all(|holder| request.keeps_slot(holder, &node))
         };
-        if known.holders.as_deref().is_some_and(is_done) {
+        if cached.holders.as_deref().is_some_and(is_done) {
             return Ok(Refusals::new());
         }
         let Some(cluster) = &self.cluster else {
-            let peers = errand
+            let peers = request
                 .selector
-                .map(|selector| {
-                    crate::engine::rollouts::local_peers(&self.engine, namespace, selector)
-                })
+                .map(|selector| rollouts::local_peers(&self.engine, namespace, selector))
                 .unwrap_or_default();
-            let mut holders = known.holders.take().unwrap_or_default();
-            // After a restart, only the pods themselves say who had a slot.
-            let changing = peers.iter().filter(|peer| errand.changing.contains(&peer.uid));
+            let mut holders = cached.holders.take().unwrap_or_default();
+            // After a restart the holders are lost, so every pod that is changing counts as one.
+            let changing = peers.iter().filter(|peer| request.changing.contains(&peer.uid));
             holders.extend(changing.map(|peer| Holder {
                 pod: peer.name.clone(),
                 uid: peer.uid.clone(),
@@ -186,29 +191,34 @@ impl Budgets {
             }));
             holders.sort_by(|a, b| a.uid.cmp(&b.uid));
             holders.dedup();
-            holders.retain(|holder| errand.keeps(holder, &node));
-            let refusals = errand.grant(&peers, &mut holders);
-            known.holders = Some(holders);
+            holders.retain(|holder| request.keeps_slot(holder, &node));
+            let refusals = request.grant(&peers, &mut holders);
+            cached.holders = Some(holders);
             return Ok(refusals);
         };
-        for _ in 0..TRIES {
+        for _ in 0..MAX_WRITE_ATTEMPTS {
             let read = cluster.budget(namespace, name).await?;
-            self.have_moved |= known.holders.take().is_some_and(|old| old != read.holders);
-            let mut holders: Vec<_> =
-                read.holders.iter().filter(|holder| errand.keeps(holder, &node)).cloned().collect();
-            let refusals = match (errand.selector, known.still_full(errand, &holders)) {
+            self.holders_changed |= cached.holders.take().is_some_and(|old| old != read.holders);
+            let mut holders: Vec<_> = read
+                .holders
+                .iter()
+                .filter(|holder| request.keeps_slot(holder, &node))
+                .cloned()
+                .collect();
+            let refusals = match (request.selector, cached.refusals_from_cache(request, &holders)) {
                 (Some(selector), None) => {
                     let peers = cluster.peers(namespace, selector).await?;
-                    // This is what frees the slot of a node that died: its pod is evicted or deleted.
+                    // Drop other nodes' holders whose pods are gone. This frees the slot of a node
+                    // that has died, once its pod is evicted or deleted.
                     holders.retain(|holder| {
                         holder.node == node || peers.iter().any(|peer| peer.uid == holder.uid)
                     });
-                    errand.grant(&known.listed.insert((Instant::now(), peers)).1, &mut holders)
+                    request.grant(&cached.listed.insert((Instant::now(), peers)).1, &mut holders)
                 }
                 (_, refusals) => refusals.unwrap_or_default(),
             };
             if holders == read.holders || cluster.replace(namespace, name, &read, &holders).await? {
-                known.holders = Some(holders);
+                cached.holders = Some(holders);
                 return Ok(refusals);
             }
         }
@@ -216,35 +226,40 @@ impl Budgets {
     }
 }
 
-fn apply_to((check, demands): &Case<'_>, (namespace, name): &ObjectKey) -> bool {
+fn needs_slot((check, demands): &Case<'_>, (namespace, name): &ObjectKey) -> bool {
     check.namespace == *namespace
         && demands.as_ref().is_ok_and(|demands| demands.budgets.contains_key(name))
 }
 
-impl Known {
-    /// The refusals, if the holders alone explain them and so no new list of pods is needed.
-    fn still_full(&self, errand: &Errand<'_>, holders: &[Holder]) -> Option<Refusals> {
+impl CachedBudget {
+    /// Returns the refusals if the current holders alone explain them. In that case the pods do not
+    /// have to be listed again.
+    fn refusals_from_cache(
+        &self,
+        request: &BudgetRequest<'_>,
+        holders: &[Holder],
+    ) -> Option<Refusals> {
         let listed = self
             .listed
             .as_ref()
-            .filter(|(time, _)| time.elapsed() < RELIST)
+            .filter(|(time, _)| time.elapsed() < RELIST_INTERVAL)
             .map_or(&[][..], |(_, peers)| peers);
-        let at_best: Vec<_> =
+        let all_ready: Vec<_> =
             listed.iter().map(|peer| Peer { is_ready: true, ..peer.clone() }).collect();
         let mut granted = holders.to_vec();
-        let refusals = errand.grant(&at_best, &mut granted);
+        let refusals = request.grant(&all_ready, &mut granted);
         (granted == holders).then_some(refusals)
     }
 }
 
-impl Errand<'_> {
-    fn keeps(&self, holder: &Holder, node: &str) -> bool {
+impl BudgetRequest<'_> {
+    fn keeps_slot(&self, holder: &Holder, node: &str) -> bool {
         holder.node != node
             || self.changing.contains(&holder.uid)
             || self.applicants.iter().any(|applicant| applicant.holder.uid == holder.uid)
     }
 
-    fn seekers<'a>(&'a self, holders: &'a [Holder]) -> impl Iterator<Item = &'a Applicant> {
+    fn without_slot<'a>(&'a self, holders: &'a [Holder]) -> impl Iterator<Item = &'a Applicant> {
         self.applicants.iter().filter(|applicant| !holders.contains(&applicant.holder))
     }
 
@@ -252,7 +267,7 @@ impl Errand<'_> {
         let mut refusals = Refusals::new();
         for Applicant { holder, limits } in &self.applicants {
             match limits.iter().find_map(|(rule, limits)| {
-                Some((rule.clone(), objection(*limits, peers, holders, &holder.uid)?))
+                Some((rule.clone(), refusal_reason(*limits, peers, holders, &holder.uid)?))
             }) {
                 Some(refusal) => drop(refusals.insert(holder.uid.clone(), refusal)),
                 None if holders.contains(holder) => {}

@@ -1,4 +1,4 @@
-//! Which pods each webhook is being asked about, and what it has said of them.
+//! Tracks the running calls to webhooks, and the verdict of each call on each of its pods.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,7 +20,7 @@ use tokio::{
 
 use super::{
     case::Case,
-    client::DEADLINE,
+    client::REQUEST_TIMEOUT,
     conversation::{Conversation, Verdict},
 };
 use crate::{
@@ -29,8 +29,8 @@ use crate::{
     source::kubernetes::gates::Cluster,
 };
 
-/// Conversations beyond this many wait for one to end.
-const AT_ONCE: usize = 16;
+/// The most conversations that run at once. Further ones wait until one ends.
+const MAX_CONVERSATIONS: usize = 16;
 
 pub struct Calls {
     caller: Caller,
@@ -41,17 +41,19 @@ pub struct Calls {
 struct Caller {
     engine: Engine,
     cluster: Option<Cluster>,
-    news: Arc<Notify>,
-    places: Arc<Semaphore>,
+    wakeup: Arc<Notify>,
+    permits: Arc<Semaphore>,
 }
 
-/// A namespace, an object, a rule and its webhook.
-type Topic = (String, String, String, Arc<Webhook>);
+/// Identifies a webhook by the namespace and name of its rule object, the name of its rule, and its
+/// configuration.
+type WebhookKey = (String, String, String, Arc<Webhook>);
 
-/// One conversation. It lasts until it is time to ask again, and is then kept for its verdicts.
+/// One conversation with a webhook. Its task runs until the webhook is due to be called again.
+/// After that the call is only kept for its verdicts.
 struct Call {
-    topic: Topic,
-    /// By the check's serial.
+    key: WebhookKey,
+    /// The latest verdict on each check, by the check's serial number.
     verdicts: watch::Receiver<BTreeMap<u64, Verdict>>,
     task: JoinHandle<()>,
 }
@@ -68,21 +70,22 @@ impl Calls {
             caller: Caller {
                 engine,
                 cluster,
-                news: Arc::default(),
-                places: Arc::new(Semaphore::new(AT_ONCE)),
+                wakeup: Arc::default(),
+                permits: Arc::new(Semaphore::new(MAX_CONVERSATIONS)),
             },
             calls: Vec::new(),
         }
     }
 
-    /// Ends when a pod has passed or failed, or a webhook is to be asked again.
-    pub async fn news(&self) {
-        self.caller.news.notified().await;
+    /// Waits until a verdict has changed, or a webhook is due to be called again.
+    pub async fn wait_for_change(&self) {
+        self.caller.wakeup.notified().await;
     }
 
-    /// Makes each case wait that a webhook has not passed, and asks about those together.
-    pub fn ask(&mut self, cases: &mut [Case<'_>]) {
-        let (mut batches, mut needed): (Vec<(Topic, Vec<Check>, Verdict)>, _) =
+    /// Marks each case that a webhook has not approved as waiting, and calls each webhook once for
+    /// all of its pending cases.
+    pub fn check_webhooks(&mut self, cases: &mut [Case<'_>]) {
+        let (mut batches, mut needed): (Vec<(WebhookKey, Vec<Check>, Verdict)>, _) =
             (Vec::new(), BTreeSet::new());
         for (check, outcome) in cases {
             let webhooks = outcome
@@ -90,32 +93,29 @@ impl Calls {
                 .map(|demands| std::mem::take(&mut demands.webhooks))
                 .unwrap_or_default();
             for (object, rule, webhook) in webhooks {
-                let topic = (check.namespace.clone(), object, rule, webhook);
-                let about = |(index, call): (usize, &Call)| {
-                    Some((
-                        index,
-                        call.verdicts
-                            .borrow()
-                            .get(&check.serial)
-                            .filter(|_| call.topic == topic)?
-                            .clone(),
-                    ))
+                let key = (check.namespace.clone(), object, rule, webhook);
+                let verdict_of = |(index, call): (usize, &Call)| {
+                    if call.key != key {
+                        return None;
+                    }
+                    Some((index, call.verdicts.borrow().get(&check.serial)?.clone()))
                 };
-                let (index, verdict) = self.calls.iter().enumerate().rev().find_map(about).unzip();
+                let (index, verdict) =
+                    self.calls.iter().enumerate().rev().find_map(verdict_of).unzip();
                 needed.extend(index);
                 let why = match verdict {
                     Some(Verdict::Passed) => continue,
                     Some(Verdict::Waiting(why) | Verdict::Failed(why)) => why,
                     None => "the webhook has not answered yet".into(),
                 };
-                *outcome = Err(Wait::new(&topic.1, Some(&topic.2), &why));
+                *outcome = Err(Wait::new(&key.1, Some(&key.2), &why));
                 if index.is_none_or(|index| self.calls[index].verdicts.has_changed().is_err()) {
-                    match batches.iter_mut().find(|(known, checks, _)| {
-                        *known == topic && checks[0].stage == check.stage
+                    match batches.iter_mut().find(|(batch_key, checks, _)| {
+                        *batch_key == key && checks[0].stage == check.stage
                     }) {
                         Some((_, checks, _)) => checks.push(Check::clone(check)),
                         None => {
-                            batches.push((topic, vec![Check::clone(check)], Verdict::Waiting(why)))
+                            batches.push((key, vec![Check::clone(check)], Verdict::Waiting(why)))
                         }
                     }
                 }
@@ -124,11 +124,11 @@ impl Calls {
         }
         let mut indices = 0..;
         self.calls.retain(|_| indices.next().is_some_and(|index| needed.contains(&index)));
-        for (topic, checks, last) in batches {
+        for (key, checks, last) in batches {
             let (sender, verdicts) =
                 watch::channel(checks.iter().map(|check| (check.serial, last.clone())).collect());
-            let task = tokio::spawn(self.caller.clone().call(topic.clone(), checks, sender));
-            self.calls.push(Call { topic, verdicts, task });
+            let task = tokio::spawn(self.caller.clone().call(key.clone(), checks, sender));
+            self.calls.push(Call { key, verdicts, task });
         }
     }
 }
@@ -136,11 +136,11 @@ impl Calls {
 impl Caller {
     async fn call(
         self,
-        (_, object, rule, webhook): Topic,
+        (_, object, rule, webhook): WebhookKey,
         checks: Vec<Check>,
         verdicts: watch::Sender<BTreeMap<u64, Verdict>>,
     ) {
-        let tell = |pod: &str, mut verdict| {
+        let on_verdict = |pod: &str, mut verdict| {
             if let Verdict::Failed(why) = &mut verdict {
                 *why = format!("the webhook failed: {why}");
                 if webhook.on_failure == FailurePolicy::Ignore {
@@ -160,7 +160,7 @@ impl Caller {
                 if verdicts.send_if_modified(|all| {
                     all.insert(check.serial, verdict.clone()).as_ref() != Some(&verdict)
                 }) {
-                    self.news.notify_one();
+                    self.wakeup.notify_one();
                 }
             }
         };
@@ -170,36 +170,37 @@ impl Caller {
         {
             match self.pod(check, &webhook).await {
                 Ok(pod) => pods.push(pod),
-                Err(why) => tell(&check.pod, Verdict::Waiting(why)),
+                Err(why) => on_verdict(&check.pod, Verdict::Waiting(why)),
             }
         }
         if !pods.is_empty() {
-            let _place = self.places.acquire().await;
+            let _permit = self.permits.acquire().await;
             Conversation {
                 webhook: &webhook,
                 rule: &rule,
                 stage: checks[0].stage,
-                deadline: DEADLINE,
+                request_timeout: REQUEST_TIMEOUT,
                 pods,
-                tell,
+                on_verdict,
             }
-            .hold()
+            .run()
             .await;
         }
         tokio::time::sleep(webhook.interval).await;
         drop(verdicts);
-        self.news.notify_one();
+        self.wakeup.notify_one();
     }
 
-    /// The API server is only asked if a parameter may need more than is known here.
+    /// Returns the Pod object for a webhook's parameters. It is only read from the API server if a
+    /// parameter refers to a field of the pod.
     async fn pod(&self, check: &Check, webhook: &Webhook) -> Result<Value, String> {
         let has_field = webhook
             .parameters
             .iter()
             .any(|(_, parameter)| matches!(parameter, Parameter::Field(_)));
-        match self.cluster.as_ref().filter(|_| has_field) {
-            Some(cluster) => cluster.pod(&check.namespace, &check.pod).await,
-            None => Ok(
+        match &self.cluster {
+            Some(cluster) if has_field => cluster.pod(&check.namespace, &check.pod).await,
+            _ => Ok(
                 json!({"metadata": {"name": check.pod, "namespace": check.namespace, "uid": check.uid, "labels": check.labels}}),
             ),
         }

@@ -1,4 +1,4 @@
-//! One HTTP exchange with a webhook. A redirect is an error like any other status.
+//! Sends one HTTP request to a webhook. A redirect is not followed, and counts as an error.
 
 use std::{error::Error, sync::Arc, time::Duration};
 
@@ -15,19 +15,19 @@ use serde_json::Value;
 
 use crate::gate::webhook::Reply;
 
-pub const DEADLINE: Duration = Duration::from_secs(30);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
-/// A POST of `body`, or without one a GET.
+/// Sends `body` in a POST, or a GET if there is no body, and parses the reply.
 pub async fn exchange(
     endpoint: &Endpoint,
     url: &Uri,
     body: Option<&Value>,
-    deadline: Duration,
+    timeout: Duration,
 ) -> Result<Reply, String> {
-    let result = tokio::time::timeout(deadline, send(endpoint, url, body)).await;
+    let result = tokio::time::timeout(timeout, send(endpoint, url, body)).await;
     let body = result
-        .map_err(|_| format!("no reply came in {}", humantime::format_duration(deadline)))?
+        .map_err(|_| format!("no reply came in {}", humantime::format_duration(timeout)))?
         .map_err(|error| {
             let causes =
                 std::iter::successors(Some(&*error as &dyn Error), |error| (*error).source());

@@ -1,4 +1,4 @@
-//! One question to a webhook about a batch of pods, and the polls that follow it.
+//! One request to a webhook about a batch of pods, and the polls that follow it.
 
 use std::time::Duration;
 
@@ -10,16 +10,16 @@ use tokio::time::{Instant, sleep_until};
 use super::client::exchange;
 use crate::gate::webhook::{Reply, request};
 
-/// Of a reply's message, in characters.
+/// How many characters of a reply's message are kept.
 const MAX_MESSAGE_LEN: usize = 256;
 
-/// What is known of one pod.
+/// The result of a webhook for one pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Passed,
-    /// With what the webhook said.
+    /// The pod has not been approved yet. The text says why, and includes the webhook's message.
     Waiting(String),
-    /// The webhook does not work, and its `failurePolicy` decides.
+    /// The call failed, so the webhook's `failurePolicy` decides whether the pod passes.
     Failed(String),
 }
 
@@ -27,81 +27,83 @@ pub struct Conversation<'a, F> {
     pub webhook: &'a Webhook,
     pub rule: &'a str,
     pub stage: Stage,
-    /// Of each exchange.
-    pub deadline: Duration,
-    /// The Pod objects of those that have not passed.
+    /// The timeout of each HTTP request.
+    pub request_timeout: Duration,
+    /// The Pod objects of the pods that have not passed yet.
     pub pods: Vec<Value>,
-    /// Is given a pod's name, as soon as there is news of it.
-    pub tell: F,
+    /// This is called with a pod's name and its verdict as soon as there is one.
+    pub on_verdict: F,
 }
 
 impl<F: FnMut(&str, Verdict)> Conversation<'_, F> {
-    pub async fn hold(mut self) {
-        if let Err(why) = self.ask().await {
-            self.tell_all(&Verdict::Failed(why));
+    pub async fn run(mut self) {
+        if let Err(why) = self.send_request().await {
+            self.report_all(&Verdict::Failed(why));
         }
     }
 
-    async fn ask(&mut self) -> Result<(), String> {
+    async fn send_request(&mut self) -> Result<(), String> {
         let trace_id = std::fs::read_to_string("/proc/sys/kernel/random/uuid")
             .map_err(|error| format!("cannot make a traceId: {error}"))?;
         let (endpoint, body) = (
             &self.webhook.endpoint,
             request(trace_id.trim(), self.rule, self.stage, self.webhook, &self.pods),
         );
-        let reply = exchange(endpoint, &endpoint.url, Some(&body), self.deadline).await?;
-        self.take(&reply, false);
+        let reply = exchange(endpoint, &endpoint.url, Some(&body), self.request_timeout).await?;
+        self.handle_reply(&reply, false);
         match reply.task(self.webhook)? {
-            Some((poll, url)) => self.follow(poll, &url).await,
+            Some((poll, url)) => self.poll_task(poll, &url).await,
             None => Ok(()),
         }
     }
 
-    /// A poll that fails is tried again. It only counts as a failure if it is the task's last.
-    async fn follow(&mut self, poll: &Poll, url: &Uri) -> Result<(), String> {
-        let (end, mut last) = (Instant::now() + poll.timeout, Ok(()));
+    /// Polls the webhook's task until it ends or times out. A poll that fails is retried, and only
+    /// counts as a failure if it is the last one before the deadline.
+    async fn poll_task(&mut self, poll: &Poll, url: &Uri) -> Result<(), String> {
+        let (deadline, mut last_poll) = (Instant::now() + poll.timeout, Ok(()));
         while !self.pods.is_empty() {
-            if Instant::now() >= end {
-                self.tell_all(&Verdict::Waiting(format!(
+            if Instant::now() >= deadline {
+                self.report_all(&Verdict::Waiting(format!(
                     "its task did not finish in {}",
                     humantime::format_duration(poll.timeout)
                 )));
-                return last;
+                return last_poll;
             }
-            sleep_until(end.min(Instant::now() + poll.interval)).await;
-            match exchange(&poll.endpoint, url, None, self.deadline.min(poll.timeout)).await {
+            sleep_until(deadline.min(Instant::now() + poll.interval)).await;
+            match exchange(&poll.endpoint, url, None, self.request_timeout.min(poll.timeout)).await
+            {
                 Ok(reply) => {
-                    self.take(&reply, true);
-                    last = Ok(());
+                    self.handle_reply(&reply, true);
+                    last_poll = Ok(());
                     if reply.stop {
                         break;
                     }
                 }
                 Err(why) => {
-                    self.tell_all(&Verdict::Waiting(format!("a poll failed: {why}")));
-                    last = Err(why);
+                    self.report_all(&Verdict::Waiting(format!("a poll failed: {why}")));
+                    last_poll = Err(why);
                 }
             }
         }
         Ok(())
     }
 
-    fn take(&mut self, reply: &Reply, is_poll: bool) {
+    fn handle_reply(&mut self, reply: &Reply, is_poll: bool) {
         for pod in self.pods.extract_if(.., |pod| reply.passes(name(pod), is_poll)) {
-            (self.tell)(name(&pod), Verdict::Passed);
+            (self.on_verdict)(name(&pod), Verdict::Passed);
         }
         let message = reply.message.as_ref().filter(|message| !message.is_empty());
-        let said = message.map(|message| {
+        let suffix = message.map(|message| {
             format!(": {}", message.chars().take(MAX_MESSAGE_LEN).collect::<String>())
         });
-        self.tell_all(&Verdict::Waiting(format!(
+        self.report_all(&Verdict::Waiting(format!(
             "the webhook has not approved it{}",
-            said.unwrap_or_default()
+            suffix.unwrap_or_default()
         )));
     }
 
-    fn tell_all(&mut self, verdict: &Verdict) {
-        self.pods.iter().for_each(|pod| (self.tell)(name(pod), verdict.clone()));
+    fn report_all(&mut self, verdict: &Verdict) {
+        self.pods.iter().for_each(|pod| (self.on_verdict)(name(pod), verdict.clone()));
     }
 }
 

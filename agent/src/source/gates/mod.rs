@@ -1,6 +1,6 @@
-//! The gatekeeper: takes each pod that stands at a check through its rules.
+//! The gates thread, which evaluates the transition rules of each pod that is waiting at a check.
 //!
-//! It has a thread of its own, which sleeps and asks nobody anything while no change is under way.
+//! While no gated change is under way, the thread sleeps and sends no requests.
 
 mod budgets;
 mod calls;
@@ -32,63 +32,66 @@ use crate::{
 /// The delays between the rounds of checks while no pod moves on.
 const RETRY: Backoff =
     Backoff::new(Duration::from_secs(1), Duration::from_secs(15)).with_factor(1.25);
-/// News that comes faster than this is taken together.
-const GAP: Duration = Duration::from_millis(100);
+/// The shortest time between two rounds. Changes that arrive faster are handled in one round.
+const MIN_ROUND_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Call this once the engine has started. Without a cluster, budgets hold on this node alone.
+/// Starts the gates thread. Call this after the engine has started. Without a cluster, a budget
+/// only counts the pods of this node.
 pub fn spawn(engine: Engine, cluster: Option<Cluster>) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let keeper = Keeper {
+    let gates = GatesThread {
         budgets: Budgets::new(engine.clone(), cluster.clone()),
         calls: Calls::new(engine.clone(), cluster.clone()),
         engine,
         cluster,
-        trouble: None,
+        last_error: None,
     };
     thread::Builder::new()
         .name("cgwarden-gates".into())
-        .spawn(move || runtime.block_on(keeper.run()))
+        .spawn(move || runtime.block_on(gates.run()))
         .map(drop)
 }
 
-struct Keeper {
+struct GatesThread {
     engine: Engine,
     cluster: Option<Cluster>,
     budgets: Budgets,
     calls: Calls,
-    /// The last failure that no pod's wait tells of.
-    trouble: Option<String>,
+    /// The error of the last round, unless it is already reported as the reason why a pod waits.
+    last_error: Option<String>,
 }
 
-impl Keeper {
+impl GatesThread {
     async fn run(mut self) {
-        let (mut last, mut idle_rounds, mut due) = (Agenda::default(), 0_u32, Some(Instant::now()));
+        let (mut last_agenda, mut idle_rounds, mut retry_at) =
+            (Agenda::default(), 0_u32, Some(Instant::now()));
         loop {
             let (agenda, next) = rollouts::agenda(&self.engine);
             let next = next.map(|next| Instant::now() + next);
-            if agenda != last || due.is_some_and(|due| due <= Instant::now()) {
-                let trouble = self.round(&agenda).await.err();
-                let has_moved = self.budgets.have_moved() || agenda != last;
-                idle_rounds = if has_moved { 1 } else { idle_rounds.saturating_add(1) };
-                if let (Some(trouble), None) = (&trouble, &self.trouble) {
-                    self.engine.warn(Name::default(), trouble.clone());
+            if agenda != last_agenda || retry_at.is_some_and(|retry_at| retry_at <= Instant::now())
+            {
+                let error = self.run_round(&agenda).await.err();
+                let has_changed = self.budgets.take_holders_changed() || agenda != last_agenda;
+                idle_rounds = if has_changed { 1 } else { idle_rounds.saturating_add(1) };
+                if let (Some(error), None) = (&error, &self.last_error) {
+                    self.engine.warn(Name::default(), error.clone());
                 }
-                let pause = RETRY.delay(idle_rounds);
-                due = (!agenda.checks.is_empty() || trouble.is_some())
-                    .then(|| Instant::now() + pause);
-                (last, self.trouble) = (agenda, trouble);
+                let delay = RETRY.delay(idle_rounds);
+                let needs_retry = !agenda.checks.is_empty() || error.is_some();
+                retry_at = if needs_retry { Some(Instant::now() + delay) } else { None };
+                (last_agenda, self.last_error) = (agenda, error);
             }
-            sleep(GAP).await;
-            let wake = due.into_iter().chain(next).min();
+            sleep(MIN_ROUND_INTERVAL).await;
+            let wake = retry_at.into_iter().chain(next).min();
             tokio::select! {
                 () = rollouts::wait_for_change(&self.engine) => {}
-                () = self.calls.news() => due = Some(Instant::now()),
+                () = self.calls.wait_for_change() => retry_at = Some(Instant::now()),
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             }
         }
     }
 
-    async fn round(&mut self, agenda: &Agenda) -> Result<(), String> {
+    async fn run_round(&mut self, agenda: &Agenda) -> Result<(), String> {
         let mut objects: BTreeMap<ObjectKey, Lookup> = BTreeMap::new();
         for check in &agenda.checks {
             for name in &check.gates {
@@ -102,22 +105,20 @@ impl Keeper {
             (check, Check::demands(check, |name| &objects[&(check.namespace.clone(), name.into())]))
         };
         let mut cases: Vec<Case<'_>> = agenda.checks.iter().map(case).collect();
-        let mut result = self.budgets.settle(&objects, &mut cases, &agenda.changing).await;
-        self.calls.ask(&mut cases);
+        let mut result = self.budgets.assign_slots(&objects, &mut cases, &agenda.changing).await;
+        self.calls.check_webhooks(&mut cases);
         for (check, outcome) in cases {
             rollouts::conclude(&self.engine, check, outcome.map(drop)).await;
         }
-        for (cluster, readiness) in self
-            .cluster
-            .iter()
-            .flat_map(|cluster| agenda.readiness.iter().map(move |one| (cluster, one)))
-        {
-            result = result.and(cluster.set_readiness(readiness).await);
+        if let Some(cluster) = &self.cluster {
+            for readiness in &agenda.readiness {
+                result = result.and(cluster.set_readiness(readiness).await);
+            }
         }
         result
     }
 
-    /// A file wins over the cluster.
+    /// Looks up a rule object. One in a policy file takes precedence over one in the cluster.
     async fn look_up(&self, namespace: &str, name: &str) -> Lookup {
         match (rollouts::rules_from_files(&self.engine, namespace, name), &self.cluster) {
             (None, Some(cluster)) => cluster.rules(namespace, name).await,

@@ -1,4 +1,4 @@
-//! Whether the API server lets the agent do its work.
+//! Checks that the agent has the permissions that it needs in the Kubernetes API.
 
 use cgwarden_model::policy::{GROUP, PLURAL, VERSION};
 use kube::{Api, Client, Config, api::PostParams, core::DynamicObject};
@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::watch::resource;
 
-/// Verb, group, resource and subresource: at least one for each rule that the chart's role always has.
+/// The permissions to check, as verb, group, resource and subresource. There is at least one for
+/// each rule that the chart's role always has.
 const RIGHTS: &[[&str; 4]] = &[
     ["list", GROUP, PLURAL, ""],
     ["watch", GROUP, PLURAL, ""],
@@ -22,7 +23,8 @@ const RIGHTS: &[[&str; 4]] = &[
     ["watch", "kubedirector.hpe.com", "kubedirectorapps", ""],
 ];
 
-/// What is missing: rights, and the policies' definition.
+/// Returns a description of each permission that is missing, and of the `CgroupPolicy` CRD if it is
+/// not installed.
 pub async fn lacking(config: Config) -> Result<Vec<String>, kube::Error> {
     let client = Client::try_from(config)?;
     let kind = resource(
@@ -34,10 +36,10 @@ pub async fn lacking(config: Config) -> Result<Vec<String>, kube::Error> {
     let api: Api<DynamicObject> = Api::all_with(client.clone(), &kind);
     let mut lacking = Vec::new();
     for [verb, group, resource, subresource] in RIGHTS {
-        let asked =
+        let attributes =
             json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
         let review =
-            DynamicObject::new("", &kind).data(json!({"spec": {"resourceAttributes": asked}}));
+            DynamicObject::new("", &kind).data(json!({"spec": {"resourceAttributes": attributes}}));
         if api.create(&PostParams::default(), &review).await?.data["status"]["allowed"] != true {
             lacking.push(format!("the right to {verb} {resource} {subresource}").trim_end().into());
         }

@@ -1,14 +1,15 @@
-//! The cluster's `KubeDirectorApp` objects. They are only watched once this node has had a member.
+//! Watches the cluster's `KubeDirectorApp` objects. The watch only starts once a pod of this node
+//! is a member of a KubeDirector cluster.
 
 use cgwarden_model::policy::{Kind, Loaded};
 use kube::core::DynamicObject;
 
-use super::watch::{Change, Link, Objects, document, resource};
+use super::watch::{Change, Objects, WatchContext, document, resource};
 use crate::engine::policies::load_cluster_objects;
 
-pub async fn follow(link: &Link) {
-    link.has_member.notified().await;
-    let cut = |object: DynamicObject| {
+pub async fn follow(context: &WatchContext) {
+    context.has_member.notified().await;
+    let convert = |object: DynamicObject| {
         let name =
             format!("{}/{}", object.metadata.namespace.as_ref()?, object.metadata.name.as_ref()?);
         Some(Loaded {
@@ -16,16 +17,17 @@ pub async fn follow(link: &Link) {
             documents: vec![Ok(document(Kind::App, &object)?)],
         })
     };
-    let mut known = Objects::new();
-    let take = |change: Change<Loaded>| {
-        change.apply(&mut known);
-        load_cluster_objects(&link.engine, Kind::App, known.values().cloned().collect());
+    let mut cache = Objects::new();
+    let on_change = |change: Change<Loaded>| {
+        change.apply(&mut cache);
+        load_cluster_objects(&context.engine, Kind::App, cache.values().cloned().collect());
     };
-    link.watch(
-        &resource("kubedirector.hpe.com", "v1beta1", Kind::App.name(), "kubedirectorapps"),
-        "",
-        cut,
-        take,
-    )
-    .await;
+    context
+        .watch(
+            &resource("kubedirector.hpe.com", "v1beta1", Kind::App.name(), "kubedirectorapps"),
+            "",
+            convert,
+            on_change,
+        )
+        .await;
 }

@@ -1,4 +1,5 @@
-//! What a gated change needs of the API server. None of it is watched or asked for before then.
+//! The requests to the API server that a gated change needs. Nothing here is watched, and nothing
+//! is read before it is needed.
 
 use std::{
     sync::Arc,
@@ -25,7 +26,7 @@ use crate::{
     },
 };
 
-const DEADLINE: Duration = Duration::from_secs(30);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -33,7 +34,8 @@ pub struct Cluster {
     pub node: String,
 }
 
-/// A `RolloutBudget` as it was read. It has the name of its rule object, and exists while it has a holder.
+/// A `RolloutBudget` as it was read. It has the same name as its rule object, and only exists while
+/// a pod has a slot in it.
 #[derive(Clone, Debug, Default)]
 pub struct Budget {
     pub holders: Vec<Holder>,
@@ -48,14 +50,15 @@ fn pods() -> ApiResource {
     resource("", "v1", "Pod", "pods")
 }
 
-/// `None` if the answer has one of these codes.
-async fn ask<T>(
+/// Awaits a request with a timeout. Returns `None` if the reply has one of the `tolerated` status
+/// codes.
+async fn request<T>(
     what: &str,
     tolerated: &[u16],
     call: impl Future<Output = kube::Result<T>>,
 ) -> Result<Option<T>, String> {
-    match tokio::time::timeout(DEADLINE, call).await {
-        Ok(Ok(answer)) => Ok(Some(answer)),
+    match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
+        Ok(Ok(reply)) => Ok(Some(reply)),
         Ok(Err(kube::Error::Api(status))) if tolerated.contains(&status.code) => Ok(None),
         Ok(Err(kube::Error::Api(status))) => Err(format!("cannot {what}: {}", status.message)),
         Ok(Err(error)) => Err(format!("cannot {what}: {error}")),
@@ -73,7 +76,7 @@ impl Cluster {
             namespace,
             &resource("apps.kusionstack.io", "v1alpha1", Kind::Rules.name(), "podtransitionrules"),
         );
-        let found = ask("read it", &[404], api.get(name)).await?;
+        let found = request("read it", &[404], api.get(name)).await?;
         let Some(tree) = found.and_then(|object| document(Kind::Rules, &object)) else {
             return Ok(None);
         };
@@ -87,7 +90,8 @@ impl Cluster {
         }
     }
 
-    /// The live pods on all nodes, as of now.
+    /// Lists the pods on all nodes that match `selector`, except those that have ended or are being
+    /// deleted.
     pub async fn peers(
         &self,
         namespace: &str,
@@ -97,12 +101,13 @@ impl Cluster {
             Api::namespaced_with(self.client.clone(), namespace, &pods());
         let (mut peers, mut page) =
             (Vec::new(), ListParams::default().labels(&selector.query()).limit(200));
-        while let Some(listed) = ask("list the pods", &[], api.list(&page)).await? {
+        while let Some(listed) = request("list the pods", &[], api.list(&page)).await? {
             peers.extend(listed.items.into_iter().filter_map(
                 |Object { metadata, status, .. }| {
-                    let status = Some(status.unwrap_or_default()).filter(|status| {
-                        !status.has_ended() && metadata.deletion_timestamp.is_none()
-                    })?;
+                    let status = status.unwrap_or_default();
+                    if status.has_ended() || metadata.deletion_timestamp.is_some() {
+                        return None;
+                    }
                     Some(Peer {
                         uid: pods::uid(&metadata)?,
                         name: metadata.name?,
@@ -118,33 +123,35 @@ impl Cluster {
         Ok(peers)
     }
 
-    /// The whole object, for a webhook's parameters. It holds an environment, so it is not kept.
+    /// Reads a whole Pod object for a webhook's parameters. It contains environment variables, so
+    /// it is not cached.
     pub async fn pod(&self, namespace: &str, name: &str) -> Result<Value, String> {
         let (api, named) = (
             self.api(namespace, &pods()),
             ListParams::default().fields(&format!("metadata.name={name}")),
         );
-        let listed = ask("read the pod", &[], api.list(&named)).await?;
+        let listed = request("read the pod", &[], api.list(&named)).await?;
         listed
             .and_then(|listed| serde_json::to_value(listed.items.first()?).ok())
             .ok_or_else(|| "the cluster has no such pod".into())
     }
 
-    /// The namespace and name of each budget in which this node has a slot.
-    pub async fn held(&self) -> Result<Vec<(String, String)>, String> {
+    /// Returns the namespace and name of each budget in which this node has a slot.
+    pub async fn budgets_with_own_slots(&self) -> Result<Vec<(String, String)>, String> {
         let api: Api<DynamicObject> = Api::all_with(self.client.clone(), &budgets());
         let listed =
-            ask("list the RolloutBudgets", &[403, 404], api.list(&ListParams::default())).await?;
-        let ours = listed
+            request("list the RolloutBudgets", &[403, 404], api.list(&ListParams::default()))
+                .await?;
+        let own = listed
             .into_iter()
             .flatten()
             .filter(|object| holders(object).iter().any(|holder| holder.node == self.node));
-        Ok(ours.filter_map(|object| object.metadata.namespace.zip(object.metadata.name)).collect())
+        Ok(own.filter_map(|object| object.metadata.namespace.zip(object.metadata.name)).collect())
     }
 
     pub async fn budget(&self, namespace: &str, name: &str) -> Result<Budget, String> {
         let found =
-            ask("read the RolloutBudget", &[404], self.api(namespace, &budgets()).get(name))
+            request("read the RolloutBudget", &[404], self.api(namespace, &budgets()).get(name))
                 .await?;
         Ok(found
             .map(|object| Budget {
@@ -154,7 +161,8 @@ impl Cluster {
             .unwrap_or_default())
     }
 
-    /// False if another node has changed it since it was read.
+    /// Replaces the holders of a budget. Returns false if another node has changed the budget since
+    /// it was read.
     pub async fn replace(
         &self,
         namespace: &str,
@@ -168,7 +176,7 @@ impl Cluster {
             DynamicObject::new(name, &budgets()).data(json!({"spec": {"holders": holders}}));
         object.metadata.resource_version.clone_from(&read.version);
         Ok(match &read.version {
-            None => ask(
+            None => request(
                 "create the RolloutBudget; is its CRD installed?",
                 &[409],
                 api.create(&post, &object),
@@ -180,9 +188,11 @@ impl Cluster {
                     resource_version: read.version.clone(),
                     uid: None,
                 });
-                ask(what, &[404, 409], api.delete(name, &unchanged)).await?.is_some()
+                request(what, &[404, 409], api.delete(name, &unchanged)).await?.is_some()
             }
-            Some(_) => ask(what, &[404, 409], api.replace(name, &post, &object)).await?.is_some(),
+            Some(_) => {
+                request(what, &[404, 409], api.replace(name, &post, &object)).await?.is_some()
+            }
         })
     }
 
@@ -193,12 +203,12 @@ impl Cluster {
         let (status, reason) = if *is_open { ("True", "Verified") } else { ("False", "Changing") };
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let condition = json!({"type": READINESS_GATE, "status": status, "reason": reason, "lastTransitionTime": now});
-        // With the uid, a new pod of the same name is left alone.
+        // The patch includes the uid, so that it does not apply to a new pod of the same name.
         let patch = Patch::Strategic(
             json!({"metadata": {"uid": uid}, "status": {"conditions": [condition]}}),
         );
         let api = self.api(namespace, &pods());
-        ask(
+        request(
             "set the readiness gate",
             &[404, 409, 422],
             api.patch_status(pod, &PatchParams::default(), &patch),

@@ -1,6 +1,6 @@
-//! The Kubernetes API: policies, this node and its pods come from it, and Events go to it.
+//! Watches policies, this node and its pods in the Kubernetes API, and posts Events to it.
 //!
-//! It has a thread of its own, so that TLS and JSON never hold up a hook.
+//! The client has a thread of its own, so that TLS and JSON never delay a hook.
 
 pub mod access;
 mod apps;
@@ -16,7 +16,7 @@ use std::{io, thread};
 use kube::{Client, Config, config::InferConfigError};
 use tokio::sync::oneshot;
 
-use self::{gates::Cluster, watch::Link};
+use self::{gates::Cluster, watch::WatchContext};
 use crate::engine::Engine;
 
 #[derive(Debug, thiserror::Error)]
@@ -39,13 +39,15 @@ pub fn is_offered() -> bool {
 /// Finds the API server and the credentials, without calling it.
 pub async fn configure() -> Result<Config, Error> {
     let config = Config::infer().await.map_err(Box::new)?;
-    // This reads the certificates, so that what is wrong with them shows now. The client itself is
-    // of no use to `follow`, because it is tied to the runtime that it is made in.
+    // Building a client reads the certificates, so that a problem with them is reported now.
+    // `follow` cannot reuse this client, because a client is tied to the Tokio runtime that created
+    // it.
     Client::try_from(config.clone()).map_err(Box::new)?;
     Ok(config)
 }
 
-/// The future ends once the policies, the node and its pods have each been listed.
+/// Starts the thread that watches the API server. The returned future ends once the policies, the
+/// node and its pods have each been listed.
 pub fn follow(
     engine: Engine,
     config: Config,
@@ -54,37 +56,37 @@ pub fn follow(
 ) -> Result<(Cluster, impl Future<Output = ()>), Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let connected = {
-        let _inside = runtime.enter();
+        let _guard = runtime.enter();
         Client::try_from(config)
     };
     let client = match connected {
         Ok(client) => client,
         Err(error) => {
-            // Dropping it would block, which the caller's runtime forbids.
+            // Dropping the runtime would block, which Tokio forbids in the caller's async context.
             runtime.shutdown_background();
             return Err(Box::new(error).into());
         }
     };
     let cluster = Cluster { client: client.clone(), node: node.clone() };
-    let (listed, awaited) = oneshot::channel();
-    let link = Link::new(engine, client, node, listed);
+    let (listed, on_listed) = oneshot::channel();
+    let context = WatchContext::new(engine, client, node, listed);
     let run = move || {
         runtime.block_on(async {
             let topology = async {
                 if with_topology {
-                    node::follow_topology(&link).await
+                    node::follow_topology(&context).await
                 }
             };
             tokio::join!(
-                policies::follow(&link),
-                pods::follow(&link),
-                node::follow(&link),
-                apps::follow(&link),
+                policies::follow(&context),
+                pods::follow(&context),
+                node::follow(&context),
+                apps::follow(&context),
                 topology,
-                notices::post(&link)
+                notices::post(&context)
             )
         });
     };
     thread::Builder::new().name("cgwarden-kube".into()).spawn(run)?;
-    Ok((cluster, async { drop(awaited.await) }))
+    Ok((cluster, async { drop(on_listed.await) }))
 }

@@ -1,4 +1,4 @@
-//! This node's Node, and Koordinator's `NodeResourceTopology` for it.
+//! Watches this node's Node object, and Koordinator's `NodeResourceTopology` for it.
 
 use cgwarden_model::{
     identity::Name,
@@ -7,21 +7,21 @@ use cgwarden_model::{
 };
 use kube::core::DynamicObject;
 
-use super::watch::{Change, Link, resource};
+use super::watch::{Change, WatchContext, resource};
 use crate::engine::cluster::edit_node;
 
 const CPU_RATIO: &str = "node.koordinator.sh/cpu-normalization-ratio";
 
-/// The one object that a watch by name has, if any.
-fn only<T>(change: Change<T>) -> Option<T> {
+/// Returns the object of a watch that selects by name, or `None` if it does not exist.
+fn single_object<T>(change: Change<T>) -> Option<T> {
     match change {
         Change::One(_, object) => object,
         Change::All(objects) => objects.into_values().next(),
     }
 }
 
-pub async fn follow(link: &Link) {
-    let cut = |node: DynamicObject| {
+pub async fn follow(context: &WatchContext) {
+    let convert = |node: DynamicObject| {
         let quantity = |text: Option<&str>| text?.parse::<Quantity>().ok();
         let ratio = node.metadata.annotations.as_ref().and_then(|all| all.get(CPU_RATIO));
         let memory = quantity(node.data["status"]["allocatable"]["memory"].as_str());
@@ -32,30 +32,31 @@ pub async fn follow(link: &Link) {
             topology: None,
         })
     };
-    let take = |change| match only(change) {
-        Some(new) => edit_node(&link.engine, |node| {
+    let on_change = |change| match single_object(change) {
+        Some(new) => edit_node(&context.engine, |node| {
             *node = NodeInfo { topology: node.topology.take(), ..new }
         }),
-        None => link.engine.warn(
+        None => context.engine.warn(
             Name::default(),
-            format!("the cluster has no node {}; check --node-name", link.node),
+            format!("the cluster has no node {}; check --node-name", context.node),
         ),
     };
-    let fields = format!("metadata.name={}", link.node);
-    link.watch(&resource("", "v1", "Node", "nodes"), &fields, cut, take).await;
+    let fields = format!("metadata.name={}", context.node);
+    context.watch(&resource("", "v1", "Node", "nodes"), &fields, convert, on_change).await;
 }
 
-pub async fn follow_topology(link: &Link) {
-    let cut = |object: DynamicObject| {
+pub async fn follow_topology(context: &WatchContext) {
+    let convert = |object: DynamicObject| {
         Some(Topology::new(&object.metadata.annotations.unwrap_or_default()))
     };
-    let mut known_problem = None;
-    let take = |change| match only(change).transpose() {
-        Ok(topology) => edit_node(&link.engine, |node| node.topology = topology),
+    let mut last_problem = None;
+    let on_change = |change| match single_object(change).transpose() {
+        Ok(topology) => edit_node(&context.engine, |node| node.topology = topology),
         Err(problem)
-            if known_problem.replace(String::clone(&problem)).as_ref() != Some(&problem) =>
+            if last_problem.replace(String::clone(&problem)).as_ref() != Some(&problem) =>
         {
-            link.engine
+            context
+                .engine
                 .warn(Name::default(), format!("the last good CPU pools stay in force: {problem}"));
         }
         Err(_) => {}
@@ -66,5 +67,5 @@ pub async fn follow_topology(link: &Link) {
         "NodeResourceTopology",
         "noderesourcetopologies",
     );
-    link.watch(&kind, &format!("metadata.name={}", link.node), cut, take).await;
+    context.watch(&kind, &format!("metadata.name={}", context.node), convert, on_change).await;
 }

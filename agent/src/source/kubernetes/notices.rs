@@ -1,4 +1,5 @@
-//! Events on pods, so that `kubectl describe` shows OOM kills and settings that are not in force.
+//! Posts Events on pods, so that `kubectl describe` shows OOM kills and settings that are not in
+//! force.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -13,13 +14,13 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::watch::{Link, resource};
+use super::watch::{WatchContext, resource};
 
-/// Of one reason on one pod.
+/// The rate limit for the Events that have the same reason and the same pod.
 const POD_RATE: Rate = Rate { burst: 5, every: Duration::from_mins(1) };
 const NODE_RATE: Rate = Rate { burst: 50, every: Duration::from_secs(1) };
 const POST_TIMEOUT: Duration = Duration::from_secs(30);
-/// The API server's limit.
+/// The API server's limit on the length of an Event's message.
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
@@ -29,10 +30,11 @@ struct Rate {
 }
 
 impl Rate {
-    /// When a bucket that is full again at `full` is so after one more, if it has room for that.
-    fn charge(self, full: Option<Instant>, now: Instant) -> Option<Instant> {
-        let full = full.map_or(now, |full| full.max(now)) + self.every;
-        (full <= now + self.every * self.burst).then_some(full)
+    /// Takes one token from a bucket that will be full again at `full_at`. Returns the new time at
+    /// which it will be full, or `None` if the bucket is empty.
+    fn charge(self, full_at: Option<Instant>, now: Instant) -> Option<Instant> {
+        let full_at = full_at.map_or(now, |full_at| full_at.max(now)) + self.every;
+        (full_at <= now + self.every * self.burst).then_some(full_at)
     }
 }
 
@@ -44,7 +46,7 @@ struct Limiter {
 
 impl Limiter {
     fn admits(&mut self, pod: &PodUid, reason: &'static str, now: Instant) -> bool {
-        self.pods.retain(|_, full| *full > now);
+        self.pods.retain(|_, full_at| *full_at > now);
         let key = (pod.clone(), reason);
         let charged = POD_RATE
             .charge(self.pods.get(&key).copied(), now)
@@ -56,9 +58,9 @@ impl Limiter {
     }
 }
 
-pub async fn post(link: &Link) {
-    let (mut notices, mut limiter) = (link.engine.notices().subscribe(), Limiter::default());
-    let metrics = link.engine.metrics();
+pub async fn post(context: &WatchContext) {
+    let (mut notices, mut limiter) = (context.engine.notices().subscribe(), Limiter::default());
+    let metrics = context.engine.metrics();
     loop {
         let event = match notices.recv().await {
             Ok(event) => event,
@@ -78,9 +80,10 @@ pub async fn post(link: &Link) {
         }
         let kind = resource("", "v1", "Event", "events");
         let mut object =
-            DynamicObject::new("", &kind).data(body(&event, reason, &message, &link.node));
+            DynamicObject::new("", &kind).data(body(&event, reason, &message, &context.node));
         (object.metadata.name, object.metadata.generate_name) = (None, Some("cgwarden-".into()));
-        let api: Api<DynamicObject> = Api::namespaced_with(link.client.clone(), namespace, &kind);
+        let api: Api<DynamicObject> =
+            Api::namespaced_with(context.client.clone(), namespace, &kind);
         let result = timeout(POST_TIMEOUT, api.create(&PostParams::default(), &object)).await;
         let failure = result.map_or_else(
             |late| Some(late.to_string()),
@@ -123,7 +126,8 @@ fn describe(detail: &Detail) -> Option<(&'static str, String)> {
 fn body(Event { time, name, .. }: &Event, reason: &str, message: &str, node: &str) -> Value {
     let time = humantime::format_rfc3339_seconds(*time).to_string();
     let subject = name.container.as_ref().map(|container| format!("Container {container}: "));
-    // A process chooses its own name, and this text ends up in terminals.
+    // Replace control characters, because a process chooses its own name and this text is shown in
+    // terminals.
     let message = (subject.unwrap_or_default() + message).replace(char::is_control, "?");
     json!({
         "type": "Warning",

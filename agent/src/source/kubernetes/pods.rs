@@ -1,4 +1,5 @@
-//! This node's pods. Only the fields named here are read, so no environment is kept.
+//! Watches the pods of this node. Only the fields that are declared here are deserialized, so no
+//! environment variable is kept.
 
 use std::collections::BTreeMap;
 
@@ -9,13 +10,13 @@ use cgwarden_model::{
 use kube::core::{Object, ObjectMeta};
 use serde::Deserialize;
 
-use super::watch::{Change, Link, resource};
+use super::watch::{Change, WatchContext, resource};
 use crate::{
     engine::cluster::{set_pod_object, set_pod_objects},
     ledger::PodObject,
 };
 
-/// On a static pod's mirror: the uid that kubelet gives the runtime.
+/// This annotation on the mirror of a static pod has the uid that kubelet gives to the runtime.
 const MIRRORED_UID: &str = "kubernetes.io/config.mirror";
 pub(super) const READINESS_GATE: &str = "cgwarden.io/enforced";
 
@@ -83,35 +84,35 @@ impl Status {
     }
 }
 
-/// The uid that the runtime knows.
+/// Returns the uid under which the runtime knows a pod.
 pub(super) fn uid(metadata: &ObjectMeta) -> Option<PodUid> {
     let mirrored = metadata.annotations.as_ref().and_then(|all| all.get(MIRRORED_UID));
     PodUid::new(mirrored.or(metadata.uid.as_ref())?).ok()
 }
 
-pub async fn follow(link: &Link) {
-    let take = |change| match change {
-        Change::One(name, object) => set_pod_object(&link.engine, name, object),
-        Change::All(objects) => set_pod_objects(&link.engine, objects),
+pub async fn follow(context: &WatchContext) {
+    let on_change = |change| match change {
+        Change::One(name, object) => set_pod_object(&context.engine, name, object),
+        Change::All(objects) => set_pod_objects(&context.engine, objects),
     };
-    let fields = format!("spec.nodeName={}", link.node);
-    let cut = |pod| {
-        let pod = cut(pod)?;
+    let fields = format!("spec.nodeName={}", context.node);
+    let convert = |pod| {
+        let pod = to_pod_object(pod)?;
         if Member::of(&pod.labels).is_some() {
-            link.has_member.notify_one();
+            context.has_member.notify_one();
         }
         Some(pod)
     };
-    link.watch(&resource("", "v1", "Pod", "pods"), &fields, cut, take).await;
+    context.watch(&resource("", "v1", "Pod", "pods"), &fields, convert, on_change).await;
 }
 
-fn cut(Object { metadata, spec, status, .. }: Object<Spec, Status>) -> Option<PodObject> {
+fn to_pod_object(Object { metadata, spec, status, .. }: Object<Spec, Status>) -> Option<PodObject> {
     let uid = uid(&metadata)?;
     let (annotations, status) =
         (metadata.annotations.unwrap_or_default(), status.unwrap_or_default());
     let declare = |container: &Container, is_init: bool| {
         let mut statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
-        // A resize is in the spec at once, but only counts when kubelet has admitted it.
+        // A resize appears in the spec at once, but only takes effect when kubelet has admitted it.
         let admitted = statuses.find(|status| status.name == container.name);
         let admitted = admitted.and_then(|status| status.allocated_resources.as_ref());
         Declared {
@@ -121,13 +122,13 @@ fn cut(Object { metadata, spec, status, .. }: Object<Spec, Status>) -> Option<Po
             limits: Amounts::new(&container.resources.limits),
         }
     };
-    let first = spec.init_containers.iter().map(|container| declare(container, true));
+    let init_containers = spec.init_containers.iter().map(|container| declare(container, true));
     Some(PodObject {
         uid,
         labels: metadata.labels.unwrap_or_default(),
         annotations: Annotations::pick(&annotations),
         spec: PodSpec {
-            containers: first
+            containers: init_containers
                 .chain(spec.containers.iter().map(|container| declare(container, false)))
                 .collect(),
             limits: Amounts::new(&spec.resources.limits),
@@ -164,7 +165,8 @@ mod tests {
                 "containerStatuses": [{"name": "app", "allocatedResources": {"memory": "1Mi"}}],
             },
         });
-        let PodObject { uid, spec, .. } = cut(serde_json::from_value(pod).unwrap()).unwrap();
+        let PodObject { uid, spec, .. } =
+            to_pod_object(serde_json::from_value(pod).unwrap()).unwrap();
         assert_eq!(uid.as_str(), "0123abcd");
         assert_eq!(
             spec.containers.iter().map(|c| c.is_init).collect::<Vec<_>>(),

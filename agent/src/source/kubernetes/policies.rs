@@ -1,4 +1,4 @@
-//! The cluster's `CgroupPolicy` objects, and their status.
+//! Watches the cluster's `CgroupPolicy` objects, and writes their status.
 
 use std::{
     cell::RefCell,
@@ -19,42 +19,43 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::{sync::Notify, time::sleep};
 
-use super::watch::{Change, Link, Objects, document, resource};
+use super::watch::{Change, Objects, WatchContext, document, resource};
 use crate::{backoff::Backoff, engine::policies::load_cluster_objects};
 
-/// Every agent has had its turn to write a status by then.
-const SPREAD: Duration = Duration::from_secs(5);
-/// Keeps the first writer almost alone among up to e^9, about 8,000, agents.
+/// The longest that an agent waits before it writes a status.
+const MAX_STATUS_DELAY: Duration = Duration::from_secs(5);
+/// The exponent of the distribution of the delays. With this value the first writer is almost alone
+/// among up to e^9, or about 8,000, agents.
 const STEEPNESS: f64 = 9.0;
 const RETRY: Backoff = Backoff::new(Duration::from_secs(30), Duration::from_mins(1));
 const MAX_MESSAGE_LEN: usize = 4096;
 
-struct Known {
-    /// Without the metadata that changes when nothing else does.
+struct CachedPolicy {
+    /// The policy, without the metadata that changes even when the spec does not.
     document: Arc<Tree>,
-    /// The patch that would bring the status up to date, if it is not.
+    /// The patch that brings the status up to date. It is `None` if the status is current.
     patch: Option<Value>,
 }
 
-pub async fn follow(link: &Link) {
+pub async fn follow(context: &WatchContext) {
     let kind = resource(GROUP, VERSION, KIND, PLURAL);
-    let (known, changed) = (RefCell::new(Objects::<Known>::new()), Notify::new());
+    let (cache, changed) = (RefCell::new(Objects::<CachedPolicy>::new()), Notify::new());
 
-    let take = |change| {
-        let mut known = known.borrow_mut();
-        Change::apply(change, &mut known);
-        let load = |((_, name), policy): (&(String, String), &Known)| Loaded {
+    let on_change = |change| {
+        let mut cache = cache.borrow_mut();
+        Change::apply(change, &mut cache);
+        let load = |((_, name), policy): (&(String, String), &CachedPolicy)| Loaded {
             origin: Kind::Policy.cluster_origin(name),
             documents: vec![Ok(policy.document.clone())],
         };
-        load_cluster_objects(&link.engine, Kind::Policy, known.iter().map(load).collect());
+        load_cluster_objects(&context.engine, Kind::Policy, cache.iter().map(load).collect());
         changed.notify_one();
     };
 
-    let api: Api<DynamicObject> = Api::all_with(link.client.clone(), &kind);
+    let api: Api<DynamicObject> = Api::all_with(context.client.clone(), &kind);
     let stale = || -> Vec<_> {
-        let known = known.borrow();
-        known
+        let cache = cache.borrow();
+        cache
             .iter()
             .filter_map(|((_, name), policy)| Some((name.clone(), policy.patch.clone()?)))
             .collect()
@@ -67,14 +68,15 @@ pub async fn follow(link: &Link) {
             if noticed.is_empty() {
                 continue;
             }
-            sleep(delay(RandomState::new().hash_one(&link.node))).await;
-            // What went stale during the wait gets a wait of its own.
+            sleep(delay(RandomState::new().hash_one(&context.node))).await;
+            // A status that became stale during the delay is skipped here, and gets a delay of its
+            // own.
             let version =
                 |(name, patch): &(String, Value)| (name.clone(), patch["metadata"].clone());
             let is_due = |entry: &_| noticed.iter().any(|old| version(old) == version(entry));
             for (name, patch) in stale().into_iter().filter(is_due) {
                 match api.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
-                    // Another agent was first, or the policy has changed or gone.
+                    // Another agent wrote the status first, or the policy was changed or deleted.
                     Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
                     Err(error) => {
                         tracing::warn!(policy = name, %error, "cannot write a policy's status");
@@ -88,10 +90,10 @@ pub async fn follow(link: &Link) {
             }
         }
     };
-    tokio::join!(link.watch(&kind, "", cut, take), write_statuses);
+    tokio::join!(context.watch(&kind, "", to_cached_policy, on_change), write_statuses);
 }
 
-fn cut(object: DynamicObject) -> Option<Known> {
+fn to_cached_policy(object: DynamicObject) -> Option<CachedPolicy> {
     let document = document(Kind::Policy, &object)?;
     let DynamicObject { metadata, data, .. } = object;
     // Agents of two versions may disagree, so a generation's status is only written once.
@@ -100,7 +102,7 @@ fn cut(object: DynamicObject) -> Option<Known> {
         let status = status(&document, metadata.generation, &data["status"]["conditions"][0]);
         json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": status})
     });
-    Some(Known { document, patch })
+    Some(CachedPolicy { document, patch })
 }
 
 fn status(document: &Tree, generation: Option<i64>, before: &Value) -> Value {
@@ -120,11 +122,12 @@ fn status(document: &Tree, generation: Option<i64>, before: &Value) -> Value {
     json!({"observedGeneration": generation, "conditions": [condition]})
 }
 
-/// How long an agent waits for another to write a status. Early turns are exponentially rare, so
-/// the first writer is almost alone however many agents there are, and they need no leader.
+/// Returns how long this agent waits for another one to write a status. Short delays are
+/// exponentially rare, so the first writer is almost alone however many agents there are, and no
+/// leader election is needed.
 fn delay(random: u64) -> Duration {
     let uniform = f64::from((random >> 32) as u32) / f64::from(u32::MAX);
-    SPREAD.mul_f64((uniform * STEEPNESS.exp_m1()).ln_1p() / STEEPNESS)
+    MAX_STATUS_DELAY.mul_f64((uniform * STEEPNESS.exp_m1()).ln_1p() / STEEPNESS)
 }
 
 #[cfg(test)]
@@ -141,7 +144,7 @@ mod tests {
             let delays: Vec<_> =
                 (0..5000).map(|node| delay(hasher.hash_one((round, node)))).collect();
             let first = *delays.iter().min().unwrap();
-            assert!(delays.iter().all(|delay| *delay <= SPREAD));
+            assert!(delays.iter().all(|delay| *delay <= MAX_STATUS_DELAY));
             delays.iter().filter(|delay| **delay < first + lag).count()
         };
         let total: usize = (0..100).map(writers).sum();

@@ -1,4 +1,4 @@
-//! Watches that outlast the API server's absence, and say so once.
+//! Watches that survive an outage of the API server, and warn about it once.
 
 use std::{
     cell::RefCell,
@@ -27,48 +27,54 @@ use tokio::{
 
 use crate::engine::Engine;
 
-/// The kinds without which nothing should be decided. Any other may not be installed.
-const NEEDED: [&str; 3] = ["cgrouppolicies", "nodes", "pods"];
+/// The kinds that must be listed before the agent decides anything. The CRD of any other kind may
+/// be missing.
+const REQUIRED_KINDS: [&str; 3] = ["cgrouppolicies", "nodes", "pods"];
 
-/// A watch resumes after a failure with no event. After this much silence a list shows if it has.
+/// A watch that recovers from a failure sends no event to show it. If a failing watch is silent for
+/// this long, it is restarted with a new list.
 const RELIST_AFTER: Duration = Duration::from_secs(30);
 
-pub struct Link {
+/// The client and the state that all watches share.
+pub struct WatchContext {
     pub engine: Engine,
     pub client: Client,
     pub node: String,
-    /// Rung when a pod of this node is a member of a KubeDirector cluster.
+    /// This is notified when a pod of this node is a member of a KubeDirector cluster.
     pub has_member: Notify,
     failing: RefCell<BTreeSet<String>>,
     unlisted: RefCell<(BTreeSet<&'static str>, Option<oneshot::Sender<()>>)>,
 }
 
-/// The objects of one kind, by namespace and name, cut down to what matters of them.
+/// The objects of one kind by namespace and name, reduced to the fields that the agent uses.
 pub type Objects<T> = BTreeMap<(String, String), T>;
 
 pub enum Change<T> {
-    /// `None` if it was deleted.
+    /// One object has changed. The value is `None` if the object was deleted.
     One((String, String), Option<T>),
     All(Objects<T>),
 }
 
 impl<T> Change<T> {
-    pub fn apply(self, known: &mut Objects<T>) {
+    pub fn apply(self, cache: &mut Objects<T>) {
         match self {
-            Self::One(name, Some(object)) => drop(known.insert(name, object)),
-            Self::One(name, None) => drop(known.remove(&name)),
-            Self::All(all) => *known = all,
+            Self::One(name, Some(object)) => drop(cache.insert(name, object)),
+            Self::One(name, None) => drop(cache.remove(&name)),
+            Self::All(all) => *cache = all,
         }
     }
 }
 
-/// An object without its status, and without the metadata that changes when nothing else does.
+/// Returns an object as a document, without its status and without the metadata that changes even
+/// when the spec does not.
 pub fn document(
     kind: Kind,
     DynamicObject { metadata, data, .. }: &DynamicObject,
 ) -> Option<Arc<Tree>> {
     let mut names = json!({"name": metadata.name.as_ref()?});
-    metadata.namespace.iter().for_each(|namespace| names["namespace"] = json!(namespace));
+    if let Some(namespace) = &metadata.namespace {
+        names["namespace"] = json!(namespace);
+    }
     let whole = json!({"apiVersion": kind.api_versions()[0], "kind": kind.name(), "metadata": names, "spec": data["spec"]});
     Some(Arc::new(whole.into()))
 }
@@ -77,9 +83,9 @@ pub fn resource(group: &str, version: &str, kind: &str, plural: &str) -> ApiReso
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), plural)
 }
 
-impl Link {
+impl WatchContext {
     pub fn new(engine: Engine, client: Client, node: String, listed: oneshot::Sender<()>) -> Self {
-        let unlisted = RefCell::new((NEEDED.into(), Some(listed)));
+        let unlisted = RefCell::new((REQUIRED_KINDS.into(), Some(listed)));
         Self {
             engine,
             client,
@@ -90,18 +96,20 @@ impl Link {
         }
     }
 
-    /// Never ends. Nothing is taken away until a new list is whole.
+    /// Watches one kind of object, and never returns. During a relist, no object is removed until
+    /// the new list is complete.
     pub async fn watch<K, T>(
         &self,
         resource: &ApiResource,
         fields: &str,
-        cut: impl Fn(K) -> Option<T>,
-        mut take: impl FnMut(Change<T>),
+        convert: impl Fn(K) -> Option<T>,
+        mut on_change: impl FnMut(Change<T>),
     ) where
         K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
         let api: Api<K> = Api::all_with(self.client.clone(), resource);
-        // From the API server's cache: a list by node would otherwise read every pod from etcd.
+        // List from the API server's cache. Otherwise a list by node would read every pod from
+        // etcd.
         let config = watcher::Config::default().fields(fields).any_semantic();
         let start =
             || watcher::watcher(api.clone(), config.clone()).default_backoff().boxed_local();
@@ -113,8 +121,8 @@ impl Link {
         let (kind, mut list) = (resource.plural.as_str(), Objects::new());
         loop {
             let is_failing = self.failing.borrow().contains(kind);
-            let patience = if is_failing { RELIST_AFTER } else { Duration::MAX };
-            let Ok(Some(event)) = timeout(patience, events.next()).await else {
+            let idle_timeout = if is_failing { RELIST_AFTER } else { Duration::MAX };
+            let Ok(Some(event)) = timeout(idle_timeout, events.next()).await else {
                 events = start();
                 continue;
             };
@@ -123,22 +131,24 @@ impl Link {
                     list.clear();
                     continue;
                 }
-                Ok(Event::InitApply(object)) => list.extend(Some(name(&object)).zip(cut(object))),
+                Ok(Event::InitApply(object)) => {
+                    list.extend(Some(name(&object)).zip(convert(object)))
+                }
                 Ok(Event::InitDone) => {
-                    take(Change::All(std::mem::take(&mut list)));
+                    on_change(Change::All(std::mem::take(&mut list)));
                     self.note_listed(kind);
                 }
-                Ok(Event::Apply(object)) => take(Change::One(name(&object), cut(object))),
-                Ok(Event::Delete(object)) => take(Change::One(name(&object), None)),
-                // The watch fell behind, and lists again.
+                Ok(Event::Apply(object)) => on_change(Change::One(name(&object), convert(object))),
+                Ok(Event::Delete(object)) => on_change(Change::One(name(&object), None)),
+                // The resource version has expired, and the watcher lists again by itself.
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(error) => {
-                    // Without its definition there are no such objects.
-                    if is_undefined(&error) {
-                        take(Change::All(Objects::new()));
+                    // If the CRD is not installed, there are no objects of this kind.
+                    if is_crd_missing(&error) {
+                        on_change(Change::All(Objects::new()));
                         self.note_listed(kind);
                     }
-                    if !is_undefined(&error) || NEEDED.contains(&kind) {
+                    if !is_crd_missing(&error) || REQUIRED_KINDS.contains(&kind) {
                         self.note_failure(kind, &error);
                     }
                     continue;
@@ -151,7 +161,10 @@ impl Link {
     fn note_listed(&self, kind: &str) {
         let (kinds, listed) = &mut *self.unlisted.borrow_mut();
         kinds.remove(kind);
-        listed.take_if(|_| kinds.is_empty());
+        if kinds.is_empty() {
+            // Dropping the sender wakes the task that waits for the first lists.
+            *listed = None;
+        }
     }
 
     fn note_success(&self, kind: &str) {
@@ -171,6 +184,6 @@ impl Link {
     }
 }
 
-fn is_undefined(error: &watcher::Error) -> bool {
+fn is_crd_missing(error: &watcher::Error) -> bool {
     matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
 }

@@ -1,4 +1,4 @@
-//! From NRI's events to facts, and from answers to adjustments.
+//! Converts NRI's events to runtime events, and the engine's replies to NRI's adjustments.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-/// What an event tells.
+/// What an NRI event reports about a pod or a container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventKind {
     PodStarted,
@@ -33,7 +33,8 @@ pub enum EventKind {
     Container(Stage),
 }
 
-/// Each event's method. Its number is its place here, from 1.
+/// The method name of each event. An event's number in NRI is its position in this list, counted
+/// from 1.
 pub const EVENTS: [(&str, EventKind); 13] = [
     ("RunPodSandbox", EventKind::PodStarted),
     ("StopPodSandbox", EventKind::PodStopped),
@@ -53,7 +54,7 @@ pub const EVENTS: [(&str, EventKind); 13] = [
 pub struct Events<'a> {
     pub engine: &'a Engine,
     pub cri: &'a Cri,
-    /// How long a reply may wait for a write, or for the runtime's other socket.
+    /// How long a reply may wait for a write or for a CRI query.
     pub reply_timeout: Duration,
 }
 
@@ -70,8 +71,9 @@ fn sandbox(pod: &PodSandbox) -> Sandbox<'_> {
 }
 
 impl Events<'_> {
-    /// The reply's payload, or why a policy refuses the container.
-    pub async fn answer(
+    /// Handles one event. Returns the payload of the reply, or the reason why a policy refuses the
+    /// container.
+    pub async fn handle(
         &self,
         (hook, kind): (&'static str, EventKind),
         request: ContainerRequest,
@@ -84,11 +86,11 @@ impl Events<'_> {
         let pod =
             if kind == EventKind::Container(Stage::Stopped) { None } else { call.pod(sandbox) };
         let container = container.unwrap_or_default();
-        let asked = match kind {
+        let requested = match kind {
             EventKind::Container(Stage::Updating) => resources::read(linux_resources, self.is_v1()),
-            _ => self.stored(&container),
+            _ => self.stored_resources(&container),
         };
-        let fact = match kind {
+        let event = match kind {
             EventKind::PodStarted => {
                 let linux = wire_pod.and_then(|pod| pod.linux).unwrap_or_default();
                 let resources = resources::read(linux.pod_resources, self.is_v1());
@@ -99,55 +101,56 @@ impl Events<'_> {
             EventKind::PodResized => pod.map(|pod| RuntimeEvent::PodResizing(pod.uid)),
             EventKind::Creating => {
                 pod.zip(call.valid(ContainerId::new(&container.id))).map(|(pod, id)| {
-                    let (name, resources) = (bounded(&container.name), Some(asked.clone()));
+                    let (name, resources) = (bounded(&container.name), Some(requested.clone()));
                     RuntimeEvent::Creating { pod, name, attempt: 0, id: Some(id), resources }
                 })
             }
             EventKind::Container(stage) => match call.valid(ContainerId::new(&container.id)) {
                 Some(id) => {
-                    let fact = fact(id, pod, &container, asked.clone());
-                    Some(RuntimeEvent::Container(stage, self.completed(stage, fact).await))
+                    let info = container_info(id, pod, &container, requested.clone());
+                    Some(RuntimeEvent::Container(stage, self.complete_info(stage, info).await))
                 }
                 None => None,
             },
         };
-        let answer = call.finish(self.engine, fact, self.reply_timeout).await?;
+        let reply = call.finish(self.engine, event, self.reply_timeout).await?;
         Ok(match kind {
-            EventKind::Creating => adjustment(&asked, answer).encode_to_vec(),
+            EventKind::Creating => adjustment(&requested, reply).encode_to_vec(),
             EventKind::Container(Stage::Updating) => {
-                update(container.id, &asked, answer).encode_to_vec()
+                update(container.id, &requested, reply).encode_to_vec()
             }
             _ => Vec::new(),
         })
     }
 
-    /// NRI shows neither unified values nor huge pages, so a new container's are asked of CRI.
-    async fn completed(&self, stage: Stage, fact: ContainerInfo) -> ContainerInfo {
+    /// Completes a container's description for its stage. NRI shows neither unified values nor huge
+    /// pages, so those of a new container come from a CRI query.
+    async fn complete_info(&self, stage: Stage, info: ContainerInfo) -> ContainerInfo {
         match stage {
             Stage::Starting => {
                 let stored =
-                    tokio::time::timeout(self.reply_timeout, self.cri.stored(&fact.id)).await;
+                    tokio::time::timeout(self.reply_timeout, self.cri.stored(&info.id)).await;
                 let stored = stored.ok().flatten().unwrap_or_else(|| {
                     cri::query_all_later(self.engine);
                     Stored::default()
                 });
                 ContainerInfo {
-                    resources: stored.resources.or(fact.resources),
+                    resources: stored.resources.or(info.resources),
                     created: stored.created,
-                    ..fact
+                    ..info
                 }
             }
-            Stage::Stopped => ContainerInfo { resources: None, ..fact },
-            _ => fact,
+            Stage::Stopped => ContainerInfo { resources: None, ..info },
+            _ => info,
         }
     }
 
-    /// Takes in the containers that were there before we connected.
+    /// Passes the containers that existed before the plugin connected to the engine.
     pub async fn synchronize(
         &self,
         SynchronizeRequest { pods, containers, .. }: &SynchronizeRequest,
     ) {
-        let facts = containers.iter().filter_map(|container| {
+        let found = containers.iter().filter_map(|container| {
             let stage = match container.state() {
                 ContainerState::ContainerCreated => Stage::Starting,
                 ContainerState::ContainerRunning | ContainerState::ContainerPaused => Stage::Found,
@@ -155,10 +158,10 @@ impl Events<'_> {
             };
             let pod = pods.iter().find(|pod| pod.id == container.pod_sandbox_id)?;
             let (id, pod) =
-                (ContainerId::new(&container.id).ok()?, sandbox(pod).fact(&mut Vec::new()));
-            Some((stage, fact(id, pod, container, self.stored(container))))
+                (ContainerId::new(&container.id).ok()?, sandbox(pod).pod_info(&mut Vec::new()));
+            Some((stage, container_info(id, pod, container, self.stored_resources(container))))
         });
-        hooks::handle_all(self.engine, Via::Nri, &facts.collect::<Vec<_>>());
+        hooks::handle_all(self.engine, Via::Nri, &found.collect::<Vec<_>>());
         // The commit goes on even if the reply cannot wait for it.
         let _ = tokio::time::timeout(self.reply_timeout, self.engine.commit().done()).await;
     }
@@ -167,14 +170,14 @@ impl Events<'_> {
         self.engine.tree().has_memory_on_v1()
     }
 
-    fn stored(&self, container: &Container) -> Resources {
+    fn stored_resources(&self, container: &Container) -> Resources {
         let linux = container.linux.clone().unwrap_or_default();
         let oom_score_adj = linux.oom_score_adj.unwrap_or_default().value;
         Resources { oom_score_adj, ..resources::read(linux.resources, self.is_v1()) }
     }
 }
 
-fn fact(
+fn container_info(
     id: ContainerId,
     pod: Option<PodInfo>,
     container: &Container,
@@ -187,23 +190,27 @@ fn fact(
 }
 
 fn adjustment(
-    asked: &Resources,
+    requested: &Resources,
     HookReply { resources, inject, .. }: HookReply,
 ) -> CreateContainerResponse {
     let linux = resources.map(|edited| LinuxContainerAdjustment {
-        oom_score_adj: resources::changed(asked.oom_score_adj, edited.oom_score_adj),
-        resources: Some(resources::edits(asked, edited)),
+        oom_score_adj: resources::changed(requested.oom_score_adj, edited.oom_score_adj),
+        resources: Some(resources::edits(requested, edited)),
     });
     let env = inject.env.into_iter().map(|(key, value)| KeyValue { key, value }).collect();
     let adjust = ContainerAdjustment { annotations: inject.annotations, env, linux };
-    let adjust = Some(adjust).filter(|adjust| *adjust != ContainerAdjustment::default());
+    let adjust = if adjust == ContainerAdjustment::default() { None } else { Some(adjust) };
     CreateContainerResponse { adjust, update: Vec::new() }
 }
 
-fn update(container_id: String, asked: &Resources, answer: HookReply) -> UpdateContainerResponse {
-    let update = answer.resources.map(|edited| ContainerUpdate {
+fn update(
+    container_id: String,
+    requested: &Resources,
+    reply: HookReply,
+) -> UpdateContainerResponse {
+    let update = reply.resources.map(|edited| ContainerUpdate {
         container_id,
-        linux: Some(LinuxContainerUpdate { resources: Some(resources::edits(asked, edited)) }),
+        linux: Some(LinuxContainerUpdate { resources: Some(resources::edits(requested, edited)) }),
         ignore_failure: true,
     });
     UpdateContainerResponse { update: update.into_iter().collect() }

@@ -1,4 +1,4 @@
-//! The NRI plugin: connects, registers, and answers the runtime's calls one at a time.
+//! The NRI plugin. It connects, registers, and handles the runtime's calls one at a time.
 //!
 //! It never asks the runtime to update a container, which can deadlock containerd before 2.4.
 
@@ -35,16 +35,19 @@ use crate::{
 
 /// Plugins are called in the order of their indices, and a late one sees the others' changes.
 const INDEX: &str = "95";
-/// The events that every version has. One unknown bit makes the runtime close the socket.
+/// The mask of the events that every NRI version has. The runtime closes the socket if a plugin
+/// subscribes to an event that it does not know.
 const BASIC_EVENTS: i32 = 0x7ff;
 const ALL_EVENTS: i32 = 0x1fff;
-/// The runtime's limit on a call, unless it names another. We use half.
-const USUAL_DEADLINE: Duration = Duration::from_secs(2);
-/// An old runtime keeps the socket open, and sends nothing, after a failed Synchronize.
-const HANDSHAKE_SILENCE: Duration = Duration::from_secs(15);
+/// The runtime's timeout for a call, unless Configure names another. The agent's reply timeout is
+/// half of it.
+const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the runtime may stay silent during the handshake. After a failed Synchronize, an old
+/// runtime keeps the socket open and sends nothing.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const RECONNECT: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 /// How often to look for a socket that has never been there.
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
+const SOCKET_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -53,33 +56,38 @@ enum Error {
     #[error("the runtime closed the socket")]
     Closed,
     #[error("the runtime did not finish the handshake")]
-    Silent,
+    HandshakeTimeout,
     #[error("the runtime refused the plugin: {}", quote(.0))]
     Refused(String),
     #[error(transparent)]
     TooLarge(#[from] TooLarge),
     #[error("the runtime sent what is not ttrpc: {0}")]
-    Garbled(#[from] DecodeError),
+    Decode(#[from] DecodeError),
 }
 
-/// Holds readiness back if the node has NRI, until [`run`] has connected.
+/// If the node has NRI, marks the agent as not ready until [`run`] has connected.
 pub fn expect(engine: &Engine, paths: &[PathBuf]) {
     if socket::first_present(paths).is_some() {
         set_nri(engine, Err("the plugin is connecting".into()));
     }
 }
 
-/// Stays connected to the first of `paths` that is there, whenever that appears.
+/// Keeps the plugin connected to the first of `paths` that exists. The socket may appear at any
+/// time.
 pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
     // The count of failures starts with the first connection, so it is `None` on a node without NRI.
     let (mut failures, mut basic_only) = (None, false);
     loop {
         if let Some(path) = socket::first_present(paths) {
-            let events = Events { engine, cri, reply_timeout: USUAL_DEADLINE / 2 };
-            let mut session =
-                Session { events, basic_only, mask: 0, state: Some(SynchronizeRequest::default()) };
+            let events = Events { engine, cri, reply_timeout: DEFAULT_REQUEST_TIMEOUT / 2 };
+            let mut session = Session {
+                events,
+                basic_only,
+                mask: 0,
+                pending_sync: Some(SynchronizeRequest::default()),
+            };
             let Err(error) = session.run(path).await;
-            let was_connected = session.state.is_none();
+            let was_connected = session.pending_sync.is_none();
             basic_only = !was_connected && (basic_only || session.mask == ALL_EVENTS);
             if was_connected || failures.is_none() {
                 failures = Some(0_u32);
@@ -87,18 +95,19 @@ pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
             set_nri(engine, Err(format!("{}: {error}", path.display())));
         }
         failures = failures.map(|failures| failures.saturating_add(1));
-        sleep(failures.map_or(LOOK_AGAIN, |failures| RECONNECT.delay(failures))).await;
+        sleep(failures.map_or(SOCKET_POLL_INTERVAL, |failures| RECONNECT.delay(failures))).await;
     }
 }
 
-/// One connection.
+/// One connection to the runtime.
 struct Session<'a> {
     events: Events<'a>,
     basic_only: bool,
-    /// The events that we asked for.
+    /// The mask of the events that the plugin subscribed to.
     mask: i32,
-    /// The chunks of Synchronize so far. `None` after the last.
-    state: Option<SynchronizeRequest>,
+    /// The chunks of Synchronize that have arrived so far. It is `None` once the last one has been
+    /// handled.
+    pending_sync: Option<SynchronizeRequest>,
 }
 
 impl Session<'_> {
@@ -120,12 +129,16 @@ impl Session<'_> {
 
         let (mut decoder, mut buffer) = (Decoder::default(), vec![0; 32 << 10]);
         loop {
-            let silence = if self.state.is_some() { HANDSHAKE_SILENCE } else { Duration::MAX };
-            match timeout(silence, socket.read(&mut buffer)).await.map_err(|_| Error::Silent)?? {
+            let read_timeout =
+                if self.pending_sync.is_some() { HANDSHAKE_TIMEOUT } else { Duration::MAX };
+            match timeout(read_timeout, socket.read(&mut buffer))
+                .await
+                .map_err(|_| Error::HandshakeTimeout)??
+            {
                 0 => return Err(Error::Closed),
                 count => decoder.push(&buffer[..count])?,
             }
-            // Configure can come before the reply to our registration.
+            // Configure can arrive before the reply to the plugin's registration.
             while let Some(message) = decoder.pop() {
                 if message.is_request {
                     let body =
@@ -152,10 +165,10 @@ impl Session<'_> {
                 Err(error) => Err((Code::InvalidArgument, error.to_string())),
             },
             "Shutdown" => Ok(Vec::new()),
-            _ => match event(&method, &payload) {
+            _ => match decode_event(&method, &payload) {
                 Some((event, request)) => self
                     .events
-                    .answer(event, request)
+                    .handle(event, request)
                     .await
                     .map_err(|why| (Code::FailedPrecondition, why)),
                 None if method == "StateChange" => Ok(Vec::new()),
@@ -174,7 +187,7 @@ impl Session<'_> {
             request;
         tracing::info!(runtime_name, runtime_version, "registered with NRI");
         if let Ok(millis @ 1..) = u64::try_from(*request_timeout) {
-            self.events.reply_timeout = Duration::from_millis(millis).min(HANDSHAKE_SILENCE) / 2;
+            self.events.reply_timeout = Duration::from_millis(millis).min(HANDSHAKE_TIMEOUT) / 2;
         }
         self.mask =
             if nri_version.is_empty() || self.basic_only { BASIC_EVENTS } else { ALL_EVENTS };
@@ -184,14 +197,15 @@ impl Session<'_> {
     async fn synchronize(&mut self, chunk: SynchronizeRequest) -> Vec<u8> {
         let SynchronizeRequest { mut pods, containers, more } = chunk;
         let started = Instant::now();
-        // It is annotations that make the state too large for one message.
+        // Keep only the annotations that the agent reads. Annotations are what makes the runtime's
+        // state too large for one message.
         for pod in &mut pods {
             pod.annotations = Annotations::pick(&pod.annotations).into();
         }
-        let state = self.state.get_or_insert_default();
+        let state = self.pending_sync.get_or_insert_default();
         state.pods.extend(pods);
         state.containers.extend(containers);
-        if !more && let Some(state) = self.state.take() {
+        if !more && let Some(state) = self.pending_sync.take() {
             self.events.synchronize(&state).await;
             set_nri(self.events.engine, Ok(()));
         }
@@ -200,8 +214,12 @@ impl Session<'_> {
     }
 }
 
-/// A payload that cannot be read counts as an empty one: an error would fail the pod.
-fn event(method: &str, payload: &[u8]) -> Option<((&'static str, EventKind), ContainerRequest)> {
+/// Decodes the event in a call. A payload that cannot be decoded is treated as empty, because an
+/// error in the reply would fail the pod.
+fn decode_event(
+    method: &str,
+    payload: &[u8],
+) -> Option<((&'static str, EventKind), ContainerRequest)> {
     if method == "StateChange" {
         let StateChangeEvent { event, pod, container } = StateChangeEvent::decode(payload).ok()?;
         let event = EVENTS.get(usize::try_from(event).ok()?.checked_sub(1)?)?;

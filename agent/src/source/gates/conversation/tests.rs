@@ -1,4 +1,4 @@
-//! Each form of reply, from a real HTTPS server on loopback.
+//! Tests each form of reply against a real HTTPS server on the loopback interface.
 
 use std::{
     collections::BTreeMap,
@@ -21,11 +21,12 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use super::*;
+use crate::source::gates::client::provider;
 
-/// Makes the server say nothing.
+/// This reply makes the server leave the request without a response.
 const SILENCE: (u16, &str) = (0, "");
 
-/// Gives its replies in order, and the last one over and over.
+/// A webhook that sends its replies in order, and then repeats the last one.
 struct Server {
     url: String,
     bundle: String,
@@ -37,7 +38,7 @@ impl Server {
     async fn start(name: &str, replies: &[(u16, &str)]) -> Self {
         let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
         let key = PrivatePkcs8KeyDer::from(made.signing_key.serialize_der()).into();
-        let tls = ServerConfig::builder_with_provider(crate::source::gates::client::provider())
+        let tls = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap();
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(
@@ -53,7 +54,7 @@ impl Server {
             Arc::clone(&server.requests),
             replies.iter().map(|(status, body)| (*status, (*body).to_owned())).collect(),
         );
-        let answer = move |request: Request<Incoming>| {
+        let respond = move |request: Request<Incoming>| {
             let (requests, replies) = (Arc::clone(&requests), replies.clone());
             async move {
                 let line = format!("{} {}", request.method(), request.uri());
@@ -79,7 +80,7 @@ impl Server {
                 if let Ok(stream) = acceptor.accept(listener.accept().await.unwrap().0).await {
                     tokio::spawn(
                         http1::Builder::new()
-                            .serve_connection(TokioIo::new(stream), service_fn(answer.clone())),
+                            .serve_connection(TokioIo::new(stream), service_fn(respond.clone())),
                     );
                 }
             }
@@ -105,20 +106,20 @@ impl Server {
     }
 }
 
-/// The last verdicts on the pods `a` and `b`.
-async fn converse(webhook: &Webhook, deadline: Duration) -> [Verdict; 2] {
+/// Runs a conversation, and returns the last verdicts on the pods `a` and `b`.
+async fn converse(webhook: &Webhook, request_timeout: Duration) -> [Verdict; 2] {
     let pod = |name| json!({"metadata": {"name": name, "labels": {"b": "2", "a.io/x": "say \"hi\""}}, "status": {"podIP": "10.0.0.1", "podIPs": [{"ip": "10.0.0.1"}]}});
     let mut verdicts = BTreeMap::new();
-    let tell = |name: &str, verdict| drop(verdicts.insert(name.to_owned(), verdict));
+    let on_verdict = |name: &str, verdict| drop(verdicts.insert(name.to_owned(), verdict));
     Conversation {
         webhook,
         rule: "ask",
         stage: Stage::PostCheck,
-        deadline,
+        request_timeout,
         pods: vec![pod("a"), pod("b")],
-        tell,
+        on_verdict,
     }
-    .hold()
+    .run()
     .await;
     ["a", "b"].map(|name| verdicts[name].clone())
 }
