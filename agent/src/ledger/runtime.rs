@@ -142,18 +142,19 @@ impl RuntimeValues {
                 unconfirmed.created = Some(created);
             }
         }
+        // Once the runtime shows the last reply, it cannot have an earlier one any more.
+        let shown = stored.settings(None).0;
+        self.previously_replied
+            .retain(|key, _| !shown.get(key).is_some_and(|now| self.replied.get(key) == Some(now)));
         let before = self.requested.clone();
         self.absorb(&stored);
-        for (key, _) in self
-            .previously_replied
-            .iter()
-            .filter(|(key, old)| self.requested.get(key) == Some(old))
-            .collect::<Vec<_>>()
-        {
-            match before.get(key) {
-                Some(claim) => self.requested.insert(key.clone(), claim.clone()),
-                None => self.requested.remove(key),
-            };
+        for (key, earlier_reply) in &self.previously_replied {
+            if self.requested.get(key) == Some(earlier_reply) {
+                match before.get(key) {
+                    Some(requested) => self.requested.insert(key.clone(), requested.clone()),
+                    None => self.requested.remove(key),
+                };
+            }
         }
         self.oom_score_adj = Some(stored.oom_score_adj);
     }
@@ -212,6 +213,20 @@ mod tests {
 
     fn claimed(runtime: &RuntimeValues, file: File) -> Value {
         runtime.requested[&file.into()].clone()
+    }
+
+    #[test]
+    fn an_earlier_reply_is_an_echo_only_until_the_runtime_shows_the_last_one() {
+        let limited = |mebibytes: i64| Resources { memory: mebibytes * MI, ..Resources::default() };
+        let mut runtime = RuntimeValues::default();
+        for (requested, replied) in [(80, 40), (120, 60)] {
+            runtime.absorb(&limited(requested));
+            runtime.note_reply(&File::MemoryMax.into(), Value::number(replied << 20));
+        }
+        for (stored, requested) in [(40, 120), (60, 120), (40, 40)] {
+            runtime.refresh(&limited(stored), None);
+            assert_eq!(claimed(&runtime, File::MemoryMax), Value::number(requested << 20));
+        }
     }
 
     #[test]
