@@ -51,6 +51,8 @@ pub struct Running {
     pub directory: String,
     /// Its limits are this many hundredths of a CPU, and this many times 64 MiB.
     pub size: i64,
+    /// The sizes that it had before.
+    pub earlier_sizes: Vec<i64>,
 }
 
 pub struct Node {
@@ -270,7 +272,12 @@ impl Node {
         let named_parent = lies.map_or(&*parent, |index| BYSTANDERS[index % BYSTANDERS.len()]);
         let path = PodPath::new(named_parent, &uid).ok();
         let pod = PodInfo { name: uid.to_string(), uid, path, ..PodInfo::example() };
-        let container = Running { pod: pod.clone(), directory: format!("{parent}/{id}"), size };
+        let container = Running {
+            pod: pod.clone(),
+            directory: format!("{parent}/{id}"),
+            size,
+            earlier_sizes: Vec::new(),
+        };
         let (name, resources) = (id.clone(), Some(container.resources()));
         let known_id = (self.via == Via::Nri).then(|| ContainerId::new(&id).unwrap());
         self.hooks.push(RuntimeEvent::Creating { pod, name, attempt: 0, id: known_id, resources });
@@ -330,8 +337,8 @@ impl Node {
         match *step {
             Step::Start { pod, size, lies } => self.start(pod, size, lies),
             Step::Resize { container, size } => {
-                let Some((id, container)) = self.pick(container) else { return };
-                let container = Running { size, ..container };
+                let Some((id, mut container)) = self.pick(container) else { return };
+                container.earlier_sizes.push(std::mem::replace(&mut container.size, size));
                 self.call(&id, &container, &[Stage::Updating, Stage::Updated]);
                 self.write_as_runtime(&id, container);
             }

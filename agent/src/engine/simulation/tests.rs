@@ -2,7 +2,12 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use cgwarden_model::{event::Detail, identity::ManagedId, policy::Loaded, setting::State};
+use cgwarden_model::{
+    event::Detail,
+    identity::ManagedId,
+    policy::Loaded,
+    setting::{File, State, Value},
+};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{
@@ -14,6 +19,24 @@ use crate::{
     ledger::Via,
 };
 
+/// Returns half of the container's memory limit.
+///
+/// There is one exception, which "The runtime's values" in `docs/architecture.md` states: CRI's
+/// report of a limit that equals one of the agent's last replies is taken for that reply. The
+/// container then keeps half of an earlier limit. The percentage must still never apply twice.
+fn allowed_memory_limits(node: &Node, id: &str, container: &Running) -> Vec<String> {
+    let (key, limit) =
+        (File::MemoryMax.into(), Value::number(container.size.cast_unsigned() << 26));
+    let equals_a_reply = node.engine.read(|state| {
+        let runtime = &state.ledger.container(id).expect("the container is tracked").runtime;
+        [&runtime.replied, &runtime.previously_replied]
+            .iter()
+            .any(|replies| replies.get(&key) == Some(&limit))
+    });
+    let earlier = if equals_a_reply { &container.earlier_sizes[..] } else { &[] };
+    earlier.iter().chain([&container.size]).map(|size| (size << 25).to_string()).collect()
+}
+
 /// Takes the steps, lets the node calm down, and checks that everything is as the policy says.
 fn converges(via: Via, steps: &[Step]) -> Result<(), TestCaseError> {
     let mut node = Node::new(via);
@@ -21,9 +44,12 @@ fn converges(via: Via, steps: &[Step]) -> Result<(), TestCaseError> {
         node.take(step);
     }
     node.calm_down();
-    for Running { directory, size, .. } in node.running.values() {
-        let expected = [format!("{} 100000", size * 1000), (size << 25).to_string(), "64".into()];
-        prop_assert_eq!(node.read(directory), expected);
+    for (id, container) in &node.running {
+        let (directory, [cpu, memory, pids]) =
+            (&container.directory, node.read(&container.directory));
+        prop_assert_eq!((cpu, &*pids), (format!("{} 100000", container.size * 1000), "64"));
+        let allowed = allowed_memory_limits(&node, id, container);
+        prop_assert!(allowed.contains(&memory), "{id} has {memory}, and not one of {allowed:?}");
         prop_assert_eq!(
             node.read(directory.rsplit_once('/').unwrap().0),
             ["max 100000", "max", "99"]
@@ -46,7 +72,7 @@ fn converges(via: Via, steps: &[Step]) -> Result<(), TestCaseError> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 4096, ..ProptestConfig::default() })]
 
     #[test]
     fn behind_the_proxy_the_loop_converges_and_writes_only_inside_its_pods(steps in steps()) {
@@ -65,6 +91,16 @@ fn node_with_one_container() -> Node {
     node.calm_down();
     node.take(&Step::Store);
     node
+}
+
+#[test]
+fn an_announced_resize_to_the_last_reply_counts_if_the_pod_spec_has_it() {
+    let mut node = node_with_one_container();
+    for step in [Step::Resize { container: 0, size: 2 }, Step::PodObjects] {
+        node.take(&step);
+    }
+    node.calm_down();
+    expect_limit_and_no_drift(&mut node, 64);
 }
 
 #[track_caller]
