@@ -139,18 +139,19 @@ fn stack(
     let print = |value: &Value| print(key, value, found, state.ledger.curve());
     let in_force = desired.value().map(print);
     let claim = |(manager, value): &(Manager, Option<Value>)| {
-        let made = managed.pod().operators.on(managed.level()).find(|made| {
+        let by_operator = managed.pod().operators.on(managed.level()).find(|made| {
             made.manager() == *manager
                 && made.key.line == key.line
                 && v1::files(made.key.file, state.context.node()).contains(&key.file)
         });
         let value = value.as_ref().map(print);
-        let since = made.map(|made| made.since).or_else(|| changed_at(state, manager, managed));
+        let since =
+            by_operator.map(|made| made.since).or_else(|| changed_at(state, manager, managed));
         Claim {
             owner: value.is_some() && value == in_force,
             time: since.map(|since| clock.date(since)),
-            expires: made.and_then(|made| made.until).map(|until| clock.date(until)),
-            reason: made.and_then(|made| made.reason.clone()),
+            expires: by_operator.and_then(|made| made.until).map(|until| clock.date(until)),
+            reason: by_operator.and_then(|made| made.reason.clone()),
             ..sole_claim(manager, value)
         }
     };

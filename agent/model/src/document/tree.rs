@@ -1,9 +1,7 @@
 //! A document as it was written. Every scalar is kept as text, and every node has its line number.
 
-use serde::{Deserialize, Serialize};
-
 /// One node of a document.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tree {
     /// The node's line, counted from 1, or 0 if it came from no file. For the value of a field,
     /// this is the line of the field's name.
@@ -13,8 +11,7 @@ pub struct Tree {
 }
 
 /// The contents of a node.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Shape {
     /// A null or missing value.
     Null,

@@ -23,7 +23,7 @@ pub enum Qos {
 ///
 /// The constructor accepts only a name that kubelet would give to that pod. The path is therefore
 /// never the root, a QoS tier, a system slice or another pod.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodPath {
     path: String,
     qos: Qos,

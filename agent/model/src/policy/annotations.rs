@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::{Rule, annotation_json::ignored, koordinator::Intent, parse::rules_for};
 use crate::setting::{File, Invalid, Key, State, quote};
@@ -16,8 +16,7 @@ const MAX_VALUE_BYTES: usize = 16 << 10;
 ///
 /// No other annotation is kept, because `kubectl apply` copies the whole spec into one, including
 /// any secrets in the environment.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<String, String>", into = "BTreeMap<String, String>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Annotations {
     kept: BTreeMap<String, String>,
     rules: Vec<AnnotationRule>,

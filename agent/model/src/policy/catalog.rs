@@ -2,8 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Id, Kind, Object, Policy, labels};
 use crate::document::{self, Problem, Tree};
 
@@ -29,7 +27,7 @@ impl Loaded {
 
 /// A valid document. It is persisted, so that it stays in force after a broken edit even if the
 /// agent restarts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stored {
     /// Where the document came from, as in [`Loaded::origin`].
     pub origin: String,
@@ -44,8 +42,7 @@ impl From<Stored> for Loaded {
 }
 
 /// One version of a policy. It is persisted as its document.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(into = "Arc<Tree>", try_from = "Arc<Tree>")]
+#[derive(Clone, Debug)]
 pub struct Version {
     /// The compiled policy.
     pub policy: Arc<Policy>,

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::koordinator::Topology;
 use crate::setting::{
     Bandwidth, DEFAULT_PERIOD, File, Limit, MIN_QUOTA, Quantity, Settings, Value, shares_for,
 };
 
 /// A set of resource requests or limits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Amounts {
     /// The CPU amount, in thousandths of a CPU.
     pub cpu: Option<u64>,
@@ -39,7 +37,7 @@ impl Amounts {
 }
 
 /// A container in a Pod spec.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Declared {
     /// The container's name.
     pub name: String,
@@ -52,7 +50,7 @@ pub struct Declared {
 }
 
 /// The resources in a Pod spec.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodSpec {
     /// The init containers and containers, in the order in which they start.
     pub containers: Vec<Declared>,
@@ -61,11 +59,9 @@ pub struct PodSpec {
     /// Whether kubelet has put off a resize, so that the spec's limits are not the ones in force.
     pub is_ahead: bool,
     /// The name of the pod's service account.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account: Option<String>,
     /// Whether the condition of the agent's readiness gate is true. It is `None` if the pod does
     /// not list that gate.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub readiness_gate: Option<bool>,
 }
 
@@ -103,8 +99,7 @@ pub(super) fn bandwidth_for(millis: Limit) -> Bandwidth {
 
 /// What the Kubernetes API says about this node. It is persisted, so that it still applies while
 /// the API server is unreachable.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeInfo {
     /// The node's labels.
     pub labels: BTreeMap<String, String>,

@@ -5,8 +5,7 @@ use std::{fmt, sync::Arc};
 use crate::setting::Invalid;
 
 /// The owner of a claim on a setting.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Manager {
     /// The runtime's request, which comes from kubelet and from any plugin that adjusted it.
     Runtime,

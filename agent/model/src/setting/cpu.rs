@@ -2,8 +2,6 @@
 
 use std::{fmt, ops::RangeInclusive};
 
-use serde::{Deserialize, Serialize};
-
 use super::{Invalid, Limit, Units};
 
 /// The period of a new cgroup, in microseconds.
@@ -24,7 +22,7 @@ pub fn shares_for(millis: u64) -> u64 {
 
 /// The contents of `cpu.max`. A request may give only the quota or only the period, and the other
 /// then keeps its current value.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bandwidth {
     /// The CPU time allowed in each period, in microseconds.
     pub quota: Option<Limit>,
@@ -97,8 +95,7 @@ impl fmt::Display for Bandwidth {
 }
 
 /// The formula with which a runtime converts cgroup v1 shares to a cgroup v2 weight.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Curve {
     /// The formula of kubelet, of runc before 1.3.2 and of crun before 1.23.
     #[default]

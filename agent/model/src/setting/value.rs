@@ -2,8 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
-
 use super::{
     Bandwidth, BySetting, Curve, DEFAULT_PERIOD, Device, File, IdSet, Invalid, Key, Limit, Units,
     WEIGHTS,
@@ -13,8 +11,7 @@ use super::{
 pub type Settings = BySetting<Value>;
 
 /// The value of one setting.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Value {
     /// A single number, or `max`.
     Limit(Limit),

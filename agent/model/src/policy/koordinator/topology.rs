@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     policy::annotation_json::{ignored, parse},
@@ -10,8 +10,7 @@ use crate::{
 };
 
 /// The CPU pools that koordlet publishes in the node's `NodeResourceTopology`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
     /// The CPUs that pods without exclusive CPUs share.
     pub shared: Vec<Pool>,
@@ -24,7 +23,7 @@ pub struct Topology {
 }
 
 /// The CPUs of a pool on one NUMA node.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Pool {
     /// The id of the NUMA node.
