@@ -111,18 +111,6 @@ fn parse_rules(target: &str, text: &str) -> Result<Vec<AnnotationRule>, Invalid>
     Ok(rules.into_iter().map(capped).collect())
 }
 
-impl From<BTreeMap<String, String>> for Annotations {
-    fn from(all: BTreeMap<String, String>) -> Self {
-        Self::pick(&all)
-    }
-}
-
-impl From<Annotations> for BTreeMap<String, String> {
-    fn from(annotations: Annotations) -> Self {
-        annotations.kept
-    }
-}
-
 #[cfg(any(test, feature = "examples"))]
 impl Annotations {
     /// Builds annotations from names and values, for tests.
@@ -141,9 +129,9 @@ mod tests {
             ("kubectl.kubernetes.io/last-applied-configuration", "PASSWORD=hunter2"),
             ("set.cgwarden.io/memory.high", "1Gi"),
         ]);
-        let stored = serde_json::to_string(&annotations).unwrap();
+        let stored = serde_json::to_string(annotations.kept()).unwrap();
         assert_eq!(stored, r#"{"set.cgwarden.io/memory.high":"1Gi"}"#);
-        assert_eq!(serde_json::from_str::<Annotations>(&stored).unwrap(), annotations);
+        assert_eq!(Annotations::pick(&serde_json::from_str(&stored).unwrap()), annotations);
     }
 
     #[test]

@@ -62,12 +62,6 @@ impl PartialEq for Version {
     }
 }
 
-impl From<Version> for Arc<Tree> {
-    fn from(version: Version) -> Self {
-        version.document
-    }
-}
-
 impl TryFrom<Arc<Tree>> for Version {
     type Error = &'static str;
 
