@@ -139,19 +139,19 @@ fn stack(
     let print = |value: &Value| print(key, value, found, state.ledger.curve());
     let in_force = desired.value().map(print);
     let claim = |(manager, value): &(Manager, Option<Value>)| {
-        let by_operator = managed.pod().operators.on(managed.level()).find(|made| {
-            made.manager() == *manager
-                && made.key.line == key.line
-                && v1::files(made.key.file, state.context.node()).contains(&key.file)
+        let by_operator = managed.pod().operators.on(managed.level()).find(|claim| {
+            claim.manager() == *manager
+                && claim.key.line == key.line
+                && v1::files(claim.key.file, state.context.node()).contains(&key.file)
         });
         let value = value.as_ref().map(print);
         let since =
-            by_operator.map(|made| made.since).or_else(|| changed_at(state, manager, managed));
+            by_operator.map(|claim| claim.since).or_else(|| changed_at(state, manager, managed));
         Claim {
             owner: value.is_some() && value == in_force,
             time: since.map(|since| clock.date(since)),
-            expires: by_operator.and_then(|made| made.until).map(|until| clock.date(until)),
-            reason: by_operator.and_then(|made| made.reason.clone()),
+            expires: by_operator.and_then(|claim| claim.until).map(|until| clock.date(until)),
+            reason: by_operator.and_then(|claim| claim.reason.clone()),
             ..sole_claim(manager, value)
         }
     };
@@ -159,8 +159,8 @@ fn stack(
 }
 
 /// Returns when a manager other than an operator last changed its claims, if that is known.
-pub fn changed_at(state: &State, manager: &Manager, managed: Managed<'_>) -> Option<Time> {
-    match (manager, managed) {
+pub fn changed_at(state: &State, manager: &Manager, cgroup: Managed<'_>) -> Option<Time> {
+    match (manager, cgroup) {
         (Manager::Policy(name), _) => state.policy_status.changed_at(name),
         (_, Managed::Container(_, container)) => Some(container.since),
         (_, Managed::Pod(_)) => None,

@@ -63,7 +63,8 @@ fn forget_container(
     linger: Duration,
     now: Time,
 ) {
-    state.oom.report_last_kills(id, &mut state.ledger, &mut state.schedule, now);
+    let dir = state.locations.dirs(&ManagedId::Container(id.clone())).first();
+    state.oom.report_last_kills(id, dir, &mut state.ledger, &mut state.schedule, now);
     let Some(ended) = state.ledger.end_container(id, now + linger) else { return };
     let name = ended.name.clone();
     state.schedule.set_timer_by(TimerKey::ForgetEnded, now + linger);

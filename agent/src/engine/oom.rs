@@ -40,7 +40,8 @@ pub fn report_next_kill(engine: &Engine) {
         Some((report, dirs, Arc::clone(context.node())))
     });
     let Some((report, (container, pod), node)) = snapshot else { return };
-    let KillReport { name, count, victims, limit, mut limits } = report;
+    let KillReport { name, count, victims, limit, mut limits, last_dir } = report;
+    let container = container.or(last_dir);
     if name.uid.is_none() {
         let victims = Process::list(&victims, 0);
         return tracing::debug!(victims, "an OOM kill outside every known pod");

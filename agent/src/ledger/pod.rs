@@ -171,10 +171,17 @@ impl Pod {
         self.creations.push(creation);
     }
 
-    /// Gives its id to the creation that the proxy has just reported, and returns whether there is one.
-    pub fn identify_creation(&mut self, name: &str, id: &ContainerId) -> bool {
+    /// Whether the proxy has reported a creation of this name, which has no id yet.
+    pub fn has_unidentified_creation(&self, name: &str) -> bool {
+        self.creations.iter().any(|creation| creation.name == name && creation.id.is_none())
+    }
+
+    /// Gives its id to the creation that the proxy has just reported.
+    pub fn identify_creation(&mut self, name: &str, id: &ContainerId) {
         let creation = self.creations.iter_mut().find(|c| c.name == name && c.id.is_none());
-        creation.map(|creation| creation.id = Some(id.clone())).is_some()
+        if let Some(creation) = creation {
+            creation.id = Some(id.clone());
+        }
     }
 
     pub fn take_creation(

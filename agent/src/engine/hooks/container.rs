@@ -1,4 +1,5 @@
 //! The events in the life of a container, from the time that it has an id.
+#![expect(clippy::similar_names, reason = "`state` and `stage` are the usual words for both")]
 
 use cgwarden_model::{
     event::Trigger,

@@ -150,8 +150,10 @@ fn snapshot_creation(
     now: Time,
 ) -> Result<Option<(Snapshot, Additions)>, HookError> {
     if let Some(id) = &creation.id
-        && state.ledger.edit_pod(uid).is_some_and(|pod| pod.identify_creation(&creation.name, id))
+        && state.ledger.pod(uid).is_some_and(|pod| pod.has_unidentified_creation(&creation.name))
+        && let Some(pod) = state.ledger.edit_pod(uid)
     {
+        pod.identify_creation(&creation.name, id);
         return Ok(None);
     }
     state.resolver(now).end_resized_claims(uid, &creation.name, &creation.runtime.requested);

@@ -13,6 +13,7 @@ use super::{
     work::{BackgroundJob, TimerKey},
 };
 use crate::{
+    cgroup::ManagedDir,
     clock::Time,
     ledger::{Kill, Ledger, Managed},
     report::OomSeries,
@@ -49,6 +50,8 @@ pub struct KillReport {
     pub limit: LimitHit,
     /// The limits that the last reconcile found, in case the cgroup is gone by now.
     pub limits: Settings,
+    /// The directory of a container that has left the ledger since the kill.
+    pub last_dir: Option<ManagedDir>,
 }
 
 impl OomTracker {
@@ -95,8 +98,14 @@ impl OomTracker {
             };
             if let Some((name, limits)) = owner {
                 let Kill { victims, limit, .. } = pending.kill;
-                let report =
-                    KillReport { name, count: victims.len() as u64, victims, limit, limits };
+                let report = KillReport {
+                    name,
+                    count: victims.len() as u64,
+                    victims,
+                    limit,
+                    limits,
+                    last_dir: None,
+                };
                 self.queue_report(report, ledger, schedule);
             } else {
                 self.pending.push(pending);
@@ -134,6 +143,7 @@ impl OomTracker {
     pub fn report_last_kills(
         &mut self,
         id: &ContainerId,
+        dir: Option<&ManagedDir>,
         ledger: &mut Ledger,
         schedule: &mut Schedule,
         now: Time,
@@ -147,6 +157,9 @@ impl OomTracker {
         let unexplained =
             ledger.container(id.as_str()).map_or(0, |container| container.oom.unexplained());
         self.report_missed(id, unexplained, ledger, schedule);
+        for report in self.reports.iter_mut().filter(|report| report.name.id.as_ref() == Some(id)) {
+            report.last_dir = dir.cloned();
+        }
     }
 
     fn report_missed(
@@ -160,8 +173,14 @@ impl OomTracker {
             && let Some(managed) = ledger.get(&ManagedId::Container(id.clone()))
         {
             let (name, limits) = (managed.name(), managed.cgroup().memory_limits());
-            let report =
-                KillReport { name, count, victims: Vec::new(), limit: LimitHit::Unknown, limits };
+            let report = KillReport {
+                name,
+                count,
+                victims: Vec::new(),
+                limit: LimitHit::Unknown,
+                limits,
+                last_dir: None,
+            };
             self.queue_report(report, ledger, schedule);
         }
     }
