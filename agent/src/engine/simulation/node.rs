@@ -51,8 +51,8 @@ pub struct Running {
     pub directory: String,
     /// Its limits are this many hundredths of a CPU, and this many times 64 MiB.
     pub size: i64,
-    /// The sizes that it had before.
-    pub earlier_sizes: Vec<i64>,
+    /// The memory limits that kubelet gave it before, or that another process wrote.
+    pub earlier_limits: Vec<i64>,
 }
 
 pub struct Node {
@@ -276,7 +276,7 @@ impl Node {
             pod: pod.clone(),
             directory: format!("{parent}/{id}"),
             size,
-            earlier_sizes: Vec::new(),
+            earlier_limits: Vec::new(),
         };
         let (name, resources) = (id.clone(), Some(container.resources()));
         let known_id = (self.via == Via::Nri).then(|| ContainerId::new(&id).unwrap());
@@ -338,7 +338,7 @@ impl Node {
             Step::Start { pod, size, lies } => self.start(pod, size, lies),
             Step::Resize { container, size } => {
                 let Some((id, mut container)) = self.pick(container) else { return };
-                container.earlier_sizes.push(std::mem::replace(&mut container.size, size));
+                container.earlier_limits.push(std::mem::replace(&mut container.size, size) << 26);
                 self.call(&id, &container, &[Stage::Updating, Stage::Updated]);
                 self.write_as_runtime(&id, container);
             }
@@ -347,8 +347,11 @@ impl Node {
                 self.exit(&id, &container);
             }
             Step::Overwrite(container, file) => {
-                let Some((_, container)) = self.pick(container) else { return };
+                let Some((id, container)) = self.pick(container) else { return };
                 let file = file % FILES.len();
+                if FILES[file].0 == "memory.max" {
+                    self.running.get_mut(&id).unwrap().earlier_limits.push(4096);
+                }
                 self.write(&container.directory, FILES[file].0, ["7000 100000", "4096", "7"][file]);
             }
             Step::Hook(call, fate) => {

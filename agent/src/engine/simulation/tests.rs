@@ -23,7 +23,8 @@ use crate::{
 ///
 /// There is one exception, which "The runtime's values" in `docs/architecture.md` states: CRI's
 /// report of a limit that equals one of the agent's last replies is taken for that reply. The
-/// container then keeps half of an earlier limit. The percentage must still never apply twice.
+/// container then keeps half of the limit that the agent last took for the runtime's, which can be
+/// a foreign write that it adopted while CRI was silent. The percentage must still never apply twice.
 fn allowed_memory_limits(node: &Node, id: &str, container: &Running) -> Vec<String> {
     let (key, limit) =
         (File::MemoryMax.into(), Value::number(container.size.cast_unsigned() << 26));
@@ -33,8 +34,9 @@ fn allowed_memory_limits(node: &Node, id: &str, container: &Running) -> Vec<Stri
             .iter()
             .any(|replies| replies.get(&key) == Some(&limit))
     });
-    let earlier = if equals_a_reply { &container.earlier_sizes[..] } else { &[] };
-    earlier.iter().chain([&container.size]).map(|size| (size << 25).to_string()).collect()
+    let earlier = if equals_a_reply { &container.earlier_limits[..] } else { &[] };
+    let half_in_whole_pages = |limit: &i64| (limit / 2 / 4096 * 4096).to_string();
+    earlier.iter().chain([&(container.size << 26)]).map(half_in_whole_pages).collect()
 }
 
 /// Takes the steps, lets the node calm down, and checks that everything is as the policy says.
