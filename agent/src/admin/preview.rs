@@ -78,7 +78,7 @@ impl Preview {
     pub fn changes(&self, tree: &Tree) -> Vec<Change> {
         let Self { dirs, cgroup, targets, node, mode, curve, now, .. } = self;
         let values = targets.iter().map(|target| (&target.key, target.value.as_ref()));
-        let observed = read::observe_files(tree, dirs, values, node, &Ancestors::All);
+        let observed = read::read_files(tree, dirs, values, node, &Ancestors::All);
         let connections = plan::Connections::default();
         let context = PlanContext {
             node,

@@ -162,7 +162,7 @@ fn stack(
 pub fn changed_at(state: &State, manager: &Manager, cgroup: Managed<'_>) -> Option<Time> {
     match (manager, cgroup) {
         (Manager::Policy(name), _) => state.policy_status.changed_at(name),
-        (_, Managed::Container(_, container)) => Some(container.since),
+        (_, Managed::Container(_, container)) => Some(container.changed_at),
         (_, Managed::Pod(_)) => None,
     }
 }

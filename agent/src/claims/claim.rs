@@ -29,7 +29,7 @@ pub struct Inputs<'a> {
 pub enum Claimed<'a> {
     Pod {
         /// Containers are resolved before their pod, so a source can derive the pod's claims from
-        /// their desired values.
+        /// their desired values. Those go by this node's files, so convert them with `v1::to_v2`.
         containers: Vec<&'a Container>,
         /// The containers that are about to start.
         creations: &'a [Creation],

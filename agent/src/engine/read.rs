@@ -16,7 +16,7 @@ pub enum Ancestors {
 
 /// Reads each target's file. Where the file has another value, it also reads what the guard and
 /// the order of the writes depend on.
-pub fn observe_files<'a>(
+pub fn read_files<'a>(
     tree: &Tree,
     dirs: &[ManagedDir],
     targets: impl Iterator<Item = (&'a Key, Option<&'a Value>)>,

@@ -158,7 +158,7 @@ fn enforce(
     let tree = engine.tree().caching_for_writes(&dirs[0]);
     runner.between_steps();
     let values = targets.iter().map(|target| (&target.key, target.value.as_ref()));
-    let observed = read::observe_files(&tree, dirs, values, node, ancestors);
+    let observed = read::read_files(&tree, dirs, values, node, ancestors);
     if observed.dirs[0].values().any(|reading| reading.value().is_none()) {
         check_exists(engine, id, &dirs[0])?;
     }
@@ -217,7 +217,8 @@ fn decide(
     observed: &Observed,
     now: Time,
 ) -> Result<Plan, Outdated> {
-    let managed = ledger.get(id).filter(|now| now.cgroup().generation() == input.generation);
+    let managed =
+        ledger.get(id).filter(|current| current.cgroup().generation() == input.generation);
     let managed = managed.ok_or(Outdated)?;
     let context = PlanContext {
         closes_window: input.closes_window,

@@ -1,4 +1,4 @@
-//! The only place where the agent writes to a cgroup file.
+//! Carries out planned writes. It is the only caller of `Tree::write`, which makes the system call.
 //!
 //! A write needs a [`ManagedDir`], which only discovery can make, and a [`WriteStep`], which only
 //! the planner can make.

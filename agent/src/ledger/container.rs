@@ -24,8 +24,8 @@ pub struct Container {
     /// Whether the runtime has tried to stop it. If so, it ends once it has no processes.
     pub is_stopping: bool,
     pub oom: OomCount,
-    /// When it was created, found or last resized.
-    pub since: Time,
+    /// When the runtime's values last changed: at its creation, when it was found, or at an update.
+    pub changed_at: Time,
     pub immutable: Vec<Immutable>,
     pub cgroup: CgroupState,
     /// When the last hook about it arrived. The answer to an earlier CRI query is out of date.
@@ -53,7 +53,7 @@ impl Container {
             dir_deadline: now + START_WINDOW,
             is_stopping: false,
             oom: OomCount::default(),
-            since: now,
+            changed_at: now,
             immutable: Vec::new(),
             cgroup: CgroupState::default(),
             last_hook: Time::ZERO,

@@ -144,8 +144,9 @@ impl RuntimeValues {
         }
         // Once the runtime shows the last reply, it cannot have an earlier one any more.
         let shown = stored.settings(None).0;
-        self.previously_replied
-            .retain(|key, _| !shown.get(key).is_some_and(|now| self.replied.get(key) == Some(now)));
+        self.previously_replied.retain(|key, _| {
+            !shown.get(key).is_some_and(|value| self.replied.get(key) == Some(value))
+        });
         let before = self.requested.clone();
         self.absorb(&stored);
         for (key, earlier_reply) in &self.previously_replied {

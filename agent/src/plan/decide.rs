@@ -33,13 +33,13 @@ pub struct Decision {
     pub target: Target,
     /// The value in the file. With crun's child it is the first value that differs from the target.
     pub found: Option<Value>,
-    pub cause: Cause,
+    pub mismatch: Mismatch,
     pub action: Action,
 }
 
 /// Why a file does not have its target value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum Mismatch {
     /// The target is new.
     Change,
     /// The runtime overwrote the value in a window, or the kernel did as a side effect. This is not drift.
@@ -125,13 +125,14 @@ struct Case<'a> {
 impl Case<'_> {
     fn decide(&self) -> Decision {
         let key = &self.target.key;
-        let decision = |found: Option<&Value>, cause, action| Decision {
+        let decision = |found: Option<&Value>, mismatch, action| Decision {
             target: self.target.clone(),
             found: found.cloned(),
-            cause,
+            mismatch,
             action,
         };
-        let skip = |status| decision(self.observed.found(key), Cause::Change, Action::Skip(status));
+        let skip =
+            |status| decision(self.observed.found(key), Mismatch::Change, Action::Skip(status));
         let own = match self.observed.dirs.first().and_then(|files| files.get(key)) {
             Some(Reading::Value(value)) => value,
             Some(Reading::NoFile) => {
@@ -139,7 +140,11 @@ impl Case<'_> {
                 return skip(State::Unsupported.because(reason));
             }
             Some(Reading::Failed(why)) => {
-                return decision(None, Cause::Change, Action::Retry(State::Refused.because(why)));
+                return decision(
+                    None,
+                    Mismatch::Change,
+                    Action::Retry(State::Refused.because(why)),
+                );
             }
             _ if self.context.open_window(self.cgroup) == Some(WindowKind::Start) => {
                 return skip(State::Pending.into());
@@ -157,34 +162,34 @@ impl Case<'_> {
                 (_, true) => return skip(State::Ineffective.because("the cgroup is idle")),
                 // The kernel resets the weight when a cgroup leaves idle.
                 (true, false) if self.reason_not_to_write().is_none() => {
-                    return decision(Some(own), Cause::Reapply, Action::Write);
+                    return decision(Some(own), Mismatch::Reapply, Action::Write);
                 }
                 _ => {}
             }
         }
         let page_size = self.context.node.page_size;
         let Some((dir, found)) = self.observed.differing(key, value, page_size).next() else {
-            return decision(Some(own), Cause::Change, Action::Keep);
+            return decision(Some(own), Mismatch::Change, Action::Keep);
         };
-        let cause = self.cause(value, found);
+        let mismatch = self.mismatch(value, found);
         let action = self
             .possible_resize(own)
             .or_else(|| self.leave_to_runtime(value, dir, found))
-            .or_else(|| self.delay(value, found, cause))
-            .unwrap_or_else(|| self.write_if_safe(value, cause));
-        decision(Some(found), cause, action)
+            .or_else(|| self.delay(value, found, mismatch))
+            .unwrap_or_else(|| self.write_if_safe(value, mismatch));
+        decision(Some(found), mismatch, action)
     }
 
-    fn cause(&self, value: &Value, found: &Value) -> Cause {
+    fn mismatch(&self, value: &Value, found: &Value) -> Mismatch {
         let was_in_force = self.setting.known.last_verified.as_ref() == Some(value);
         if self.target.relaxed {
-            Cause::Reapply
+            Mismatch::Reapply
         } else if !was_in_force || self.is_our_write(found) {
-            Cause::Change
+            Mismatch::Change
         } else if self.cgroup.window().is_some() {
-            Cause::Reapply
+            Mismatch::Reapply
         } else {
-            Cause::Drift
+            Mismatch::Drift
         }
     }
 
@@ -237,7 +242,13 @@ impl Case<'_> {
     fn pod_resize(&self, found: &Value) -> Option<Action> {
         let (Target { key, manager, value, .. }, known) = (self.target, &self.setting.known);
         let last_verified = known.last_verified.as_ref()?;
-        let is_raised = matches!(manager, None | Some(Manager::Operator(_)));
+        let is_raised = match manager {
+            None | Some(Manager::Operator(_)) => true,
+            // These managers set a pod's value outright, so another value is drift.
+            Some(
+                Manager::Runtime | Manager::Koordinator | Manager::Annotation | Manager::Policy(_),
+            ) => false,
+        };
         let is_kubelets = key.file.is_in_requests() && !matches!(key.file, File::Cpus | File::Mems);
         let is_known =
             self.is_any_of([value.as_ref(), Some(last_verified), known.baseline.as_ref()], found);
@@ -323,13 +334,13 @@ impl Case<'_> {
     }
 
     /// Delays the write for the back-off after a failure, or to slow down a fight with another writer.
-    fn delay(&self, value: &Value, found: &Value, cause: Cause) -> Option<Action> {
+    fn delay(&self, value: &Value, found: &Value, mismatch: Mismatch) -> Option<Action> {
         let (SettingState { retry, repairs, is_contested, .. }, now) =
             (self.setting, self.context.now);
         let is_unchanged = self.setting.found.as_ref() == Some(found);
         let retry = retry.as_ref().filter(|retry| retry.value == *value && is_unchanged);
         let mut until = retry.map(|retry| retry.at);
-        if cause != Cause::Change && (*is_contested || is_over_budget(self.setting, now)) {
+        if mismatch != Mismatch::Change && (*is_contested || is_over_budget(self.setting, now)) {
             until = until.max(repairs.last().map(|last| *last + CONTESTED_INTERVAL));
         }
         let until = until?;
@@ -337,7 +348,7 @@ impl Case<'_> {
     }
 
     /// Returns [`Action::Write`] if the mode allows it and the guard agrees.
-    fn write_if_safe(&self, value: &Value, cause: Cause) -> Action {
+    fn write_if_safe(&self, value: &Value, mismatch: Mismatch) -> Action {
         if let Some(status) = self.reason_not_to_write() {
             return Action::Skip(status);
         }
@@ -357,7 +368,7 @@ impl Case<'_> {
                 Err(State::Deferred.because("the memory limit has to come down first"))
             }
             _ if self.target.force => Ok(()),
-            _ => guard::spares_usage(key, value, self.observed, cause == Cause::Change),
+            _ => guard::spares_usage(key, value, self.observed, mismatch == Mismatch::Change),
         };
         fits_parent.and(spares_usage).map_or_else(Action::Retry, |()| Action::Write)
     }

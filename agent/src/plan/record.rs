@@ -7,7 +7,7 @@ use cgwarden_model::setting::{BySetting, Curve, File, Key, State, Status, Value,
 use super::{
     context::PlanContext,
     decide::{
-        Action, CRI_CHECK_TIMEOUT, Cause, Decision, FIGHT_SPAN, FREE_REPAIRS, is_over_budget,
+        Action, CRI_CHECK_TIMEOUT, Decision, FIGHT_SPAN, FREE_REPAIRS, Mismatch, is_over_budget,
     },
     effect,
     note::{DriftAction, Note},
@@ -66,7 +66,7 @@ struct Recorder<'a> {
 
 impl Recorder<'_> {
     fn record(&mut self, outcome: Option<Outcome>, observed: &Observed) {
-        let (Decision { cause, found, .. }, now) = (self.decision, self.context.now);
+        let (Decision { mismatch, found, .. }, now) = (self.decision, self.context.now);
         let (action, found_now) = self.after_write(outcome);
         let is_last_in_window = self.cgroup.window().is_some() && self.context.closes_window;
         let setting = self.cgroup.setting_mut(self.key);
@@ -79,7 +79,7 @@ impl Recorder<'_> {
         }
         // A foreign value that an earlier reconcile left in place has been counted already.
         let last_seen = setting.found.as_ref().or(setting.known.tolerated.as_deref());
-        let is_new_drift = *cause == Cause::Drift && last_seen != found.as_ref();
+        let is_new_drift = *mismatch == Mismatch::Drift && last_seen != found.as_ref();
         let was_contested = setting.is_contested;
         setting.is_contested |=
             is_new_drift && is_over_budget(setting, now) && !matches!(action, Action::Skip(_));
@@ -93,7 +93,7 @@ impl Recorder<'_> {
             return;
         }
         (setting.found, setting.foreign_write, setting.cri_check) = (found_now, None, None);
-        let is_repair = is_new_drift || *cause == Cause::Reapply && action == Action::Write;
+        let is_repair = is_new_drift || *mismatch == Mismatch::Reapply && action == Action::Write;
         track_fight(setting, is_repair, is_last_in_window, self.context);
         let last_retry = setting.retry.take();
 
@@ -138,9 +138,9 @@ impl Recorder<'_> {
 
     /// Records that the file has its target value, and returns the setting's status.
     fn in_force(&mut self, was_written: bool, observed: &Observed) -> Status {
-        let (Decision { target, cause, .. }, key) = (self.decision, self.key);
+        let (Decision { target, mismatch, .. }, key) = (self.decision, self.key);
         let Some(value) = &target.value else { return State::Pending.into() };
-        if was_written && *cause == Cause::Reapply {
+        if was_written && *mismatch == Mismatch::Reapply {
             self.notes.push(Note::Reapplied);
         }
         if target.relaxed {

@@ -22,7 +22,7 @@ pub struct Target {
     pub key: Key,
     /// This is `None` if no claim on the setting can be met.
     pub value: Option<Value>,
-    /// This is `None` if the value is the one from before any claim.
+    /// This is `None` if the value is the baseline.
     pub manager: Option<Manager>,
     /// Whether the value is written without asking the guard.
     pub force: bool,

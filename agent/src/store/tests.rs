@@ -141,7 +141,7 @@ fn the_fields_of_format_1_keep_their_meaning() {
         limits.map(|all| mebibytes(all.get(&File::MemoryMax.into()))),
         [Some(130), Some(64), Some(32)]
     );
-    assert_eq!((container.dir_deadline.as_secs(), container.since.as_secs()), (220, 95));
+    assert_eq!((container.dir_deadline.as_secs(), container.changed_at.as_secs()), (220, 95));
     assert_eq!((pod.pauses[&Level::Pod].as_secs(), ledger.curve()), (500, Curve::Quadratic));
     assert_eq!(pod.operators.on(Level::Pod).next().unwrap().key.file, File::PidsMax);
 }

@@ -115,6 +115,8 @@ macro_rules! files {
     };
 }
 
+// The order of the rows matters: a file must come after those that its value depends on. Each file
+// also needs its syntax and its default in `value.rs`.
 files! {
     v2 {
         CpuIdle "cpu.idle" Cpu,

@@ -1,13 +1,13 @@
 //! The table of claim sources, from the highest rank to the lowest.
 //!
-//! To add a source, write a file with a `claims` function like its neighbours', give it a row in
-//! [`SOURCES`], and give it a variant of `Manager` if it has a name of its own.
+//! To add a source, write a file with a `claims` function like its neighbours', and give it a row in
+//! [`SOURCES`]. "Where a change goes" in `docs/architecture.md` has the whole list of steps.
 
 mod annotation;
-mod derived;
 mod immutable;
 mod koordinator;
 mod operator;
+mod pod_raise;
 mod policy;
 mod runtime;
 
@@ -23,7 +23,7 @@ struct Source {
 
 /// A claim wins over every claim of a later row.
 const SOURCES: [Source; 7] = [
-    Source { claims: derived::claims, survives_restore: false },
+    Source { claims: pod_raise::claims, survives_restore: false },
     Source { claims: operator::claims, survives_restore: false },
     Source { claims: policy::claims, survives_restore: false },
     Source { claims: annotation::claims, survives_restore: false },

@@ -161,7 +161,7 @@ fn advance(container: &mut Container, via: Via, stage: Stage, has_request: bool,
         Stage::Configured => WindowChange::Configured,
         Stage::Started | Stage::Found => WindowChange::Close(WindowKind::Start),
         Stage::Updating => {
-            container.since = now;
+            container.changed_at = now;
             container.is_updated_by_proxy = via == Via::Proxy && has_request;
             WindowChange::Open(if has_request { WindowKind::Update } else { WindowKind::Blind })
         }

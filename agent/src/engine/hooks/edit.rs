@@ -68,7 +68,7 @@ impl Snapshot {
         let Self { input, dirs, node, mode, connections, curve, now, .. } = self;
         let needs = plan::reply_needs(input, node);
         let values = needs.iter().map(|(key, value)| (key, Some(value)));
-        let mut observed = read::observe_files(tree, dirs, values, node, &Ancestors::None);
+        let mut observed = read::read_files(tree, dirs, values, node, &Ancestors::None);
         if let Some(pod) = self.pod_path.as_ref().map(PodPath::as_str) {
             observed.parent =
                 read::with_companions(&tree.caching(pod), pod, needs.iter().map(|(key, _)| key));
@@ -205,7 +205,8 @@ pub fn update(
             || engine.update(|State { ledger, context, .. }, _| {
                 // If a worker has adopted a resize meanwhile, the reply is made again from the new values.
                 let container = ledger.edit_container(id);
-                let Some(container) = container.filter(|now| now.runtime == snapshot.input.runtime)
+                let Some(container) =
+                    container.filter(|current| current.runtime == snapshot.input.runtime)
                 else {
                     return false;
                 };

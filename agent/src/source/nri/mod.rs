@@ -200,7 +200,7 @@ impl Session<'_> {
         // Keep only the annotations that the agent reads. Annotations are what makes the runtime's
         // state too large for one message.
         for pod in &mut pods {
-            pod.annotations = Annotations::pick(&pod.annotations).into();
+            pod.annotations = Annotations::pick(&pod.annotations).kept().clone();
         }
         let state = self.pending_sync.get_or_insert_default();
         state.pods.extend(pods);

@@ -1,4 +1,4 @@
-//! Claims on a pod that are derived from the claims on its containers.
+//! The claims on a pod's limits that are derived from operators' claims on its containers.
 
 use cgwarden_model::policy::Rule;
 
