@@ -188,12 +188,11 @@ impl OperatorClaims {
             let mut raises: BTreeMap<_, (&OperatorClaim, Limit)> = BTreeMap::new();
             for claim in self.claims.iter().filter(|claim| claim.key == *key) {
                 let in_force = self.on(claim.level.as_deref()).find(|top| top.key == *key)?;
-                raises.extend(
-                    claim
-                        .pod_raise
-                        .filter(|_| claim.value == in_force.value)
-                        .map(|pod_raise| (&claim.level, (claim, pod_raise))),
-                );
+                if let Some(raise) = claim.pod_raise
+                    && claim.value == in_force.value
+                {
+                    raises.insert(&claim.level, (claim, raise));
+                }
             }
             let manager = raises.values().next()?.0.manager();
             let sum = raises

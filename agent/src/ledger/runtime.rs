@@ -57,9 +57,9 @@ impl Unconfirmed {
                 .and_then(Value::bandwidth)
                 .is_some_and(|given| given.rate() == Limit::Max);
             let is_resized = key.file.is_resized_by_kubelet() && !is_unlimited;
-            let (value, is_certain) = match declared.filter(|_| is_resized) {
-                Some(declared) => (declared.get(key), true),
-                None => (created?, !is_resized),
+            let (value, is_certain) = match declared {
+                Some(declared) if is_resized => (declared.get(key), true),
+                _ => (created?, !is_resized),
             };
             Some(Original { key: key.clone(), value: value.cloned(), is_certain })
         };
@@ -94,7 +94,9 @@ impl RuntimeValues {
             Some(value) => self.requested.insert(key.clone(), value.clone()),
             None => self.requested.remove(key),
         };
-        if let Some(shown) = shown.filter(|_| !self.replied.contains_key(key)) {
+        if let Some(shown) = shown
+            && !self.replied.contains_key(key)
+        {
             self.note_reply(key, shown);
         }
     }

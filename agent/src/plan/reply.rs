@@ -169,9 +169,11 @@ impl Editor<'_> {
                 )?;
             }
         }
-        match value.bandwidth().filter(|_| node.is_v1(key.file)) {
-            Some(bandwidth) => guard::fits_parent_quota(bandwidth, self.observed),
-            None => Ok(()),
+        match value.bandwidth() {
+            Some(bandwidth) if node.is_v1(key.file) => {
+                guard::fits_parent_quota(bandwidth, self.observed)
+            }
+            _ => Ok(()),
         }
     }
 

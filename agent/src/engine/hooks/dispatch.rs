@@ -43,9 +43,10 @@ pub fn handle(engine: &Engine, via: Via, event: RuntimeEvent) -> Result<HookRepl
             let applied = engine
                 .update(|state, now| container::apply(state, via, stage, &info, limit, now))?;
             engine.metrics().late_containers(applied.was_missed.into());
-            let request = info.resources.as_ref().filter(|_| applied.needs_edit);
-            let resources =
-                request.and_then(|request| edit::update(engine, via, &info.id, request));
+            let resources = match &info.resources {
+                Some(request) if applied.needs_edit => edit::update(engine, via, &info.id, request),
+                _ => None,
+            };
             Ok(HookReply { resources, reconciles: applied.reconciles, ..HookReply::default() })
         }
     }
