@@ -37,7 +37,7 @@ pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
             let guest = Guest::new(Kernel::V6_12, Cgroup::V2)?.with_memory(2048);
             progress::step(&guest.title(&job), || guest.run(Profile::Release, &job))?;
         }
-        host::step(&format!("The chart is {}", folder.join("latency.svg").display()));
+        host::announce(&format!("The chart is {}", folder.join("latency.svg").display()));
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ pub fn packages(packages: &[&str]) -> Result<PathBuf> {
     let done = prefix.join(".complete");
     let _lock = host::lock(&host::cache("conda")?)?;
     if !done.exists() {
-        host::step(&format!("Fetching {} from conda-forge", packages.join(" ")));
+        host::announce(&format!("Fetching {} from conda-forge", packages.join(" ")));
         command("micromamba create --yes --quiet --no-deps --override-channels --channel conda-forge --prefix")
             .arg(&prefix)
             .args(packages)

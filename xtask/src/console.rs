@@ -48,7 +48,7 @@ pub fn watch(qemu: &mut Command, name: &str) -> Result<()> {
         if matches!(verdict, Ok(true)) || !read_log(kernel)?.contains("int3: 0000") {
             break;
         }
-        host::step("The emulator crashed the guest's kernel, so that run does not count");
+        host::announce("The emulator crashed the guest's kernel, so that run does not count");
         verdict = attempt(qemu, &logs);
     }
     if verdict.is_err() {

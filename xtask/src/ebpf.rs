@@ -92,7 +92,7 @@ impl Toolchain {
         let root = host::cache(&format!("bpf-linker-{LINKER_VERSION}-llvm-{major}"))?;
         let linker = root.join("bin/bpf-linker");
         if !linker.exists() {
-            host::step("Building bpf-linker");
+            host::announce("Building bpf-linker");
             command(&format!("cargo install --quiet bpf-linker --version {LINKER_VERSION} --locked --no-default-features --features llvm-{major} --root"))
                 .arg(root)
                 .env("LLVM_PREFIX", &llvm)

@@ -56,7 +56,7 @@ impl Kernel {
             // The version is in the file's name or in its folder's.
             let version = format!("{}.", name(&self));
             if !image.to_string_lossy().split(['/', '-']).any(|part| part.starts_with(&version)) {
-                host::step(&format!(
+                host::announce(&format!(
                     "Debian has moved on from {}, to {}",
                     name(&self),
                     image.display()
@@ -83,7 +83,7 @@ pub fn download(
 ) -> Result<PathBuf> {
     let path = host::cache("guest")?.join(name);
     if !path.exists() {
-        host::step(&format!("Fetching {name} from Debian {suite}"));
+        host::announce(&format!("Fetching {name} from Debian {suite}"));
         let suite = Suite::open(suite)?;
         fs::rename(fetch(&suite)?, &path)?;
     }

@@ -39,7 +39,7 @@ pub fn cache(name: &str) -> Result<PathBuf> {
 pub fn lock(folder: &Path) -> Result<File> {
     let file = File::open(folder)?;
     if file.try_lock().is_err() {
-        step(&format!("Waiting for another task that uses {}", folder.display()));
+        announce(&format!("Waiting for another task that uses {}", folder.display()));
         file.lock().with_context(|| format!("cannot lock {}", folder.display()))?;
     }
     Ok(file)
@@ -106,7 +106,7 @@ pub fn install(packages: &[&str]) -> Result<()> {
         "this task needs Debian or a relative of it, to install {}",
         missing.join(" ")
     );
-    step(&format!("Installing {}", missing.join(" ")));
+    announce(&format!("Installing {}", missing.join(" ")));
     let apt = format!(
         "{} env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600",
         sudo()?
@@ -125,8 +125,8 @@ pub fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().fold(String::new(), |text, byte| format!("{text}{byte:02x}"))
 }
 
-/// Says what the current step is doing now. `progress::step` starts a step with a row in the table.
-pub fn step(title: &str) {
-    eprintln!("--> {title}");
-    progress::detail(title);
+/// Says what the current step is doing now.
+pub fn announce(text: &str) {
+    eprintln!("--> {text}");
+    progress::detail(text);
 }

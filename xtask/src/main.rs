@@ -130,7 +130,7 @@ fn run(task: Task) -> Result<()> {
             programs::build(Profile::Release)?;
             let folder =
                 progress::step("Pack the chart and the image", || dist::build(Profile::Release))?;
-            host::step(&format!("The files are in {}", folder.display()));
+            host::announce(&format!("The files are in {}", folder.display()));
             Ok(())
         }
         Task::Generate => {

@@ -53,7 +53,7 @@ pub fn folder() -> Result<PathBuf> {
     fs::write(units.join("guest.service"), SERVICE)?;
     symlink("../guest.service", units.join("multi-user.target.wants/guest.service"))?;
 
-    host::step("Making the node's root file system");
+    host::announce("Making the node's root file system");
     let (root, draft) = (folder.join("root"), folder.join("draft.ext4"));
     let as_root = |line: &str| anyhow::Ok(command(&format!("{} {line}", host::sudo()?)));
     let remove_root = || as_root("rm --recursive --force --one-file-system")?.arg(&root).run();

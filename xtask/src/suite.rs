@@ -15,9 +15,12 @@ use crate::{
     runner::{Part, Runner},
 };
 
+/// The guest in which every run checks the limits' effects on cgroup v1.
+const V1_GUEST: (Kernel, Cgroup) = (Kernel::V5_10, Cgroup::V1);
+
 /// The guests that `--all` runs whole, after 6.12 with v2.
 const OTHER_GUESTS: [(Kernel, Cgroup); 6] = [
-    (Kernel::V5_10, Cgroup::V1),
+    V1_GUEST,
     (Kernel::V7_2, Cgroup::V2),
     (Kernel::V5_10, Cgroup::V2),
     (Kernel::V6_1, Cgroup::V2),
@@ -57,7 +60,7 @@ fn may_resume(all: bool, ci: Option<&OsStr>) -> bool {
 
 fn journal() -> Result<Option<Journal>> {
     if !host::workspace().join(".git").exists() {
-        host::step("This folder is not a git checkout, so this run cannot be resumed");
+        host::announce("This folder is not a git checkout, so this run cannot be resumed");
         return Ok(None);
     }
     Journal::open(host::scratch("suite")?.join("passed"), host::workspace()).map(Some)
@@ -72,7 +75,7 @@ fn parts_with_downloads(all: bool) -> [Part; 5] {
         Part::new("Licences and banned crates", licences),
         Part::new("The alert rules", alerts),
         Part::new("Fetch QEMU and the kernels", move || {
-            let others = if all { &OTHER_GUESTS[..] } else { &OTHER_GUESTS[..1] };
+            let others = if all { &OTHER_GUESTS[..] } else { &[V1_GUEST] };
             guest::fetch(Kernel::V6_12)?;
             others.iter().try_for_each(|(kernel, _)| guest::fetch(*kernel))
         }),
@@ -97,7 +100,7 @@ fn guests(all: bool) -> Result<Vec<Part>> {
         }
     } else {
         let effects = Job::Scenarios { slow: false, filter: Some("effects".into()) };
-        parts.push(on_kernel(OTHER_GUESTS[0], effects)?);
+        parts.push(on_kernel(V1_GUEST, effects)?);
     }
     parts.push(on_kernel(main_guest, Job::Demo)?);
 
