@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cgwarden_model::{
     identity::{ManagedId, Name},
     policy::{Catalog, Loaded, Manager},
-    setting::{Curve, Invalid, Key, Node, State as SettingStatus},
+    setting::{self, Curve, Invalid, Key, Node},
 };
 use cgwarden_proto::admin::Change;
 
@@ -162,7 +162,7 @@ pub fn diff(engine: &Engine, files: Vec<Loaded>) -> Result<Vec<Change>, AdminErr
     let mut changes: Vec<_> =
         ids.iter().filter_map(preview).flat_map(|one| one.changes(engine.tree())).collect();
     changes.retain(|change| {
-        change.from != change.to || change.state != SettingStatus::Enforced.name()
+        change.from != change.to || change.state != setting::State::Enforced.name()
     });
     changes.sort_by(|a, b| {
         (&a.namespace, &a.pod, &a.container).cmp(&(&b.namespace, &b.pod, &b.container))

@@ -3,7 +3,7 @@
 use cgwarden_model::{
     identity::ManagedId,
     policy::Manager,
-    setting::{Curve, File, Key, State as SettingStatus, Status, Value, v1},
+    setting::{self, Curve, File, Key, Status, Value, v1},
 };
 use cgwarden_proto::admin::{Claim, Container};
 
@@ -43,13 +43,13 @@ pub fn container(state: &State, id: &ManagedId) -> Option<Container> {
         Managed::Container(pod, container) => (pod, container),
     };
     let summary = if state.locations.problem(id).is_some() {
-        SettingStatus::Unresolved.name()
+        setting::State::Unresolved.name()
     } else if container.cgroup.is_in(WindowKind::Start) {
         "starting"
     } else if container.cgroup.is_paused() {
-        SettingStatus::Paused.name()
+        setting::State::Paused.name()
     } else {
-        status::states(state, id).into_iter().max().unwrap_or(SettingStatus::Enforced).name()
+        status::states(state, id).into_iter().max().unwrap_or(setting::State::Enforced).name()
     };
     Some(Container {
         namespace: pod.namespace.clone(),

@@ -5,15 +5,15 @@ use cgwarden_model::setting::{File, Node, Settings, Value, v1};
 use crate::ledger::{Desired, DesiredSettings, Unmet, Winner};
 
 /// Returns the same settings under the names of their v1 files, where a controller is on v1.
-pub fn in_node_files(claims: DesiredSettings, node: &Node) -> DesiredSettings {
+pub fn in_node_files(settings: DesiredSettings, node: &Node) -> DesiredSettings {
     if node.v1.is_empty() {
-        return claims;
+        return settings;
     }
-    let memory = claims.get(&File::MemoryMax.into()).and_then(|desired| desired.winner.as_ref());
+    let memory = settings.get(&File::MemoryMax.into()).and_then(|desired| desired.winner.as_ref());
     let others: Settings =
-        memory.map(|claim| (File::MemoryMax.into(), claim.value.clone())).into_iter().collect();
+        memory.map(|winner| (File::MemoryMax.into(), winner.value.clone())).into_iter().collect();
     let mut in_files = DesiredSettings::new();
-    for (key, desired) in &claims {
+    for (key, desired) in &settings {
         let files = v1::files(key.file, node);
         if files.is_empty() {
             in_files.insert(key.clone(), desired.clone());
@@ -23,10 +23,10 @@ pub fn in_node_files(claims: DesiredSettings, node: &Node) -> DesiredSettings {
                 let parts = v1::to_v1(key, value, &others, node).ok()?;
                 parts.into_iter().find(|(part, _)| part.file == file).map(|(_, value)| value)
             };
-            let claim = desired.winner.as_ref().and_then(|claim| {
-                let force =
-                    claim.force || file == File::Memsw && memory.is_some_and(|memory| memory.force);
-                Some(Winner { value: part(&claim.value)?, force, ..claim.clone() })
+            let winner = desired.winner.as_ref().and_then(|winner| {
+                let force = winner.force
+                    || file == File::Memsw && memory.is_some_and(|memory| memory.force);
+                Some(Winner { value: part(&winner.value)?, force, ..winner.clone() })
             });
             let unmet = desired
                 .unmet
@@ -37,15 +37,10 @@ pub fn in_node_files(claims: DesiredSettings, node: &Node) -> DesiredSettings {
                 .stack
                 .iter()
                 .map(|(manager, value)| (manager.clone(), value.as_ref().and_then(part)));
-            if claim.is_some() || unmet.is_some() {
+            if winner.is_some() || unmet.is_some() {
                 in_files.insert(
                     key.in_file(file),
-                    Desired {
-                        winner: claim,
-                        unmet,
-                        stack: stack.collect(),
-                        rival: desired.rival.clone(),
-                    },
+                    Desired { winner, unmet, stack: stack.collect(), rival: desired.rival.clone() },
                 );
             }
         }

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// A walk over all cgroups releases the lock after this many, so that it delays no hook or repair.
-const CGROUPS_PER_LOCK: usize = 64;
+pub(super) const CGROUPS_PER_LOCK: usize = 64;
 
 /// A cheap, cloneable handle to the running engine.
 #[derive(Clone)]

@@ -14,7 +14,7 @@ use crate::report::{Probes, ScrapeSnapshot};
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Probes for Engine {
-    fn metrics(&self) -> String {
+    fn scrape(&self) -> String {
         let mut unenforced = BTreeMap::new();
         for state in self.read_each(status::states) {
             *unenforced.entry(state).or_default() += 1;

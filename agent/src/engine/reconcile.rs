@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cgwarden_model::{
     event::Trigger,
     identity::ManagedId,
-    setting::{BySetting, Key, Node, State as SettingStatus, Value, v1},
+    setting::{self, BySetting, Key, Node, Value, v1},
 };
 
 use super::{
@@ -129,7 +129,7 @@ fn snapshot(
     } else {
         // A pending value has not been compared with the ancestors yet.
         let is_pending = |key: &&Key| {
-            cgroup.status(key).is_some_and(|status| status.state == SettingStatus::Pending)
+            cgroup.status(key).is_some_and(|status| status.state == setting::State::Pending)
         };
         let pending = keys.iter().filter(is_pending).map(|key| key.file);
         Ancestors::Of(pending.chain(work.changed_above.drain(..)).collect())

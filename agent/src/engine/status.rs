@@ -3,7 +3,7 @@
 use cgwarden_model::{
     identity::{Level, ManagedId},
     policy::Manager,
-    setting::{Key, State as SettingStatus, Status},
+    setting::{self, Key, Status},
 };
 
 use super::state::State;
@@ -29,7 +29,7 @@ pub fn of_files(
     let cgroup = managed.cgroup();
     let with_status = |key: Key| {
         let status = match locations.problem(id) {
-            Some(problem) => SettingStatus::Unresolved.because(problem),
+            Some(problem) => setting::State::Unresolved.because(problem),
             None => cgroup.status(&key)?,
         };
         let status = rollouts.explain_gated(&managed.pod().uid, cgroup.desired().get(&key), status);
@@ -43,16 +43,16 @@ pub fn without_files(state: &State, pod: &Pod, container: &Container) -> Vec<Fil
         name: name.clone(),
         desired: None,
         manager: Manager::Runtime,
-        status: SettingStatus::Refused.because(reason),
+        status: setting::State::Refused.because(reason),
     });
     let created_with = container.runtime.oom_score_adj;
     let claimed = state.context.oom_score_adj(&pod.subject(Level::Container(&container.name)));
     let score =
         claimed.or(created_with.map(|score| (Manager::Runtime, score))).map(|(manager, score)| {
             let status = if created_with == Some(score) {
-                SettingStatus::Enforced.into()
+                setting::State::Enforced.into()
             } else {
-                SettingStatus::Deferred.because("it is only set when a container is created")
+                setting::State::Deferred.because("it is only set when a container is created")
             };
             FilelessSetting {
                 name: OOM_SCORE_ADJ.into(),
@@ -65,7 +65,7 @@ pub fn without_files(state: &State, pod: &Pod, container: &Container) -> Vec<Fil
 }
 
 /// Returns the state of every setting of a cgroup.
-pub fn states(state: &State, id: &ManagedId) -> Vec<SettingStatus> {
+pub fn states(state: &State, id: &ManagedId) -> Vec<setting::State> {
     let fileless = match state.ledger.get(id) {
         Some(Managed::Container(pod, container)) => without_files(state, pod, container),
         Some(Managed::Pod(_)) | None => Vec::new(),
@@ -76,7 +76,7 @@ pub fn states(state: &State, id: &ManagedId) -> Vec<SettingStatus> {
 
 /// Returns the settings that a restore has not put back yet.
 pub fn unrestored(State { ledger, locations, .. }: &State, id: &ManagedId) -> Vec<Key> {
-    use SettingStatus::{Enforced, Ineffective, Unsupported};
+    use setting::State::{Enforced, Ineffective, Unsupported};
     let Some(cgroup) = ledger.cgroup(id) else { return Vec::new() };
     if locations.dirs(id).is_empty() {
         return Vec::new();

@@ -8,7 +8,7 @@ use crate::{
     ledger::{CgroupState, WindowKind},
 };
 
-/// The circumstances of one reconcile or reply.
+/// The circumstances of one reconcile.
 #[derive(Clone, Copy)]
 pub struct PlanContext<'a> {
     pub node: &'a Node,

@@ -6,12 +6,12 @@
 use cgwarden_model::{
     policy::Manager,
     setting::{
-        File, IdSet, Key, Limit, Node, Reading, Resources, Settings, State, Status, Value, v1,
+        Curve, File, IdSet, Key, Limit, Node, Reading, Resources, Settings, State, Status, Value,
+        v1,
     },
 };
 
 use super::{
-    context::PlanContext,
     guard,
     observed::Observed,
     target::{blocks_runtime, starves_start},
@@ -81,7 +81,7 @@ pub fn reply_needs(input: &ReplyInput, node: &Node) -> Vec<(Key, Value)> {
 }
 
 /// Edits a request, so that the runtime itself writes the desired values.
-pub fn reply(input: &ReplyInput, observed: &Observed, context: PlanContext<'_>) -> Reply {
+pub fn reply(input: &ReplyInput, observed: &Observed, node: &Node, curve: Curve) -> Reply {
     let ReplyInput { via, request, desired, runtime, in_force } = input;
     let unmet = desired.iter().filter_map(|(key, desired)| {
         let unmet = desired.unmet.as_ref()?;
@@ -92,7 +92,7 @@ pub fn reply(input: &ReplyInput, observed: &Observed, context: PlanContext<'_>) 
     let (edits, mut decided) = (edits(input), runtime.requested.clone());
     decided.extend(edits.clone());
     let (via, in_force) = (*via, in_force.as_ref());
-    let mut editor = Editor { reply, via, desired, decided, in_force, observed, context };
+    let mut editor = Editor { reply, via, desired, decided, in_force, observed, node, curve };
     for (key, value) in &edits {
         editor.edit(key, value);
     }
@@ -112,7 +112,8 @@ struct Editor<'a> {
     decided: Settings,
     in_force: Option<&'a Settings>,
     observed: &'a Observed,
-    context: PlanContext<'a>,
+    node: &'a Node,
+    curve: Curve,
 }
 
 impl Editor<'_> {
@@ -148,7 +149,7 @@ impl Editor<'_> {
     }
 
     fn check(&self, key: &Key, value: &Value, force: bool) -> Result<(), Status> {
-        let node = self.context.node;
+        let node = self.node;
         for (part, value) in v1::to_v1(key, value, &self.decided, node)? {
             if self.observed.parent.get(&part) == Some(&Reading::NoFile) {
                 return Err(
@@ -179,7 +180,7 @@ impl Editor<'_> {
 
     /// Returns the value that the container has now.
     fn present(&self, key: &Key) -> Option<Value> {
-        let file = *v1::files(key.file, self.context.node).first()?;
+        let file = *v1::files(key.file, self.node).first()?;
         let as_v2 =
             v1::to_v2(&key.in_file(file), |file| self.observed.found(&key.in_file(file)).cloned());
         as_v2.into_iter().find(|(as_v2, _)| as_v2 == key).map(|(_, value)| value)
@@ -188,23 +189,23 @@ impl Editor<'_> {
     /// Puts a value in the field of the reply that carries it, if there is one.
     fn put(&mut self, key: &Key, value: Value) {
         self.decided.insert(key.clone(), value.clone());
-        let is_v1 = self.context.node.is_v1(key.file);
+        let is_v1 = self.node.is_v1(key.file);
         let resources = &mut self.reply.resources;
         let name = key.file.to_string();
         let exists = self.observed.parent.get(key).is_some_and(|reading| reading.value().is_some());
         // A unified key overrides the typed field, so one that kubelet sent is answered too.
-        let in_unified = self.context.node.v1.is_empty()
+        let in_unified = self.node.v1.is_empty()
             && key.line.is_none()
             && !matches!(key.file, File::CpuIdle | File::CpuBurst)
             && (resources.unified.contains_key(&name)
                 || exists && SAFE_UNIFIED.contains(&key.file));
         if in_unified {
-            resources.unified.insert(name, key.print(&value, self.context.curve));
+            resources.unified.insert(name, key.print(&value, self.curve));
         }
         let sent = match (key.file, &value) {
             (File::CpuWeight, _) if !in_unified => {
                 let shares = match value.limit().and_then(Limit::amount) {
-                    Some(weight) if !is_v1 => Some(self.context.curve.shares(weight)),
+                    Some(weight) if !is_v1 => Some(self.curve.shares(weight)),
                     _ => v1::shares(&value),
                 };
                 let Some(shares) = shares else { return };
@@ -246,8 +247,8 @@ impl Editor<'_> {
         let is_ours = request.memory_and_swap == self.reply.runtime.replied_swap_total;
         let outdated =
             request.memory_and_swap > 0 && (resources.memory != request.memory || is_ours);
-        let carries_swap = self.context.node.is_v1(File::SwapMax)
-            && self.reply.runtime.replied.contains_key(&swap_key);
+        let carries_swap =
+            self.node.is_v1(File::SwapMax) && self.reply.runtime.replied.contains_key(&swap_key);
         if resources.memory > 0 && (outdated || carries_swap) {
             let swap = self.decided.get(&swap_key).and_then(Value::limit).map_or(0, bytes);
             resources.memory_and_swap = resources.memory.saturating_add(swap);
@@ -262,7 +263,7 @@ impl Editor<'_> {
             let parent =
                 self.observed.parent.get(&file.into()).and_then(|reading| reading.value()?.ids());
             if let (Some(parent), Ok(ids)) = (parent, text.parse::<IdSet>())
-                && self.context.node.is_v1(file)
+                && self.node.is_v1(file)
                 && !ids.is_subset(parent)
             {
                 let inside = ids.intersection(parent);

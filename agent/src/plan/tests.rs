@@ -254,9 +254,8 @@ fn a_reply_holds_back_what_could_fail_the_start() {
         parent: reply_needs(&input, context.node()).into_iter().map(present).collect(),
         ..Observed::default()
     };
-    let plan_context = context.plan_context(Curve::Linear, Time::ZERO);
 
-    let edited = reply(&input, &observed, plan_context).resources;
+    let edited = reply(&input, &observed, context.node(), Curve::Linear).resources;
     assert_eq!(
         edited,
         Resources { unified: [("memory.high".into(), "94371840".into())].into(), ..request }
@@ -297,7 +296,6 @@ proptest! {
     #[test]
     fn a_percentage_never_compounds(percent in 20_i64..300, resizes in prop::collection::vec(prop::option::of(100_i64..200), 1..8)) {
         let context = NodeContext::example(Node::example_v2(), &[&format!("container: {{memory: {{max: {percent}%}}}}")]);
-        let plan_context = context.plan_context(Curve::Linear, Time::ZERO);
         let (mut cached, mut asked, mut runtime) = (Resources { memory_and_swap: 110 * MI, ..memory(100) }, 100 * MI, RuntimeValues::default());
         for resize in [None].into_iter().chain(resizes) {
             // A resize to the very value of our reply cannot be told from its echo.
@@ -306,7 +304,7 @@ proptest! {
                 cached.memory_and_swap = if runtime.replied_swap_total == 0 { size + 10 * MI } else { cached.memory_and_swap };
             }
             runtime.absorb(&cached);
-            Reply { resources: cached, runtime, .. } = reply(&reply_input(&context, &cached, runtime), &Observed::default(), plan_context);
+            Reply { resources: cached, runtime, .. } = reply(&reply_input(&context, &cached, runtime), &Observed::default(), context.node(), Curve::Linear);
             let expected = asked * percent / 100 / 4096 * 4096;
             prop_assert_eq!((cached.memory, cached.memory_and_swap), (expected, expected + 10 * MI));
         }

@@ -16,7 +16,8 @@ const MAX_CONNECTIONS: usize = 64;
 
 /// The source of the data that the endpoints serve.
 pub trait Probes: Clone + Send + Sync + 'static {
-    fn metrics(&self) -> String;
+    /// Returns the text of `/metrics`.
+    fn scrape(&self) -> String;
 
     /// Checks liveness. An error says why the agent should be restarted.
     fn health(&self) -> impl Future<Output = Result<(), String>> + Send;
@@ -70,7 +71,7 @@ async fn respond<B>(
     };
     let (head, _) = request.into_parts();
     let (status, body) = match head.uri.path() {
-        "/metrics" => (StatusCode::OK, probes.metrics()),
+        "/metrics" => (StatusCode::OK, probes.scrape()),
         "/healthz" => probe_reply(probes.health().await),
         "/readyz" => probe_reply(probes.readiness()),
         _ => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),

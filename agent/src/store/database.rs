@@ -51,16 +51,16 @@ impl Database {
     pub fn open(directory: &Path, boot: &str) -> Result<(Self, Restored, Option<String>), Error> {
         let path = directory.join(FILE_NAME);
         let failure = match Self::open_file(&path, boot) {
-            Ok((store, restored)) => return Ok((store, restored, None)),
+            Ok((database, restored)) => return Ok((database, restored, None)),
             Err(failure) => failure,
         };
         let problem = format!("cannot use {}: {failure}", path.display());
         if is_damage(&failure)
             && let Ok(kept) = set_aside(&path)
-            && let Ok((store, restored)) = Self::open_file(&path, boot)
+            && let Ok((database, restored)) = Self::open_file(&path, boot)
         {
             return Ok((
-                store,
+                database,
                 restored,
                 Some(format!("{problem}; it is kept as {} and a new one was made", kept.display())),
             ));

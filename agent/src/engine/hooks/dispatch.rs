@@ -7,12 +7,9 @@ use super::{
     reply::{HookError, HookReply},
 };
 use crate::{
-    engine::handle::Engine,
+    engine::handle::{CGROUPS_PER_LOCK, Engine},
     ledger::{ContainerInfo, Creation, RuntimeEvent, RuntimeValues, Stage, Via},
 };
-
-/// How many containers [`handle_all`] takes in before it releases the lock.
-const CONTAINERS_PER_LOCK: usize = 64;
 
 /// Applies an event, and returns the edits for its reply. It waits for neither the disk nor a
 /// write: the caller awaits [`Engine::commit`] and the reply's reconciles, under its deadline.
@@ -56,7 +53,7 @@ pub fn handle(engine: &Engine, via: Via, event: RuntimeEvent) -> Result<HookRepl
 pub fn handle_all(engine: &Engine, via: Via, containers: &[(Stage, ContainerInfo)]) {
     let (limit, mut missed, mut full) = (engine.config().max_containers, 0, None);
     // In batches, a repair never waits long for the lock, and workers do not wake after each container.
-    for batch in containers.chunks(CONTAINERS_PER_LOCK) {
+    for batch in containers.chunks(CGROUPS_PER_LOCK) {
         engine.update(|state, now| {
             for (stage, info) in batch {
                 match container::apply(state, via, *stage, info, limit, now) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cgwarden_model::{
     identity::{ContainerId, Level, ManagedId, PodPath, PodUid},
     policy::{Inject, Manager},
-    setting::{Curve, Node, Resources, Settings, State as SettingStatus},
+    setting::{self, Curve, Node, Resources, Settings},
 };
 
 use super::{
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     cgroup::{ManagedDir, Tree},
-    claims::{self, Inputs, NodeContext},
+    claims::{self, Inputs},
     clock::Time,
     engine::{
         handle::Engine,
@@ -25,9 +25,7 @@ use crate::{
         state::State,
     },
     ledger::{Creation, Managed, Pod, PodInfo, Via},
-    plan::{
-        self, Connections, Mode, PlanContext, Purpose, Reply, ReplyInput, WritePolicy, write_policy,
-    },
+    plan::{self, Purpose, Reply, ReplyInput, WritePolicy, write_policy},
 };
 
 /// Everything that one edit depends on, apart from the cgroup's files.
@@ -37,35 +35,18 @@ struct Snapshot {
     /// A container that is being created has none.
     dirs: Vec<ManagedDir>,
     node: Arc<Node>,
-    mode: Mode,
-    connections: Connections,
     curve: Curve,
-    now: Time,
 }
 
 impl Snapshot {
-    fn new(
-        input: ReplyInput,
-        pod: &Pod,
-        dirs: Vec<ManagedDir>,
-        context: &NodeContext,
-        inputs: &Inputs<'_>,
-    ) -> Self {
-        Self {
-            input,
-            pod_path: pod.path.clone(),
-            dirs,
-            node: Arc::clone(context.node()),
-            mode: context.mode(),
-            connections: context.connections(),
-            curve: inputs.curve,
-            now: inputs.now,
-        }
+    fn new(input: ReplyInput, pod: &Pod, dirs: Vec<ManagedDir>, inputs: &Inputs<'_>) -> Self {
+        let node = Arc::clone(inputs.context.node());
+        Self { input, pod_path: pod.path.clone(), dirs, node, curve: inputs.curve }
     }
 
     /// Reads the files that the reply depends on, if there are any, and makes the reply.
     fn reply(&self, tree: &Tree) -> Reply {
-        let Self { input, dirs, node, mode, connections, curve, now, .. } = self;
+        let Self { input, dirs, node, curve, .. } = self;
         let needs = plan::reply_needs(input, node);
         let values = needs.iter().map(|(key, value)| (key, Some(value)));
         let mut observed = read::read_files(tree, dirs, values, node, &Ancestors::None);
@@ -73,21 +54,13 @@ impl Snapshot {
             observed.parent =
                 read::with_companions(&tree.caching(pod), pod, needs.iter().map(|(key, _)| key));
         }
-        let context = PlanContext {
-            node,
-            mode: *mode,
-            connections: *connections,
-            curve: *curve,
-            now: *now,
-            closes_window: false,
-        };
-        plan::reply(input, &observed, context)
+        plan::reply(input, &observed, node, *curve)
     }
 }
 
 /// What policies do to a new container besides its resources.
 struct Additions {
-    policy: WritePolicy,
+    write_policy: WritePolicy,
     /// The policies that refuse the container if they cannot be met.
     failing: Vec<Manager>,
     inject: Inject,
@@ -110,10 +83,10 @@ pub fn create(
     let Some((snapshot, additions)) = snapshot else { return Ok(HookReply::default()) };
 
     let (mut resources, mut inject) = (request.clone(), Inject::default());
-    if matches!(additions.policy, WritePolicy::Allowed | WritePolicy::DirectOnly) {
+    if matches!(additions.write_policy, WritePolicy::Allowed | WritePolicy::DirectOnly) {
         let reply = snapshot.reply(engine.tree());
         check_failure_policies(&reply, &additions.failing)?;
-        if additions.policy == WritePolicy::Allowed {
+        if additions.write_policy == WritePolicy::Allowed {
             (resources, inject, creation.runtime) =
                 (reply.resources, additions.inject, reply.runtime);
             resources.oom_score_adj = additions.oom_score_adj.unwrap_or(resources.oom_score_adj);
@@ -164,7 +137,7 @@ fn snapshot_creation(
     let failing =
         context.enforcing(&inputs.subject).filter(|policy| policy.fails_in(&pod.namespace));
     let additions = Additions {
-        policy: write_policy(context.mode(), is_paused, Purpose::CreateReply(via)),
+        write_policy: write_policy(context.mode(), is_paused, Purpose::CreateReply(via)),
         failing: failing.map(|policy| policy.manager()).collect(),
         inject: context.injection(&inputs.subject),
         oom_score_adj: context.oom_score_adj(&inputs.subject).map(|(_, score)| score),
@@ -176,14 +149,14 @@ fn snapshot_creation(
         runtime: creation.runtime.clone(),
         in_force: None,
     };
-    Ok(Some((Snapshot::new(input, pod, Vec::new(), context, &inputs), additions)))
+    Ok(Some((Snapshot::new(input, pod, Vec::new(), &inputs), additions)))
 }
 
 /// Refuses the container if a claim of one of the `failing` policies cannot be met.
 fn check_failure_policies(reply: &Reply, failing: &[Manager]) -> Result<(), HookError> {
     let fatal: Vec<_> = (reply.unmet.iter())
         .filter(|(manager, _, status)| {
-            failing.contains(manager) && status.state != SettingStatus::Ineffective
+            failing.contains(manager) && status.state != setting::State::Ineffective
         })
         .map(|(manager, key, status)| format!("{manager} cannot be met: {key} is {status}"))
         .collect();
@@ -247,5 +220,5 @@ fn snapshot_update(
         in_force: Some(in_force),
     };
     let dirs = locations.dirs(&ManagedId::Container(id.clone())).to_vec();
-    Some(Snapshot::new(input, pod, dirs, context, &inputs))
+    Some(Snapshot::new(input, pod, dirs, &inputs))
 }

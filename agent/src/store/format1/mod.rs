@@ -2,8 +2,8 @@
 //!
 //! These types exist only to be stored, so the types in memory can change freely. Their field
 //! names are those of the first release. A new field needs `#[serde(default)]`, and a new enum
-//! variant needs nothing. Any other change
-//! needs a new format and a migration. `tests/fixtures/state/format-1-full.sql` has every field.
+//! variant needs nothing. Any other change needs a new format and a migration.
+//! `tests/fixtures/state/format-1-full.sql` has every field.
 //!
 //! Ids, cgroup file names and CPU lists are stored as the text that Kubernetes and the kernel use.
 
