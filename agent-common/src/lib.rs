@@ -23,6 +23,10 @@ pub mod kind {
     pub const REMOVED: u32 = 2;
     /// A [`Write`](super::Write).
     pub const WRITE: u32 = 3;
+    /// A [`Write`](super::Write) that the kernel refused.
+    pub const REFUSED_WRITE: u32 = 6;
+    /// A [`Write`](super::Write) of no bytes by the agent itself, which shows that the program runs.
+    pub const SELF_TEST: u32 = 7;
     /// A [`Victim`](super::Victim).
     pub const VICTIM: u32 = 4;
     /// An [`OomEnd`](super::OomEnd).
@@ -80,7 +84,7 @@ pub struct Lifecycle {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Write {
-    /// [`kind::WRITE`].
+    /// [`kind::WRITE`], [`kind::REFUSED_WRITE`] or [`kind::SELF_TEST`].
     pub kind: u32,
     /// The writer's user id.
     pub uid: u32,
@@ -108,6 +112,8 @@ pub struct Victim {
     pub process: Process,
     /// An id that all victims of one run of the OOM killer share.
     pub incident: u64,
+    /// 1 if only the NUMA nodes of a cpuset or a memory policy ran out of memory.
+    pub is_numa: u64,
     /// The victim's memory cgroup.
     pub cgroup: Path,
     /// The cgroup whose limit was hit. The path is empty and not complete if the node ran out of memory.
@@ -158,17 +164,17 @@ pub struct Parameters {
     pub kernfs_node_priv: u32,
     pub kernfs_open_file_kn: u32,
     pub mem_cgroup_css: u32,
+    pub oom_control_constraint: u32,
     pub oom_control_memcg: u32,
     pub task_cgroups: u32,
     pub task_comm: u32,
     pub task_group_leader: u32,
     pub task_real_parent: u32,
     pub task_tgid: u32,
-    pub padding: u32,
 }
 
 // The agent drops a record of the wrong size. After changing one, run `cargo xtask build-ebpf`.
 const _: () = assert!(size_of::<Lifecycle>() == 184);
 const _: () = assert!(size_of::<Write>() == 672);
-const _: () = assert!(size_of::<Victim>() == 1136);
+const _: () = assert!(size_of::<Victim>() == 1144);
 const _: () = assert!(size_of::<OomEnd>() == 16);

@@ -64,18 +64,21 @@ fn cgroup_file_write(ctx: FExitContext) -> i32 {
     // The return value is stored after the four arguments. Read it from there, because the helper
     // `bpf_get_func_ret` needs Linux 5.17.
     let failed = ctx.arg::<i64>(4) < 0;
-    if failed || current_is_agent() {
-        return 0;
-    }
+    let kind = match (current_is_agent(), failed) {
+        (true, _) if ctx.arg::<u64>(2) == 0 => kind::SELF_TEST,
+        (true, _) => return 0,
+        (false, true) => kind::REFUSED_WRITE,
+        (false, false) => kind::WRITE,
+    };
     let file = Node(field(ctx.arg(0), parameter!(kernfs_open_file_kn)));
     let cgroup = file.parent().id();
-    if !is_watched(cgroup) {
+    if kind != kind::SELF_TEST && !is_watched(cgroup) {
         return 0;
     }
     #[expect(clippy::cast_possible_truncation, reason = "the low half is the uid")]
     ring::send(|record: &mut Write| {
         let task = Task::current();
-        record.kind = kind::WRITE;
+        record.kind = kind;
         record.uid = bpf_get_current_uid_gid() as u32;
         // SAFETY: the helper takes no arguments.
         record.time = unsafe { bpf_ktime_get_ns() };

@@ -26,6 +26,8 @@ struct Incident {
     id: u64,
     /// The directory of the cgroup whose limit was hit, or 0 if the node ran out of memory.
     limited: u64,
+    /// 1 if only some NUMA nodes ran out of memory.
+    is_numa: u64,
     /// The task that is being killed, or 0 before the first kill.
     killing: u64,
 }
@@ -44,10 +46,13 @@ fn oom_begin(ctx: FEntryContext) -> i32 {
         let css = memcg + u64::from(parameter!(mem_cgroup_css));
         Cgroup::of_state(css).directory().0
     };
+    // In `enum oom_constraint`, 1 is a cpuset and 2 is a memory policy.
+    let constraint: u32 = field(ctx.arg(0), parameter!(oom_control_constraint));
     let incident = Incident {
         // SAFETY: the helper takes no arguments.
         id: unsafe { bpf_ktime_get_ns() },
         limited,
+        is_numa: u64::from(matches!(constraint, 1 | 2)),
         killing: 0,
     };
     if let Err(errno) = INCIDENTS.insert(bpf_get_current_pid_tgid(), incident, 0) {
@@ -78,6 +83,7 @@ fn mark_victim(ctx: RawTracePointContext) -> i32 {
     ring::send(|record: &mut Victim| {
         record.kind = kind::VICTIM;
         record.incident = incident.id;
+        record.is_numa = incident.is_numa;
         task.describe(&mut record.process);
         let cgroup = task.cgroup(parameter!(css_set_memory));
         cgroup.directory().path(&mut record.cgroup);

@@ -92,3 +92,25 @@ fn a_closed_pipe_is_quiet_and_hides_no_finding() {
         assert_eq!((output.status.code(), output.stderr), (Some(code), Vec::new()));
     }
 }
+
+#[test]
+fn each_test_that_the_table_of_safeguards_names_exists() {
+    let mut sources = String::new();
+    for folder in ["tests/src/scenarios", "tests/src/node/scenarios"] {
+        for file in fs::read_dir(workspace(folder)).unwrap() {
+            sources += &fs::read_to_string(file.unwrap().path()).unwrap();
+        }
+    }
+    let page = fs::read_to_string(workspace("docs/safeguards.md")).unwrap();
+    let rows: Vec<_> = page.lines().filter(|line| line.starts_with('|')).collect();
+    for name in
+        rows.iter().flat_map(|row| row.rsplit('|').nth(1).unwrap().split('`').skip(1).step_by(2))
+    {
+        assert!(sources.contains(&format!("fn {name}()")), "no scenario is called {name}");
+    }
+    for file in cgwarden_model::setting::File::V2 {
+        let is_about_it =
+            |row: &&str| row.split('|').nth(1).unwrap().contains(&format!("`{file}`"));
+        assert!(rows.iter().any(is_about_it), "no row is about {file}");
+    }
+}

@@ -83,7 +83,7 @@ pub fn mount(kind: &str, target: &str, options: &str) {
         .unwrap_or_else(|errno| panic!("mount {target}: {errno}"));
 }
 
-fn shell(script: &str) {
+pub fn shell(script: &str) {
     let output =
         Command::new("/bin/sh").args(["-ec", script]).env("PATH", "/bin").output().unwrap();
     assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
@@ -122,17 +122,25 @@ fn mount_cgroups(version: &str) {
     }
 }
 
-/// Puts swap on the first disk, and mounts a partition of the second at `/data`.
+/// Puts swap on the first disk, and mounts a partition of the second at `/data`. The three other
+/// partitions are for [`crate::harness::StateDisk`].
 fn prepare_disks() {
     until("both disks", || {
         ["/dev/nvme0n1", "/dev/nvme1n1"].iter().all(|disk| Path::new(disk).exists())
     });
     let disk = File::options().write(true).open("/dev/nvme1n1").unwrap();
-    let entry = [[0, 0, 0, 0], [0x83, 0, 0, 0], 2048_u32.to_le_bytes(), 65_536_u32.to_le_bytes()];
-    disk.write_all_at(entry.as_flattened(), 446).unwrap();
+    let mut start_mib = 1_u32;
+    for (index, size_mib) in (0..).zip([256, 24, 24, 24]) {
+        let [start, size] = [start_mib, size_mib].map(|mib| (mib * 2048).to_le_bytes());
+        let entry = [[0, 0, 0, 0], [0x83, 0, 0, 0], start, size];
+        disk.write_all_at(entry.as_flattened(), 446 + 16 * index).unwrap();
+        start_mib += size_mib;
+    }
     disk.write_all_at(&[0x55, 0xaa], 510).unwrap();
     disk.sync_all().unwrap();
     drop(disk);
     shell("mkswap /dev/nvme0n1; swapon /dev/nvme0n1; blockdev --rereadpt /dev/nvme1n1");
-    shell("mke2fs /dev/nvme1n1p1; mkdir /data; mount -t ext4 /dev/nvme1n1p1 /data");
+    shell(
+        "mke2fs -b 4096 -i 65536 /dev/nvme1n1p1; mkdir /data; mount -t ext4 /dev/nvme1n1p1 /data",
+    );
 }

@@ -34,8 +34,11 @@ pub fn run(check: bool) -> Result<()> {
     helm(
         "lint --strict --set podMonitor.enabled=true,proxy.enabled=true,koordinator.enabled=true",
     )?;
+    // The main manifest has to apply on every cluster that the chart supports.
+    let template = "template cgwarden --namespace kube-system --set mode=audit --kube-version";
+    update("deploy/cgwarden.yaml", helm(&format!("{template} 1.26"))?)?;
     update(
-        "deploy/cgwarden.yaml",
-        helm("template cgwarden --namespace kube-system --set mode=audit")?,
+        "deploy/admission.yaml",
+        helm(&format!("{template} 1.30 --show-only templates/admission.yaml"))?,
     )
 }

@@ -159,6 +159,8 @@ impl Guest {
         // The guest uses this empty image twice: for swap, and for the io controller.
         let disk = host::scratch("guest")?.join("empty-disk");
         File::create(&disk)?.set_len(128 << 20)?;
+        let large_disk = host::scratch("guest")?.join("large-empty-disk");
+        File::create(&large_disk)?.set_len(512 << 20)?;
         let machine = Machine {
             name: format!("{}-{}", name(&self.kernel), name(&self.cgroup)),
             kernel: &self.kernel.image()?,
@@ -166,7 +168,8 @@ impl Guest {
             parameters: format!("-- {} {}", name(&self.cgroup), job.arguments()),
             cpus: 2,
             memory_mib: self.memory_mib,
-            disks: &[&disk, &disk],
+            second_node_mib: if *job == Job::Benchmark { 0 } else { 64 },
+            disks: &[&disk, &large_disk],
         };
         machine.run(job)
     }

@@ -59,6 +59,7 @@ impl Node {
             // The guest starts a second CPU itself, and two more for a cpuset that is wider than a byte.
             cpus: 10,
             memory_mib: 3072,
+            second_node_mib: 0,
             disks: &[&disk],
         };
         machine.run(job)

@@ -37,6 +37,8 @@ pub struct Machine<'a> {
     pub parameters: String,
     pub cpus: u32,
     pub memory_mib: u32,
+    /// How much of that memory is a second NUMA node, which has no CPU. With 0 there is only one node.
+    pub second_node_mib: u32,
     /// What the guest writes to these images is thrown away.
     pub disks: &'a [&'a Path],
 }
@@ -58,6 +60,16 @@ impl Machine<'_> {
             "console=ttyS0 quiet panic=-1 mitigations=off {tuning} {}",
             self.parameters
         ));
+        if self.second_node_mib > 0 {
+            let first =
+                (self.memory_mib - self.second_node_mib, format!(",cpus=0-{}", self.cpus - 1));
+            for (node, (mib, cpus)) in
+                [first, (self.second_node_mib, String::new())].iter().enumerate()
+            {
+                qemu.args(["-object", &format!("memory-backend-ram,id=ram{node},size={mib}M")]);
+                qemu.args(["-numa", &format!("node,memdev=ram{node}{cpus}")]);
+            }
+        }
         if let Some(initramfs) = self.initramfs {
             qemu.arg("-initrd").arg(initramfs);
         }

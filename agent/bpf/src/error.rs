@@ -33,6 +33,9 @@ pub enum Error {
         /// The error of the system call, with the verifier's log if there is one.
         source: Box<ProgramError>,
     },
+    /// The program on cgroup writes is attached, and did not see one.
+    #[error("the eBPF programs are attached but do not run; check that kernel.ftrace_enabled is 1")]
+    NotRunning,
     /// A map does not have the expected type.
     #[error("cannot use an eBPF map")]
     Map(#[from] MapError),

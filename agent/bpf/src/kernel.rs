@@ -109,6 +109,7 @@ impl Lookup<'_> {
         self.found.victim_is_task = victim_is_task.into();
         self.found.sees_kills = sees_kills.into();
         self.found.mem_cgroup_css = self.offset("mem_cgroup", "css")?;
+        self.found.oom_control_constraint = self.offset("oom_control", "constraint")?;
         self.found.oom_control_memcg = self.offset("oom_control", "memcg")?;
         Ok(())
     }
@@ -139,7 +140,7 @@ mod tests {
         ("kernfs_node", &["id", "name", "parent", "priv"]),
         ("kernfs_open_file", &["kn"]),
         ("mem_cgroup", &["css"]),
-        ("oom_control", &["memcg"]),
+        ("oom_control", &["constraint", "memcg"]),
         ("task_struct", &["cgroups", "comm", "group_leader", "real_parent", "tgid"]),
     ];
 

@@ -45,6 +45,9 @@ pub enum Detail {
         reason: Option<String>,
         /// The process that wrote the value, if the agent observed the write.
         writer: Option<Writer>,
+        /// How many repeats this event stands for. Its other fields are those of the last one.
+        #[serde(skip_serializing_if = "is_one")]
+        count: u64,
         /// The time from the foreign write until the agent read back its own repair.
         #[serde(skip)]
         repair_time: Option<Duration>,
@@ -94,6 +97,9 @@ pub enum Detail {
         limits: BTreeMap<String, String>,
         /// The pod's memory settings, by file name.
         pod_limits: BTreeMap<String, String>,
+        /// The container's child cgroup whose limit was hit, if `limit` is `child`.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        child: Option<Box<ChildLimits>>,
         /// Whether the kill ended the container.
         fatal: bool,
     },
@@ -160,18 +166,31 @@ pub struct SettingReport {
     pub writer: Option<Writer>,
 }
 
+/// A cgroup that a container has made inside its own.
+#[derive(Clone, Debug, Serialize)]
+pub struct ChildLimits {
+    /// Its path below the container's cgroup.
+    pub cgroup: String,
+    /// Its memory settings, by file name. There are none if it was removed before they were read.
+    pub limits: BTreeMap<String, String>,
+}
+
 /// The limit that triggered the OOM killer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LimitHit {
     /// The container's own memory limit.
     Container,
+    /// The limit of a cgroup that the container has made inside its own.
+    Child,
     /// The pod's memory limit.
     Pod,
     /// The limit of a QoS tier, or of the cgroup of all pods.
     Ancestor,
     /// The node ran out of memory.
     Node,
+    /// The NUMA nodes of a cpuset or a memory policy ran out of memory.
+    Numa,
     /// The kill is known only from a counter, which does not identify the limit.
     Unknown,
 }
@@ -181,9 +200,11 @@ impl LimitHit {
     pub fn name(self) -> &'static str {
         match self {
             Self::Container => "container",
+            Self::Child => "child",
             Self::Pod => "pod",
             Self::Ancestor => "ancestor",
             Self::Node => "node",
+            Self::Numa => "numa",
             Self::Unknown => "unknown",
         }
     }
@@ -240,6 +261,11 @@ impl Event {
         Self { time: SystemTime::now(), detail, name }
     }
 
+    /// Returns whether the event only makes way for others of its kind when the history is full.
+    pub fn is_protected(&self) -> bool {
+        matches!(self.detail, Detail::Oom { .. } | Detail::Operator { .. })
+    }
+
     /// Returns whether the pod's owner should see the event, as a Kubernetes event on the pod.
     pub fn concerns_owner(&self) -> bool {
         match &self.detail {
@@ -247,6 +273,11 @@ impl Event {
             other => matches!(other, Detail::Oom { .. } | Detail::Contested(_)),
         }
     }
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_one(count: &u64) -> bool {
+    *count == 1
 }
 
 fn rfc3339<S: Serializer>(time: &SystemTime, serializer: S) -> Result<S::Ok, S::Error> {

@@ -7,3 +7,4 @@ pub mod event;
 pub mod identity;
 pub mod policy;
 pub mod setting;
+pub mod text;

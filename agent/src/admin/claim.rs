@@ -75,7 +75,7 @@ pub fn claim(engine: &Engine, request: &ClaimRequest) -> Result<Vec<Change>, Adm
             break (draft, changes);
         }
     };
-    engine.commit().wait();
+    let stored = wait::for_store(engine);
 
     let reason = request.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     let verb = if draft.made.is_empty() { "released it" } else { "asked for it" };
@@ -88,7 +88,7 @@ pub fn claim(engine: &Engine, request: &ClaimRequest) -> Result<Vec<Change>, Adm
         wait::for_reconciles([reconcile]);
         engine.read(|state| preview::update_states(state, id, changes));
     }
-    Ok(changes.concat())
+    stored.map(|()| changes.concat())
 }
 
 /// Reads the limits of the target's pod for the settings that the request claims.

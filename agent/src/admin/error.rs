@@ -2,6 +2,8 @@
 
 use cgwarden_model::setting::Invalid;
 
+use crate::store::NotStored;
+
 #[derive(Debug, thiserror::Error)]
 pub enum AdminError {
     /// The target does not name exactly one pod or container.
@@ -14,4 +16,9 @@ pub enum AdminError {
     Conflict(String),
     #[error("{0}")]
     Refused(String),
+    #[error(
+        "the change is in force but not stored, so a restart of the agent would lose it: {0}; \
+         the agent tries to store it again every second"
+    )]
+    NotStored(#[from] NotStored),
 }

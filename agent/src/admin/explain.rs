@@ -11,7 +11,7 @@ use cgwarden_proto::admin::{Drift, ExplainResponse, Setting};
 use super::{
     error::AdminError,
     floor_notes::floor_notes,
-    target,
+    history, target,
     view::{self, Row},
 };
 use crate::{
@@ -38,7 +38,10 @@ pub fn explain(engine: &Engine, target: &Target) -> Result<ExplainResponse, Admi
     let (node, curve) =
         engine.read(|state| (Arc::clone(state.context.node()), state.ledger.curve()));
     let (mut response, sections) = engine.read(|state| snapshot(state, target, engine.clock()))?;
-    let drifts = engine.store().database().last_drifts(&response.uid).unwrap_or_default();
+    let drifts = history::last_drifts(engine, response.uid.clone()).unwrap_or_else(|problem| {
+        response.warnings.push(problem);
+        Vec::new()
+    });
     for Section { name, dirs, window, rows } in sections {
         let id = name.id.map(|id| id.to_string());
         for row in rows {
@@ -66,6 +69,7 @@ pub fn explain(engine: &Engine, target: &Target) -> Result<ExplainResponse, Admi
                 reason: row.status.and_then(|status| status.reason),
                 last_drift: last_drift.and_then(drift),
                 window: window.map(Into::into),
+                redundant: row.is_redundant,
             });
         }
     }

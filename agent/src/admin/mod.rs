@@ -7,6 +7,7 @@ mod claim;
 mod error;
 mod explain;
 mod floor_notes;
+mod history;
 mod pause;
 mod pod_limit;
 mod preview;

@@ -42,8 +42,7 @@ pub fn pause(
         expiry::expire(&mut state.resolver(now));
         Ok(())
     })?;
-    wait::apply_to_all(engine, "a pause");
-    Ok(())
+    wait::apply_mode(engine, target, "a pause")
 }
 
 /// Ends a target's pauses, or without a target every pause and a restore. Returns how many it ended.
@@ -61,7 +60,7 @@ pub fn resume(engine: &Engine, target: Option<&Target>) -> Result<usize, AdminEr
         }
         Ok(ended)
     })?;
-    wait::apply_to_all(engine, "a pause ended");
+    wait::apply_mode(engine, target, "a pause ended")?;
     Ok(ended)
 }
 

@@ -9,6 +9,7 @@ use cgwarden_model::{
 use cgwarden_proto::admin::{Change, KeptPod, RestoreResponse};
 
 use super::{
+    error::AdminError,
     preview::{self, Preview},
     wait,
 };
@@ -25,7 +26,7 @@ const POLL: Duration = Duration::from_millis(50);
 const TRIES_TO_WAIT_FOR: u32 = 5;
 
 /// Puts back what the agent has changed, and pauses it. Blocks until that is done, or is stuck.
-pub fn restore(engine: &Engine) -> RestoreResponse {
+pub fn restore(engine: &Engine) -> Result<RestoreResponse, AdminError> {
     let (mut context, ids) = engine.read(|state| (state.context.clone(), state.ledger.ids()));
     context.set_asked_pause(Some(Pause::Restored));
     let expected = |id: ManagedId| {
@@ -46,7 +47,8 @@ pub fn restore(engine: &Engine) -> RestoreResponse {
         state.context.set_asked_pause(Some(Pause::Restored));
         state.journal.report_pause(Name::default(), "restored", None, None);
     });
-    wait::apply_to_all(engine, "the node was restored");
+    // Whether the restore is stored is checked at its end.
+    let _ = wait::apply_mode(engine, None, "the node was restored");
     let deadline = engine.clock().now() + TIMEOUT;
     while engine.read_each(|state, id| [is_under_way(state, id)]).contains(&true)
         && engine.clock().now() < deadline
@@ -72,7 +74,8 @@ pub fn restore(engine: &Engine) -> RestoreResponse {
             }
         }
     }
-    response
+    wait::for_store(engine)?;
+    Ok(response)
 }
 
 /// Whether the cgroup has work left that only needs a little more time.

@@ -1,6 +1,9 @@
 //! The gRPC service behind the command line. It parses each request and runs its command.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use cgwarden_client::files;
 use cgwarden_model::{
@@ -14,21 +17,34 @@ use cgwarden_proto::admin::{
     RestoreResponse, ResumeRequest, ResumeResponse, RolloutsRequest, RolloutsResponse,
     UsageRequest, UsageResponse, admin_server,
 };
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::{
     claim::{self, ClaimRequest, Release},
     error::AdminError,
-    explain, pause, preview, restore, rollouts, usage, view, wait,
+    explain, history, pause, preview, restore, rollouts, usage, view, wait,
 };
-use crate::{engine::Engine, queue::Rejection, source::registration::Registrar, store::Filter};
+use crate::{
+    engine::Engine, queue::Rejection, report::Bound, source::registration::Registrar, store::Filter,
+};
 
 const MAX_TTL: Duration = Duration::from_hours(24 * 365);
 const MAX_TEXT_BYTES: usize = 1024;
+const MAX_EVENT_STREAMS: usize = 64;
 
-pub struct Admin(pub Engine, pub Registrar);
+pub struct Admin {
+    engine: Engine,
+    registrar: Registrar,
+    room_for_streams: Arc<Semaphore>,
+}
+
+impl Admin {
+    pub fn new(engine: Engine, registrar: Registrar) -> Self {
+        Self { engine, registrar, room_for_streams: Semaphore::new(MAX_EVENT_STREAMS).into() }
+    }
+}
 
 #[tonic::async_trait]
 impl admin_server::Admin for Admin {
@@ -36,7 +52,7 @@ impl admin_server::Admin for Admin {
 
     async fn get(&self, _: Request<GetRequest>) -> Result<Response<GetResponse>, Status> {
         let containers =
-            run_command(&self.0, "list", None, |engine| Ok(view::containers(engine))).await?;
+            run_command(&self.engine, "list", None, |engine| Ok(view::containers(engine))).await?;
         Ok(Response::new(GetResponse { containers }))
     }
 
@@ -45,7 +61,7 @@ impl admin_server::Admin for Admin {
         request: Request<ExplainRequest>,
     ) -> Result<Response<ExplainResponse>, Status> {
         let target = target(&request.get_ref().target)?;
-        run_command(&self.0, "get", namespace(Some(&target)), move |engine| {
+        run_command(&self.engine, "get", namespace(Some(&target)), move |engine| {
             Ok(explain::explain(engine, &target)?)
         })
         .await
@@ -58,7 +74,7 @@ impl admin_server::Admin for Admin {
     ) -> Result<Response<ChangesResponse>, Status> {
         let request = claim_request(request.into_inner()).map_err(AdminError::from)?;
         let changes =
-            run_command(&self.0, "patch", namespace(Some(&request.target)), move |engine| {
+            run_command(&self.engine, "patch", namespace(Some(&request.target)), move |engine| {
                 Ok(claim::claim(engine, &request)?)
             })
             .await?;
@@ -77,7 +93,7 @@ impl admin_server::Admin for Admin {
             )?)
         };
         Ok(Response::new(ChangesResponse {
-            changes: run_command(&self.0, "list", None, diff).await?,
+            changes: run_command(&self.engine, "list", None, diff).await?,
         }))
     }
 
@@ -91,7 +107,7 @@ impl admin_server::Admin for Admin {
             ttl(ttl_milliseconds).map_err(AdminError::from)?,
             reason.map(check_length).transpose().map_err(AdminError::from)?,
         );
-        run_command(&self.0, "update", namespace(target.as_ref()), move |engine| {
+        run_command(&self.engine, "update", namespace(target.as_ref()), move |engine| {
             Ok(pause::pause(engine, target.as_ref(), ttl, reason)?)
         })
         .await?;
@@ -102,17 +118,21 @@ impl admin_server::Admin for Admin {
         &self,
         request: Request<ResumeRequest>,
     ) -> Result<Response<ResumeResponse>, Status> {
-        let (target, was_restored) = (
-            optional_target(&request.get_ref().target)?,
-            self.0.read(|state| state.context.mode().restores()),
-        );
-        let ended = run_command(&self.0, "update", namespace(target.as_ref()), move |engine| {
-            Ok(pause::resume(engine, target.as_ref())?)
-        })
-        .await?;
-        if was_restored && let Err(error) = self.1.register() {
-            self.0.warn(Name::default(), error.to_string());
-        }
+        let (target, registrar) =
+            (optional_target(&request.get_ref().target)?, self.registrar.clone());
+        let ended =
+            run_command(&self.engine, "update", namespace(target.as_ref()), move |engine| {
+                let is_restored = || engine.read(|state| state.context.mode().restores());
+                let (was_restored, ended) = (is_restored(), pause::resume(engine, target.as_ref()));
+                if was_restored
+                    && !is_restored()
+                    && let Err(error) = registrar.register()
+                {
+                    engine.warn(Name::default(), error.to_string());
+                }
+                Ok(ended?)
+            })
+            .await?;
         Ok(Response::new(ResumeResponse { ended: ended as u64 }))
     }
 
@@ -120,15 +140,17 @@ impl admin_server::Admin for Admin {
         &self,
         _: Request<RestoreRequest>,
     ) -> Result<Response<RestoreResponse>, Status> {
-        let response =
-            run_command(&self.0, "deletecollection", None, |engine| Ok(restore::restore(engine)))
-                .await?;
-        self.1.withdraw().map_err(|error| Status::internal(error.to_string()))?;
-        Ok(Response::new(response))
+        let registrar = self.registrar.clone();
+        let restore = move |engine: &Engine| {
+            let response = restore::restore(engine);
+            registrar.withdraw().map_err(|error| Status::internal(error.to_string()))?;
+            Ok(response?)
+        };
+        run_command(&self.engine, "deletecollection", None, restore).await.map(Response::new)
     }
 
     async fn measure(&self, _: Request<UsageRequest>) -> Result<Response<UsageResponse>, Status> {
-        run_command(&self.0, "list", None, |engine| Ok(usage::measure(engine)))
+        run_command(&self.engine, "list", None, |engine| Ok(usage::measure(engine)))
             .await
             .map(Response::new)
     }
@@ -137,7 +159,7 @@ impl admin_server::Admin for Admin {
         &self,
         _: Request<RolloutsRequest>,
     ) -> Result<Response<RolloutsResponse>, Status> {
-        run_command(&self.0, "list", None, |engine| Ok(rollouts::status(engine)))
+        run_command(&self.engine, "list", None, |engine| Ok(rollouts::status(engine)))
             .await
             .map(Response::new)
     }
@@ -152,9 +174,14 @@ impl admin_server::Admin for Admin {
             SystemTime::now().checked_sub(Duration::from_millis(age)).unwrap_or(UNIX_EPOCH)
         });
         let filter = Filter { types, since, target: optional_target(&text)? };
+        let place = Arc::clone(&self.room_for_streams).try_acquire_owned().map_err(|_| {
+            self.engine.metrics().bound_reached(Bound::EventStreams);
+            Status::resource_exhausted(format!("{MAX_EVENT_STREAMS} clients read events already"))
+        })?;
         let (sender, receiver) = mpsc::channel(64);
-        let engine = self.0.clone();
+        let engine = self.engine.clone();
         tokio::spawn(async move {
+            let _place = place;
             tokio::select! {
                 () = sender.closed() => {}
                 streamed = stream_events(&engine, &filter, follow, &sender) => {
@@ -182,9 +209,7 @@ async fn stream_events(
     loop {
         let (namespace, filter) = (namespace(filter.target.as_ref()), filter.clone());
         let read = move |engine: &Engine| {
-            let page = engine.store().database().events(&filter, &mut cursor);
-            page.map(|page| (page, cursor))
-                .map_err(|error| Status::internal(format!("cannot read the history: {error}")))
+            history::events(engine, filter, cursor).map_err(Status::internal)
         };
         let (page, next) = run_command(engine, "watch", namespace, read).await?;
         cursor = next;
@@ -270,6 +295,7 @@ impl From<AdminError> for Status {
             AdminError::Invalid(_) => Code::InvalidArgument,
             AdminError::Conflict(_) => Code::Aborted,
             AdminError::Refused(_) => Code::FailedPrecondition,
+            AdminError::NotStored(_) => Code::Internal,
         };
         Self::new(code, error.to_string())
     }

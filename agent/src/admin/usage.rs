@@ -52,6 +52,6 @@ fn read(tree: &Tree, container: Container, dirs: &[ManagedDir], drifts: u64) -> 
         memory_pressure,
         io_pressure,
         drifts,
-        oom_kills: tree.oom_kills(dirs).unwrap_or(0),
+        oom_kills: tree.oom_kills(dir).map_or(0, |(kills, _)| kills),
     })
 }

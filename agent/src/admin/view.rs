@@ -26,6 +26,7 @@ pub struct Row {
     pub claims: Vec<Claim>,
     /// A file of kubelet's that is only shown has no status.
     pub status: Option<Status>,
+    pub is_redundant: bool,
 }
 
 pub fn containers(engine: &Engine) -> Vec<Container> {
@@ -77,6 +78,7 @@ pub fn rows(state: &State, managed: Managed<'_>, clock: &Clock) -> Vec<Row> {
             desired: value.map(|value| print(&key, value, found, state.ledger.curve())),
             claims: stack(state, managed, &key, found, clock),
             status: Some(status),
+            is_redundant: cgroup.is_redundant(&key),
             key: Some(key),
         }
     };
@@ -91,6 +93,7 @@ pub fn rows(state: &State, managed: Managed<'_>, clock: &Clock) -> Vec<Row> {
                 desired: None,
                 claims: vec![sole_claim(&Manager::Runtime, None)],
                 status: None,
+                is_redundant: false,
             }));
         }
         Managed::Container(pod, container) => {
@@ -98,7 +101,14 @@ pub fn rows(state: &State, managed: Managed<'_>, clock: &Clock) -> Vec<Row> {
                 status::without_files(state, pod, container)
             {
                 let claims = vec![sole_claim(&manager, desired.clone())];
-                rows.push(Row { file: name, key: None, desired, claims, status: Some(status) });
+                rows.push(Row {
+                    file: name,
+                    key: None,
+                    desired,
+                    claims,
+                    status: Some(status),
+                    is_redundant: false,
+                });
             }
         }
     }
@@ -149,6 +159,9 @@ fn stack(
             by_operator.map(|claim| claim.since).or_else(|| changed_at(state, manager, managed));
         Claim {
             owner: value.is_some() && value == in_force,
+            audited_value: (desired.audited.iter())
+                .find(|(audited, _)| audited == manager)
+                .map(|(_, value)| print(value)),
             time: since.map(|since| clock.date(since)),
             expires: by_operator.and_then(|claim| claim.until).map(|until| clock.date(until)),
             reason: by_operator.and_then(|claim| claim.reason.clone()),

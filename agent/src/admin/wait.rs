@@ -1,10 +1,17 @@
 //! How a command waits for its turn and for its effect.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use cgwarden_model::identity::{ManagedId, Target};
 use tokio::sync::oneshot;
 
-use crate::{engine::Engine, queue::Rejection};
+use super::{error::AdminError, target};
+use crate::{
+    engine::{Engine, flush, state::CGROUPS_PER_LOCK},
+    queue::Rejection,
+};
+
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A write can block in reclaim for longer than this. The work goes on after the command returns.
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,21 +38,51 @@ pub async fn in_turn<T: Send + 'static>(
 
 /// Blocks until these reconciles are complete, or for [`RECONCILE_TIMEOUT`].
 pub fn for_reconciles(reconciles: impl IntoIterator<Item = oneshot::Receiver<()>>) {
-    let all = futures_util::future::join_all(reconciles);
-    let _ = tokio::runtime::Handle::current()
-        .block_on(async { tokio::time::timeout(RECONCILE_TIMEOUT, all).await });
+    for_reconciles_until(reconciles, Instant::now() + RECONCILE_TIMEOUT);
 }
 
-/// Applies a change of the mode to every cgroup. Blocks until it is stored and has been reconciled.
-pub fn apply_to_all(engine: &Engine, cause: &str) {
-    let reconciles: Vec<_> = engine.update(|state, now| {
-        state.resolver(now).resolve_all(cause);
-        let wait = |id| {
-            state.schedule.enqueue(&id).all = true;
-            state.schedule.wait_for(&id)
+fn for_reconciles_until(
+    reconciles: impl IntoIterator<Item = oneshot::Receiver<()>>,
+    deadline: Instant,
+) {
+    let all = futures_util::future::join_all(reconciles);
+    let _ = tokio::runtime::Handle::current()
+        .block_on(async { tokio::time::timeout_at(deadline.into(), all).await });
+}
+
+/// Blocks until every change so far is stored, together with its events.
+pub fn for_store(engine: &Engine) -> Result<(), AdminError> {
+    Ok(flush::wait_for(engine, flush::flush_events(engine), STORE_TIMEOUT)?)
+}
+
+/// Applies a change of the mode to a target, or else to every cgroup. Blocks until it is stored and
+/// has been reconciled.
+pub fn apply_mode(engine: &Engine, target: Option<&Target>, cause: &str) -> Result<(), AdminError> {
+    let ids: Vec<ManagedId> = engine.update(|state, now| {
+        let Some(target) = target else {
+            state.resolver(now).resolve_all(cause);
+            return state.ledger.ids();
         };
-        state.ledger.ids().into_iter().map(wait).collect()
+        // A target that has ended meanwhile has nothing to reconcile.
+        let Ok(managed) = target::find(&state.ledger, target) else { return Vec::new() };
+        let (uid, own) = (managed.pod().uid.clone(), managed.id());
+        let ids = [own].into_iter().chain(managed.children()).collect();
+        state.resolver(now).resolve_pod(&uid, cause);
+        ids
     });
-    engine.commit().wait();
-    for_reconciles(reconciles);
+    engine.finish_resolving();
+    let stored = for_store(engine);
+    // A few at a time, so that the hooks in the same priority level do not wait behind all of them.
+    let deadline = Instant::now() + RECONCILE_TIMEOUT;
+    for ids in ids.chunks(CGROUPS_PER_LOCK) {
+        let reconciles: Vec<_> = engine.update(|state, _| {
+            let wait = |id| {
+                state.schedule.enqueue(id).all = true;
+                state.schedule.wait_for(id)
+            };
+            ids.iter().map(wait).collect()
+        });
+        for_reconciles_until(reconciles, deadline);
+    }
+    stored
 }

@@ -51,7 +51,7 @@ impl Tree {
     }
 
     /// Returns the directory in each hierarchy that has it, apart from hierarchies without settings.
-    pub fn watch_targets(&self, directory: &ManagedDir) -> impl Iterator<Item = WatchTarget> {
+    pub fn watch_targets(&self, directory: &str) -> impl Iterator<Item = WatchTarget> {
         self.hierarchies
             .iter()
             .filter(|hierarchy| {
@@ -59,7 +59,7 @@ impl Tree {
             })
             .filter_map(move |hierarchy| {
                 let id = CgroupId { hierarchy: hierarchy.id, inode: hierarchy.inode(directory)? };
-                Some(WatchTarget { id, path: hierarchy.path.join(&**directory) })
+                Some(WatchTarget { id, path: hierarchy.path.join(directory) })
             })
     }
 

@@ -2,7 +2,10 @@
 
 use std::{
     fs,
-    os::unix::fs::{FileTypeExt, MetadataExt},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileTypeExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -24,7 +27,8 @@ pub(super) fn resolve(device: &str, host_root: &Path) -> Result<Device, String> 
 
 /// Returns the device that a path names, or that the path is stored on.
 fn device_of(path: &str, host_root: &Path) -> Result<Device, String> {
-    let metadata = stat_on_host(path, host_root)
+    let (metadata, opened) = open_on_host(path, host_root)
+        .and_then(|opened| Ok((opened.metadata()?, opened)))
         .map_err(|error| format!("cannot find {}: {error}", quote(path)))?;
     if metadata.file_type().is_block_device() {
         return Ok(split(metadata.rdev()));
@@ -34,27 +38,39 @@ fn device_of(path: &str, host_root: &Path) -> Result<Device, String> {
         return Ok(number);
     }
     // Btrfs and its like make up their device numbers, so only the mount names the real one.
-    let mounts = Process::new(1)
-        .and_then(|init| init.mountinfo())
-        .map(|mounts| mounts.0)
-        .unwrap_or_default();
-    let holding =
-        mounts.into_iter().filter(|mount| Path::new(path).starts_with(&mount.mount_point));
-    let source = holding
-        .max_by_key(|mount| mount.mount_point.as_os_str().len())
-        .and_then(|mount| mount.mount_source);
-    let source = source.and_then(|source| stat_on_host(&source, host_root).ok());
+    let source = mount_source(&opened).filter(|source| source.starts_with('/'));
+    let source = source.and_then(|source| open_on_host(&source, host_root).ok()?.metadata().ok());
     Ok(source
         .filter(|source| source.file_type().is_block_device())
         .map_or(number, |source| split(source.rdev())))
 }
 
+/// Returns the source of the mount that an open file is on, wherever links have led.
+fn mount_source(opened: &fs::File) -> Option<String> {
+    let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", opened.as_raw_fd())).ok()?;
+    let id: i32 =
+        info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok())?;
+    // The host's root is reached through the first process, or else is mounted for the agent.
+    let tables = [Process::new(1), Process::myself()].map(|process| process.ok()?.mountinfo().ok());
+    tables.into_iter().flatten().flatten().find(|mount| mount.mnt_id == id)?.mount_source
+}
+
+/// Returns the disks that use the BFQ scheduler.
+pub(super) fn with_bfq() -> Vec<Device> {
+    let read = |disk: fs::DirEntry| {
+        let schedulers = fs::read_to_string(disk.path().join("queue/scheduler")).ok()?;
+        let number = fs::read_to_string(disk.path().join("dev")).ok()?;
+        if schedulers.contains("[bfq]") { number.trim().parse().ok() } else { None }
+    };
+    fs::read_dir("/sys/block").into_iter().flatten().flatten().filter_map(read).collect()
+}
+
 /// Follows links as the host would, even absolute ones.
-fn stat_on_host(path: &str, host_root: &Path) -> std::io::Result<fs::Metadata> {
+fn open_on_host(path: &str, host_root: &Path) -> std::io::Result<fs::File> {
     let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
     let root = fcntl::open(host_root, flags, Mode::empty())?;
     let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT);
-    fs::File::from(fcntl::openat2(root, path, how)?).metadata()
+    Ok(fcntl::openat2(root, path, how)?.into())
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "each half of a device number has 32 bits")]

@@ -47,6 +47,27 @@ impl Tree {
         keys.into_iter().filter_map(read).collect()
     }
 
+    /// Writes no bytes to the root cgroup. That changes nothing, and passes through the kernel
+    /// function that the observer follows. Returns false if the tree is mounted read-only.
+    pub fn write_nothing(&self) -> bool {
+        let opened = self.anchor().open("", "cgroup.procs", OFlag::O_WRONLY);
+        opened.map(|file| unistd::write(file, &[])).is_ok()
+    }
+
+    /// Asks the kernel to reclaim this many bytes from a cgroup, which never kills.
+    ///
+    /// `engine/write.rs` is the only caller.
+    pub fn reclaim(&self, directory: &ManagedDir, bytes: u64) {
+        let opened = self.anchor().open(directory, "memory.reclaim", OFlag::O_WRONLY);
+        // The kernel fails the write if it has freed less. The caller reads the usage afterwards.
+        let _ = opened.and_then(|file| unistd::write(file, bytes.to_string().as_bytes()));
+    }
+
+    /// Whether the kernel has `memory.reclaim`, which came in Linux 5.19.
+    pub fn can_reclaim(&self, directory: &str) -> bool {
+        self.anchor().open(directory, "memory.reclaim", OFlag::O_PATH).is_ok()
+    }
+
     /// Writes one line with one system call, as the kernel needs. It never creates a file.
     ///
     /// `engine/write.rs` is the only caller.

@@ -22,8 +22,7 @@ use nix::{
     unistd,
 };
 
-/// A walk of the tree stops at this depth, and after this many directories.
-const MAX_DEPTH: usize = 12;
+/// A walk of the tree stops after this many directories.
 const MAX_VISITS: usize = 50_000;
 
 /// Why the cgroup file system cannot be used.
@@ -141,15 +140,11 @@ impl Hierarchy {
 
     /// Returns `start` and the directories below it, the shallowest first.
     pub(super) fn walk(&self, start: &str) -> impl Iterator<Item = String> + use<'_> {
-        let mut queue = VecDeque::from([(start.to_owned(), 0)]);
+        let mut queue = VecDeque::from([start.to_owned()]);
         let visit = move || {
-            let (directory, depth) = queue.pop_front()?;
-            if depth < MAX_DEPTH {
-                let below = |name| {
-                    (format!("{directory}/{name}").trim_start_matches('/').to_owned(), depth + 1)
-                };
-                queue.extend(self.children(&directory).into_iter().map(below));
-            }
+            let directory = queue.pop_front()?;
+            let below = |name| format!("{directory}/{name}").trim_start_matches('/').to_owned();
+            queue.extend(self.children(&directory).into_iter().map(below));
             Some(directory)
         };
         std::iter::from_fn(visit).take(MAX_VISITS)

@@ -4,6 +4,7 @@
 //! directory can be read, but only a [`ManagedDir`] can be written or removed. No descriptor is
 //! kept for a directory, so the limit on open files does not bound the number of containers.
 
+mod devices;
 mod discovery;
 mod disk;
 mod files;
@@ -16,6 +17,7 @@ mod tree;
 mod usage;
 
 pub use self::{
+    devices::has_mounted_devices,
     discovery::{ManagedDir, WatchTarget},
     hierarchy::Error,
     node::{own_pod, read_node},

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use cgwarden_model::{
     identity::PodUid,
-    setting::{Controller, IdSet, Node},
+    setting::{Controller, Device, IdSet, Node},
 };
 use procfs::{Current, Meminfo, process::Process};
 
@@ -24,8 +24,17 @@ pub fn read_node<'a>(
         cpus: online(tree, "cpuset.cpus.effective", "/sys/devices/system/cpu/online"),
         mems: online(tree, "cpuset.mems.effective", "/sys/devices/system/node/has_memory"),
         has_swap: Meminfo::current().is_ok_and(|memory| memory.swap_total > 0),
+        io_cost_disks: io_cost_disks(tree),
+        bfq_disks: disk::with_bfq(),
         disks: devices.map(|device| (device.clone(), disk::resolve(device, host_root))).collect(),
     }
+}
+
+fn io_cost_disks(tree: &Tree) -> Vec<Device> {
+    let lines = tree.of(Controller::Io).and_then(|io| io.read("", "io.cost.qos").ok());
+    let enabled =
+        lines.iter().flat_map(|text| text.lines()).filter(|line| line.contains(" enable=1"));
+    enabled.filter_map(|line| line.split(' ').next()?.parse().ok()).collect()
 }
 
 fn online(tree: &Tree, root_file: &str, system_file: &str) -> IdSet {

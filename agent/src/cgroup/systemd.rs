@@ -26,6 +26,14 @@ pub enum Error {
     Bus(#[from] zbus::Error),
 }
 
+/// What systemd says of a unit.
+pub struct Unit {
+    /// The properties that are numbers or masks.
+    pub properties: BTreeMap<String, Property>,
+    /// Whether systemd ends the whole unit when one of its processes is OOM-killed.
+    pub ends_on_oom: bool,
+}
+
 /// A client whose calls block. It connects at its first call, and again after a failure.
 pub struct Systemd {
     socket: PathBuf,
@@ -51,8 +59,7 @@ impl Systemd {
             .filter(|name| name.ends_with(".scope") || name.ends_with(".slice"))
     }
 
-    /// Returns those of the unit's properties that are numbers or masks.
-    pub fn properties(&mut self, unit: &str) -> Result<BTreeMap<String, Property>, Error> {
+    pub fn describe(&mut self, unit: &str) -> Result<Unit, Error> {
         let found = self.call(MANAGER_PATH, MANAGER, "GetUnit", &unit)?;
         let path: OwnedObjectPath = found.body().deserialize()?;
         let kind = if unit.rsplit('.').next() == Some("scope") { "Scope" } else { "Slice" };
@@ -63,7 +70,10 @@ impl Systemd {
             Value::Array(_) => Some((name, Property::Mask(value.try_into().ok()?))),
             _ => None,
         };
-        Ok(all.body().deserialize::<BTreeMap<_, _>>()?.into_iter().filter_map(typed).collect())
+        let all: BTreeMap<String, OwnedValue> = all.body().deserialize()?;
+        let oom_policy = all.get("OOMPolicy").and_then(|policy| <&str>::try_from(&**policy).ok());
+        let ends_on_oom = matches!(oom_policy, Some("kill" | "stop"));
+        Ok(Unit { properties: all.into_iter().filter_map(typed).collect(), ends_on_oom })
     }
 
     /// Sets properties for as long as the unit lives. systemd has rewritten the unit's files when this returns.

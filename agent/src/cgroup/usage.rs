@@ -2,7 +2,7 @@
 
 use cgwarden_model::setting::{Controller, File};
 
-use super::{discovery::ManagedDir, hierarchy::entry, tree::Tree};
+use super::{hierarchy::entry, tree::Tree};
 
 impl Tree {
     /// Returns how much is in use of the resource that `file` limits. A file that limits a rate,
@@ -23,7 +23,25 @@ impl Tree {
         self.of(file.controller())?.number(directory, &name)
     }
 
-    /// Returns how much of [`Self::usage`] is page cache that the kernel drops first.
+    /// Returns how much of [`Self::usage`] is page cache that the kernel can drop at once. Dirty
+    /// pages have to be written first, and mapped ones would be read again.
+    pub fn clean_cache(&self, directory: &str, file: File) -> Option<u64> {
+        let (cache, busy) = match file {
+            File::MemoryMax | File::MemoryHigh => {
+                (["active_file", "inactive_file"], ["file_dirty", "file_writeback", "file_mapped"])
+            }
+            File::MemoryLimit | File::Memsw => (
+                ["total_active_file", "total_inactive_file"],
+                ["total_dirty", "total_writeback", "total_mapped_file"],
+            ),
+            _ => return None,
+        };
+        let text = self.of(Controller::Memory)?.read(directory, "memory.stat").ok()?;
+        let sum = |names: &[&str]| names.iter().filter_map(|name| entry(&text, name)).sum::<u64>();
+        Some(sum(&cache).saturating_sub(sum(&busy)))
+    }
+
+    /// Returns how much of [`Self::usage`] is page cache that has not been used lately.
     pub fn inactive_cache(&self, directory: &str, file: File) -> Option<u64> {
         let name = match file {
             File::MemoryMax | File::MemoryHigh => "inactive_file",
@@ -68,15 +86,29 @@ impl Tree {
         })
     }
 
-    /// Returns the kernel's count of OOM kills in a container.
-    pub fn oom_kills(&self, dirs: &[ManagedDir]) -> Option<u64> {
+    /// Returns the kernel's count of OOM kills in a cgroup and below it, and from Linux 5.17 on that
+    /// of the group kills.
+    pub fn oom_kills(&self, directory: &str) -> Option<(u64, Option<u64>)> {
         let memory = self.of(Controller::Memory)?;
         if memory.is_v1 {
             // On v1 a count does not include the children's.
-            dirs.iter().map(|dir| memory.entry(dir, "memory.oom_control", "oom_kill")).sum()
-        } else {
-            memory.entry(dirs.first()?, "memory.events", "oom_kill")
+            let count = |directory: &str| memory.entry(directory, "memory.oom_control", "oom_kill");
+            let below = memory.walk(directory).skip(1).filter_map(|child| count(&child));
+            return Some((count(directory)? + below.sum::<u64>(), None));
         }
+        let events = memory.read(directory, "memory.events").ok()?;
+        Some((entry(&events, "oom_kill")?, entry(&events, "oom_group_kill")))
+    }
+
+    /// Whether an OOM kill in this cgroup takes all of its processes.
+    pub fn kills_as_group(&self, directory: &str) -> bool {
+        let memory = self.of(Controller::Memory);
+        memory.and_then(|memory| memory.number(directory, "memory.oom.group")) == Some(1)
+    }
+
+    /// Returns a directory and those below it.
+    pub fn subtree(&self, directory: &str) -> impl Iterator<Item = String> {
+        self.anchor().walk(directory)
     }
 
     /// Whether this cgroup's own limit has ever made the OOM killer run. v1 does not say.

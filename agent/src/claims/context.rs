@@ -194,6 +194,11 @@ impl NodeContext {
         self.is_unsaved
     }
 
+    /// Has the context stored again, because the database has been replaced.
+    pub fn mark_unsaved(&mut self) {
+        self.is_unsaved = true;
+    }
+
     /// Returns whether a stored part has changed since the last call.
     pub fn take_unsaved(&mut self) -> bool {
         std::mem::take(&mut self.is_unsaved)

@@ -1,12 +1,22 @@
-//! The checks that every rule's value must pass: the floor of a KubeDirector role, and immutability.
+//! The checks that every rule's value must pass: the floor of a KubeDirector role, immutability, and
+//! room for a pod's containers to start and to reclaim.
+
+use std::cell::Cell;
 
 use cgwarden_model::{
     policy::{Basis, Floor, Manager, Member, Role, Rule},
-    setting::{Key, Settings, State, Status, Value},
+    setting::{File, Key, Limit, Settings, State, Status, Value},
 };
 
-use super::claim::{Claimed, Inputs};
-use crate::ledger::{Immutable, RuntimeValues};
+use super::{
+    claim::{Claimed, Inputs},
+    protection,
+};
+use crate::{
+    clock::Time,
+    ledger::{Container, Creation, Immutable, RuntimeValues, START_WINDOW, WindowKind},
+    plan::starves_start,
+};
 
 const UNCONFIRMED: &str =
     "the runtime's value may be this very rule's result, and the Pod spec has not settled that yet";
@@ -17,6 +27,24 @@ pub struct Filters<'a> {
     immutable: &'a [Immutable],
     /// The runtime's values, if the Pod spec may yet show that some are the agent's own edits.
     awaiting_pod_spec: Option<&'a RuntimeValues>,
+    /// Until when a pod needs room for a process to start. It is [`Time::MAX`] while nothing runs in it.
+    starts_until: Option<Time>,
+    /// The least `memory.high` that the protection of a pod's containers leaves room for.
+    least_high: Limit,
+    /// Whether a value has been held back for a start.
+    has_held_back: Cell<bool>,
+}
+
+/// Returns until when a pod's sandbox or one of its containers may be starting.
+fn starts_until(containers: &[&Container], creations: &[Creation], now: Time) -> Option<Time> {
+    if containers.is_empty() {
+        return Some(Time::MAX);
+    }
+    let windows = containers.iter().filter_map(|container| container.cgroup.window());
+    let starting =
+        windows.filter(|window| window.kind == WindowKind::Start).map(|window| window.until);
+    let created = creations.iter().map(|creation| creation.time + START_WINDOW);
+    starting.chain(created).max().filter(|until| *until > now)
 }
 
 impl<'a> Filters<'a> {
@@ -42,7 +70,26 @@ impl<'a> Filters<'a> {
             node: context.node(),
         });
         let awaiting_pod_spec = if context.connections().kubernetes { runtime } else { None };
-        Self { floor, immutable, awaiting_pod_spec }
+        let (starts_until, least_high) = match &inputs.cgroup {
+            Claimed::Pod { containers, creations } => (
+                starts_until(containers, creations, inputs.now),
+                protection::least_high(containers),
+            ),
+            Claimed::Container { .. } => (None, Limit::At(0)),
+        };
+        Self {
+            floor,
+            immutable,
+            awaiting_pod_spec,
+            starts_until,
+            least_high,
+            has_held_back: Cell::new(false),
+        }
+    }
+
+    /// Returns when a value that has been held back passes, even if no hook arrives.
+    pub fn next_change(&self) -> Option<Time> {
+        self.starts_until.filter(|until| self.has_held_back.get() && *until != Time::MAX)
     }
 
     /// Returns a rule's value and a note on how it falls short, or why the rule cannot be met.
@@ -59,6 +106,13 @@ impl<'a> Filters<'a> {
             return Err(State::Unresolved.because(UNCONFIRMED));
         }
         let (value, note) = rule.value(key, basis)?;
+        if self.starts_until.is_some() && starves_start(key.file, &value) {
+            self.has_held_back.set(true);
+            return Err(State::Deferred.because("it would keep the pod's containers from starting"));
+        }
+        if key.file == File::MemoryHigh && value.limit() < Some(self.least_high) {
+            return Err(State::Refused.because("it would stall the pod, because its containers' memory.min leaves nothing to reclaim"));
+        }
         let check = |value| Immutable::check(self.immutable, key, value, basis.runtime.get(key));
         if let Some(floor) = self.floor
             && *manager != Manager::Koordinator

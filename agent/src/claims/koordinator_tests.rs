@@ -158,14 +158,14 @@ fn an_init_container_counts_alone_with_the_sidecars_before_it() {
         Declared { name: name.into(), is_init, requests: amounts, limits: amounts }
     };
     let containers = vec![
-        declare("sidecar", false, 100, 4096),
-        declare("setup", true, 2000, 4096),
-        declare("app", false, 500, 8192),
+        declare("sidecar", false, 100, 8 << 20),
+        declare("setup", true, 2000, 8 << 20),
+        declare("app", false, 500, 16 << 20),
     ];
     let case =
         Case { spec: Some(PodSpec { containers, ..PodSpec::default() }), ..Case::new("BE", &[]) };
-    assert_eq!(case.container("setup", 0), "cpu.weight=79 cpu.max=200000 memory.max=4096");
-    assert_eq!(case.pod(&[]), "cpu.weight=82 cpu.max=210000 memory.max=12288");
+    assert_eq!(case.container("setup", 0), "cpu.weight=79 cpu.max=200000 memory.max=8388608");
+    assert_eq!(case.pod(&[]), "cpu.weight=82 cpu.max=210000 memory.max=25165824");
 }
 
 #[test]

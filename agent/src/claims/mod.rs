@@ -13,6 +13,7 @@ mod filters;
 pub mod gates;
 #[cfg(test)]
 mod koordinator_tests;
+mod protection;
 mod rank;
 mod resolve;
 mod sources;

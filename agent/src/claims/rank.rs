@@ -10,18 +10,23 @@ use cgwarden_model::{
 use super::{
     claim::{Claim, Claimed, Inputs, Request},
     filters::Filters,
-    sources,
+    protection, sources,
 };
 use crate::{
     clock::Time,
     ledger::{Container, Desired, DesiredSettings, Unmet, Winner},
 };
 
+/// A setting's list of managers leaves out the policies below this many, since thousands can claim it.
+const MAX_LISTED_POLICIES: usize = 16;
+
 /// The outcome of all claims on one cgroup.
 #[derive(Default)]
 pub struct Ranked {
     /// The keys are cgroup v2 names, even on a node with cgroup v1.
     pub desired: DesiredSettings,
+    /// The claims on `memory.min` as they were made, if `desired` has them capped.
+    pub uncapped_min: Option<Desired>,
     /// When the first of the claims expires.
     pub next_expiry: Option<Time>,
 }
@@ -44,6 +49,9 @@ pub fn rank(inputs: &Inputs<'_>) -> Ranked {
     let mut all = DesiredSettings::with_capacity(claims.by_setting.len());
     // Keys sort so that a setting comes after those that its rules can refer to.
     let mut decided = Settings::with_capacity(claims.by_setting.len());
+    // An audited rule refers to the values that would be in force if all were enforced.
+    let mut if_enforced = Settings::new();
+    let has_audited = claims.by_setting.values().flatten().any(|claim| claim.is_audited);
     for (key, claims) in claims.by_setting {
         let basis = Basis {
             runtime: &requested,
@@ -53,13 +61,25 @@ pub fn rank(inputs: &Inputs<'_>) -> Ranked {
             level: subject.level,
             node: context.node(),
         };
-        let desired = pick_winner(&claims, |claim| evaluate(claim, &key, basis, &filters));
+        let desired = pick_winner(&claims, |claim| {
+            let decided = if claim.is_audited { &if_enforced } else { basis.decided };
+            evaluate(claim, &key, Basis { decided, ..basis }, &filters)
+        });
+        if has_audited && let Some(value) = desired.value_if_enforced() {
+            if_enforced.insert(key.clone(), value.clone());
+        }
         if let Some(value) = desired.value() {
             decided.insert(key.clone(), value.clone());
         }
         insert_with_reservation(&mut all, key, desired);
     }
-    Ranked { desired: all, next_expiry: claims.next_expiry }
+    let mut uncapped_min = None;
+    if let Claimed::Container { name, .. } = inputs.cgroup {
+        let share = protection::share_of_pod_limit(subject.spec, name);
+        uncapped_min = protection::cap(&mut all, &requested, share, context.node().page_size);
+    }
+    let next_expiry = [claims.next_expiry, filters.next_change()].into_iter().flatten().min();
+    Ranked { desired: all, uncapped_min, next_expiry }
 }
 
 /// `claims` are those on one setting, the highest first.
@@ -68,11 +88,18 @@ fn pick_winner(
     evaluate: impl Fn(&Claim) -> Result<Winner, Shortfall>,
 ) -> Desired {
     let (mut desired, mut winning_priority) = (Desired::default(), None);
+    let mut audited = Vec::new();
     for claim in claims {
         let (manager, outcome) = (&claim.manager, evaluate(claim));
-        if desired.stack.iter().all(|(listed, _)| listed != manager) {
+        let has_room = desired.stack.len() < MAX_LISTED_POLICIES || claim.priority.is_none();
+        if has_room && desired.stack.iter().all(|(listed, _)| listed != manager) {
             let value = outcome.as_ref().ok().map(|candidate| candidate.value.clone());
             desired.stack.push((manager.clone(), value));
+            if let Err((Some(value), _)) = &outcome
+                && claim.is_audited
+            {
+                audited.push((manager.clone(), value.clone()));
+            }
         }
         match (&desired.winner, outcome) {
             (None, Ok(winner)) => {
@@ -92,6 +119,7 @@ fn pick_winner(
             (Some(_), Err(_)) => {}
         }
     }
+    desired.audited = audited.into();
     desired
 }
 

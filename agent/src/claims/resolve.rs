@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cgwarden_model::{
     identity::{ContainerId, Level, ManagedId},
     policy::Manager,
+    setting::{Curve, File, Value, v1},
 };
 
 use super::{
@@ -38,7 +39,10 @@ pub fn resolve(
     now: Time,
 ) -> Resolution {
     match id {
-        ManagedId::Pod(_) => gates::approve_harmless_versions(ledger, context, id, now),
+        ManagedId::Pod(_) => {
+            gates::approve_harmless_versions(ledger, context, id, now);
+            work_out_weight_before_idle(ledger, context, id);
+        }
         ManagedId::Container(container) => {
             restore_originals(ledger, context, container, now);
             gates::approve_harmless_versions(ledger, context, id, now);
@@ -69,6 +73,25 @@ pub fn desired_with(
     gates::rank_with_awaited(&inputs, managed.cgroup()).desired
 }
 
+/// Gives a pod that was idle before the agent could read its weight the one that kubelet derives
+/// from its containers' requests.
+fn work_out_weight_before_idle(ledger: &mut Ledger, context: &NodeContext, id: &ManagedId) {
+    let (Some(managed), idle) = (ledger.get(id), File::CpuIdle.into()) else { return };
+    let known = managed.cgroup().known(&idle);
+    if known.last_verified != Some(Value::number(1)) || known.weight_before_idle.is_some() {
+        return;
+    }
+    let weight = File::CpuWeight.into();
+    let requests = ledger.containers_of(managed.pod());
+    let shares = requests.filter_map(|one| v1::shares(one.runtime.requested.get(&weight)?));
+    let Some(shares) = shares.reduce(u64::saturating_add) else { return };
+    let is_v1 = context.node().is_v1(File::CpuWeight);
+    let weight = Value::number(if is_v1 { shares } else { Curve::Linear.weight(shares) });
+    if let Some(mut cgroup) = ledger.edit_cgroup(id) {
+        cgroup.edit_known(&idle, |known| known.weight_before_idle = Some(weight.into()));
+    }
+}
+
 /// Fixes the claims on the files that a policy has newly made immutable.
 fn fix_immutable_files(ledger: &mut Ledger, context: &NodeContext, id: &ContainerId, now: Time) {
     let Some((pod, container)) = ledger.container_with_pod(id) else { return };
@@ -85,10 +108,16 @@ fn fix_immutable_files(ledger: &mut Ledger, context: &NodeContext, id: &Containe
     if new.is_empty() {
         return;
     }
-    let desired = desired_with(ledger, context, managed, &pod.operators, now);
+    let ranked =
+        gates::rank_with_awaited(&Inputs::new(ledger, context, managed, now), managed.cgroup());
+    // The claim is fixed as it was made, and is capped again each time that it is ranked.
+    let mut desired = ranked.desired;
+    desired.extend(ranked.uncapped_min.map(|uncapped| (File::MemoryMin.into(), uncapped)));
     let fixed: Vec<_> = new
         .into_iter()
-        .filter_map(|(file, policy)| Immutable::new(file, policy, &desired))
+        .filter_map(|(file, policy)| {
+            Immutable::new(file, policy, &desired, &container.runtime.requested)
+        })
         .collect();
     if let Some(container) = ledger.edit_container(id) {
         container.immutable.extend(fixed);
@@ -107,7 +136,7 @@ fn restore_originals(ledger: &mut Ledger, context: &NodeContext, id: &ContainerI
         return;
     };
     let declared = pod.spec.as_ref().and_then(|spec| spec.as_kubelet_asks(name));
-    let originals = unconfirmed.originals(declared.as_ref());
+    let originals = unconfirmed.originals(declared.as_ref(), &runtime.requested);
 
     let mut trial = runtime.clone();
     for original in &originals {

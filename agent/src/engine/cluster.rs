@@ -1,12 +1,13 @@
 //! Takes in the Pod and Node objects from the Kubernetes API.
 
 use cgwarden_model::{
-    identity::PodUid,
+    identity::{ManagedId, PodUid},
     policy::{Annotations, NodeInfo},
 };
 
 use super::{
     handle::Engine,
+    pod_resize,
     state::{PodObjects, Resolver, State},
 };
 use crate::{
@@ -28,12 +29,30 @@ pub fn set_pod_object(engine: &Engine, name: (String, String), object: Option<Po
 
 pub fn set_pod_objects(engine: &Engine, objects: PodObjects) {
     let uids: Vec<_> = objects.values().map(|object| object.uid.clone()).collect();
-    engine.update(|state, now| {
-        state.pod_objects = objects;
-        for uid in uids {
+    engine.update(|state, _| state.pod_objects = objects);
+    for uid in uids {
+        engine.update(|state, now| {
             apply_pod_object(state, &uid, now);
-        }
+            follow_missed_resizes(state, &uid, now);
+        });
+    }
+}
+
+/// Finds the resizes from before a list of the Pods, to a value that looks like one of the agent's replies.
+fn follow_missed_resizes(state: &mut State, uid: &PodUid, now: Time) {
+    let Some(pod) = state.ledger.pod(uid) else { return };
+    let resized = state.ledger.containers_of(pod).filter_map(|container| {
+        let (declared, mut runtime) =
+            (pod.spec.as_ref()?.as_kubelet_asks(&container.name)?, container.runtime.clone());
+        runtime.follow_spec(&declared);
+        (runtime != container.runtime).then(|| (container.id.clone(), runtime))
     });
+    for (id, runtime) in resized.collect::<Vec<_>>() {
+        if let Some(container) = state.ledger.edit_container(&id) {
+            container.runtime = runtime;
+        }
+        state.resolver(now).resolve(&ManagedId::Container(id), "a resize that no hook told of");
+    }
 }
 
 pub fn edit_node(engine: &Engine, edit: impl FnOnce(&mut NodeInfo)) {
@@ -51,13 +70,20 @@ pub(super) fn apply_pod_object(state: &mut State, uid: &PodUid, now: Time) {
     let Some(pod) = state.ledger.pod(uid) else { return };
     // The name has to match as well as the uid, because a static pod's uid comes from an annotation.
     let object = state.pod_objects.get(&(pod.namespace.clone(), pod.name.clone()));
-    let Some(object) = object.filter(|object| object.uid == *uid && !pod.matches_object(object))
-    else {
-        return;
-    };
+    let Some(object) = object.filter(|object| object.uid == *uid) else { return };
+    let (is_resized, has_changed) = (pod.is_resized_in(object), !pod.matches_object(object));
     let old_annotations = pod.annotations.clone();
+    if is_resized || object.is_resizing {
+        pod_resize::expect(&mut state.ledger, &mut state.schedule, uid, now);
+    }
+    if !has_changed {
+        return;
+    }
     if let Some(pod) = state.ledger.edit_pod(uid) {
         pod.update_from_object(object);
+        if is_resized {
+            pod.resized_at = now;
+        }
     }
     let mut resolver = state.resolver(now);
     warn_about_annotations(&mut resolver, uid, &old_annotations);

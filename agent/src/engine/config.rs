@@ -13,6 +13,8 @@ pub struct Config {
     pub gc_grace: Duration,
     /// How long an ended container's name and OOM metrics are kept.
     pub linger: Duration,
+    /// How long a hook or a write waits for the store, and a hook from the proxy for anything.
+    pub hook_timeout: Duration,
     /// The most containers that are tracked, and also the most pods.
     pub max_containers: usize,
     /// Where the host's files are, for the device paths in policies.

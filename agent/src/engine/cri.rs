@@ -40,6 +40,20 @@ pub fn set_has_cri(engine: &Engine, has_cri: bool) {
     engine.update(|state, _| state.context.edit_connections().cri = has_cri);
 }
 
+pub fn set_nri_ignores_oom_score(engine: &Engine, ignores: bool) {
+    engine.update(|state, _| state.context.edit_connections().nri_ignores_oom_score = ignores);
+}
+
+/// Lets the agent be ready without NRI. A socket that a runtime has left behind may never answer.
+pub fn give_up_waiting_for_nri(engine: &Engine, reason: &str) {
+    engine.update(|State { journal, readiness, .. }, _| {
+        readiness.set_nri_problem(None);
+        let message =
+            format!("the agent is ready without NRI, and keeps trying to connect: {reason}");
+        journal.warn(Name::default(), message);
+    });
+}
+
 /// Notes that the NRI plugin is connected, or why it is not. The agent is not ready while it is not.
 pub fn set_nri(engine: &Engine, connection: Result<(), String>) {
     engine.metrics().connected("nri", connection.is_ok());

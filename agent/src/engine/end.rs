@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cgwarden_model::{
     event::{Detail, Trigger},
-    identity::{ContainerId, ManagedId, Name, PodUid},
+    identity::{ContainerId, Level, ManagedId, Name, PodUid},
 };
 
 use super::{
@@ -13,9 +13,9 @@ use super::{
     state::{OomTracker, Schedule, State, TimerKey},
 };
 use crate::{
-    cgroup::ManagedDir,
+    cgroup::Tree,
     clock::Time,
-    ledger::{Ledger, Managed},
+    ledger::{Ledger, Leftover, Managed},
     plan::{Purpose, WritePolicy, write_policy},
 };
 
@@ -37,20 +37,19 @@ pub fn end_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) {
     });
 }
 
-/// Ends a container. If its empty cgroup is still there as `leftover`, the runtime gets some time
-/// to remove it before the agent does.
-pub fn end_container(
-    engine: &Engine,
-    id: &ContainerId,
-    leftover: Option<ManagedDir>,
-    trigger: Trigger,
-) {
+/// Ends a container. If its empty cgroup is left over, the runtime gets some time to remove it
+/// before the agent does.
+pub fn end_container(engine: &Engine, id: &ContainerId, is_left_over: bool, trigger: Trigger) {
     let config = engine.config();
     observe::poll_then(engine, |state, now| {
-        let may_remove = write_policy(state.context.mode(), false, Purpose::RemoveLeftover);
-        if let (Some(dir), WritePolicy::Allowed) = (leftover, may_remove) {
-            let name = state.ledger.name(&ManagedId::Container(id.clone()));
-            state.gc.add(dir, name, now + config.gc_grace, &mut state.schedule);
+        if is_left_over
+            && let Some((pod, container)) = state.ledger.container_with_pod(id)
+            && let Some(pod_path) = pod.path.clone()
+        {
+            let (name, deadline) =
+                (Managed::Container(pod, container).name(), now + config.gc_grace);
+            state.ledger.leftovers.add(Leftover { id: id.clone(), pod_path, name, deadline });
+            state.schedule.set_timer_by(TimerKey::Leftovers, deadline);
         }
         forget_container(state, id, trigger, config.linger, now);
     });
@@ -63,8 +62,8 @@ fn forget_container(
     linger: Duration,
     now: Time,
 ) {
-    let dir = state.locations.dirs(&ManagedId::Container(id.clone())).first();
-    state.oom.report_last_kills(id, dir, &mut state.ledger, &mut state.schedule, now);
+    let dirs = state.locations.dirs(&ManagedId::Container(id.clone()));
+    state.oom.report_last_kills(id, dirs, &mut state.ledger, &mut state.schedule, now);
     let Some(ended) = state.ledger.end_container(id, now + linger) else { return };
     let name = ended.name.clone();
     state.schedule.set_timer_by(TimerKey::ForgetEnded, now + linger);
@@ -96,15 +95,35 @@ pub fn forget_ended(ledger: &mut Ledger, schedule: &mut Schedule, oom: &mut OomT
 
 /// Removes the leftover cgroups whose grace period is over.
 pub fn remove_leftovers(engine: &Engine) {
-    for (dir, name) in engine.update(|state, now| state.gc.take_due(now, &mut state.schedule)) {
-        match engine.tree().remove(&dir) {
-            Ok(false) => {}
-            Ok(true) => {
-                let detail = Detail::Leftover { cgroup: dir.to_string() };
-                engine.update(|state, _| state.journal.report(name, detail));
+    for leftover in engine.read(|state| state.ledger.leftovers.due(engine.clock().now())) {
+        let may_remove = engine.read(|State { ledger, context, .. }| {
+            let pod = leftover.name.uid.as_ref().and_then(|uid| ledger.pod(uid));
+            let level = Level::Container(leftover.name.container.as_deref().unwrap_or_default());
+            let is_paused = pod.is_some_and(|pod| pod.is_paused(level));
+            write_policy(context.mode(), is_paused, Purpose::RemoveLeftover) == WritePolicy::Allowed
+        });
+        let detail = if may_remove { remove(engine.tree(), &leftover) } else { None };
+        engine.update(|state, _| {
+            state.ledger.leftovers.remove(&leftover.id);
+            if let Some(detail) = detail {
+                state.journal.report(leftover.name, detail);
             }
-            Err(errno) => engine
-                .warn(name, format!("cannot remove the leftover cgroup {dir}: {}", errno.desc())),
+        });
+    }
+    engine.update(|State { ledger, schedule, .. }, _| {
+        schedule.set_timer(TimerKey::Leftovers, ledger.leftovers.next_deadline())
+    });
+}
+
+/// Returns what there is to report, which is nothing if the runtime has removed the cgroup.
+fn remove(tree: &Tree, Leftover { id, pod_path, .. }: &Leftover) -> Option<Detail> {
+    let dir = tree.find_container(pod_path, id).into_iter().next()?;
+    match tree.remove(&dir) {
+        Ok(false) => None,
+        Ok(true) => Some(Detail::Leftover { cgroup: dir.to_string() }),
+        Err(errno) => {
+            let message = format!("cannot remove the leftover cgroup {dir}: {}", errno.desc());
+            Some(Detail::Warning { message })
         }
     }
 }

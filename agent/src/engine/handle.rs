@@ -1,10 +1,6 @@
 //! The handle that all threads share, and the only two ways to reach the locked state.
 
-use std::{
-    collections::BTreeSet,
-    io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeSet, io, sync::Arc};
 
 use cgwarden_model::{
     event::Event,
@@ -12,32 +8,33 @@ use cgwarden_model::{
     policy::NodeInfo,
     setting::Node,
 };
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::broadcast;
 
 use super::{
     config::Config,
-    state::{DocumentSources, Schedule, State, WorkerWakeup},
+    state::{CGROUPS_PER_LOCK, DocumentSources, Schedule, State, WorkerWakeup},
 };
 use crate::{
     cgroup::{self, Tree},
     claims::{NodeContext, gates},
     clock::{Clock, Time},
     observer::Observer,
-    report::Metrics,
+    report::{Metrics, RepeatedDrift},
     store::{Batch, Commit, Database, Restored, Store},
 };
-
-/// A walk over all cgroups releases the lock after this many, so that it delays no hook or repair.
-pub(super) const CGROUPS_PER_LOCK: usize = 64;
 
 /// A cheap, cloneable handle to the running engine.
 #[derive(Clone)]
 pub struct Engine(Arc<EngineInner>);
 
-/// Take the locks in the order of these fields.
+/// Take the locks in the order of these fields. They are fair, so a thread that takes one again and
+/// again cannot keep a hook from it.
 struct EngineInner {
     /// This is held while the documents are reloaded.
     documents: Mutex<DocumentSources>,
+    /// This is held while events are flushed.
+    repeats: Mutex<RepeatedDrift>,
     /// This is held until the events that were polled are in the state. So whoever has polled knows
     /// that the state has every earlier event.
     observer: Mutex<Box<dyn Observer>>,
@@ -70,6 +67,7 @@ impl Engine {
         let context = NodeContext::new(config.node.clone(), node.into(), catalog, cluster, pause);
         Ok(Self(Arc::new(EngineInner {
             documents: Mutex::new(documents),
+            repeats: Mutex::default(),
             metrics: Metrics::new(observer.backend()),
             observer: Mutex::new(observer),
             state: Mutex::new(State::new(
@@ -90,7 +88,7 @@ impl Engine {
 
     /// Looks at the state under the lock. The closure must do no I/O.
     pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
-        look(&lock(&self.0.state))
+        look(&self.0.state.lock())
     }
 
     /// Changes the state under the lock, and gives the closure the time. The closure must do no I/O.
@@ -98,7 +96,7 @@ impl Engine {
     /// Afterwards the work that it queued is handed to the workers, and the records that it changed
     /// are handed to the store thread.
     pub fn update<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         let now = self.0.clock.now();
         let result = change(&mut state, now);
         let State { ledger, schedule, .. } = &mut *state;
@@ -112,7 +110,7 @@ impl Engine {
 
     /// Returns a [`Commit`] that ends once every change so far is in the database.
     pub fn commit(&self) -> Commit {
-        self.submit_unsaved(&mut lock(&self.0.state));
+        self.submit_unsaved(&mut self.0.state.lock());
         self.0.store.flush()
     }
 
@@ -132,6 +130,11 @@ impl Engine {
             self.read(|state| found.extend(ids.iter().flat_map(|id| look(state, id))));
         }
         found
+    }
+
+    /// Resolves every pod that [`Resolver::resolve_all`](super::state::Resolver::resolve_all) has left.
+    pub fn finish_resolving(&self) {
+        while self.update(|state, now| state.resolver(now).resolve_some()) {}
     }
 
     /// Logs a problem and enters it in the history.
@@ -170,14 +173,14 @@ impl Engine {
     }
 
     pub(super) fn lock_observer(&self) -> MutexGuard<'_, Box<dyn Observer>> {
-        lock(&self.0.observer)
+        self.0.observer.lock()
     }
 
     pub(super) fn lock_documents(&self) -> MutexGuard<'_, DocumentSources> {
-        lock(&self.0.documents)
+        self.0.documents.lock()
     }
-}
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn lock_repeats(&self) -> MutexGuard<'_, RepeatedDrift> {
+        self.0.repeats.lock()
+    }
 }

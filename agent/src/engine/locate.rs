@@ -8,7 +8,7 @@ use cgwarden_model::{
 use super::{
     end,
     handle::Engine,
-    observe, oom,
+    observe, oom, read,
     state::{Placement, State},
 };
 use crate::{
@@ -55,6 +55,12 @@ fn locate_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) -> Placement {
         return Placement::Unchanged;
     };
     let targets = tree.watch_targets(&dir).collect();
+    let mut ancestors = Vec::new();
+    if engine.read(|state| state.locations.dirs(&ManagedId::Pod(uid.clone())).is_empty()) {
+        for above in read::parents(&dir).chain([""]) {
+            ancestors.extend(tree.watch_targets(above).map(|target| (above.into(), target)));
+        }
+    }
 
     engine.update(|state, now| {
         if !has_had_dir && let Some(pod) = state.ledger.edit_pod(uid) {
@@ -63,6 +69,7 @@ fn locate_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) -> Placement {
             // Selectors can use the QoS class, which the path gives.
             state.resolver(now).resolve_pod(uid, "its cgroup was found");
         }
+        state.locations.add_ancestors(ancestors);
         let placement = place(state, &ManagedId::Pod(uid.clone()), vec![dir], targets);
         if placement == Placement::NewWatches {
             for id in state.ledger.ids_in_pod(uid) {
@@ -116,7 +123,7 @@ fn locate_container(
     };
     if snapshot.is_stopping && !tree.is_populated(own) {
         oom::count_kills(engine, id, &dirs);
-        end::end_container(engine, id, Some(own.clone()), trigger);
+        end::end_container(engine, id, true, trigger);
         return Placement::Unchanged;
     }
     let targets = dirs.iter().flat_map(|dir| tree.watch_targets(dir)).collect();
@@ -147,7 +154,7 @@ fn handle_missing_dir(
         stray.as_ref().is_some_and(|stray| !is_stopping || engine.tree().is_populated(stray));
     let is_over = has_had_dir || is_stopping || engine.clock().now() >= dir_deadline;
     if is_over && !runs_elsewhere {
-        return end::end_container(engine, id, None, trigger);
+        return end::end_container(engine, id, false, trigger);
     }
     let problem = match stray {
         Some(stray) => format!(

@@ -4,27 +4,43 @@ use std::{io, time::Duration};
 
 use cgwarden_model::{
     event::Trigger,
-    identity::{ContainerId, ManagedId, Name},
-    setting::{File, Node},
+    identity::{ContainerId, ManagedId, Name, PodUid},
+    setting::{self, File, Node},
 };
 
 use super::{
     handle::Engine,
-    state::{Schedule, State, TimerKey, WatchChange},
+    pod_resize,
+    state::{BackgroundJob, Schedule, State, TimerKey, WatchChange},
 };
 use crate::{
+    cgroup::WatchTarget,
     clock::Time,
-    ledger::{ForeignWrite, Kill, Ledger, WindowChange, WindowKind},
-    observer::Event,
-    plan::depends_on_ancestors,
+    ledger::{CgroupState, ForeignWrite, Kill, Ledger, OomScope, WindowChange, WindowKind},
+    observer::{Event, Observer},
+    plan::{depends_on_ancestors, is_bounded_by_parent},
 };
 
 /// A container whose cgroup has just appeared is listed as running by CRI after this long.
 pub const CRI_LIST_DELAY: Duration = Duration::from_secs(2);
 
+/// How often a watch that could not be added is tried again.
+const WATCH_RETRY: Duration = Duration::from_secs(2);
+
 /// Reads a batch of kernel events and queues the work that they call for. Then it runs `next`
 /// under the same lock, which sees every event that any thread has read so far.
 pub fn poll_then<T>(engine: &Engine, next: impl FnOnce(&mut State, Time) -> T) -> T {
+    poll_batch(engine, next).0
+}
+
+/// Reads every event that the kernel has sent so far. It ends even if new ones keep coming.
+pub fn poll_backlog(engine: &Engine) {
+    const MAX_BATCHES: usize = 64;
+    let _is_drained = (0..MAX_BATCHES).any(|_| !poll_batch(engine, |_, _| ()).1);
+}
+
+/// Returns the result of `next`, and whether more events may be waiting.
+fn poll_batch<T>(engine: &Engine, next: impl FnOnce(&mut State, Time) -> T) -> (T, bool) {
     let (mut observer, mut events) = (engine.lock_observer(), Vec::new());
     let has_more = observer.poll(&mut events);
     for event in &events {
@@ -40,7 +56,7 @@ pub fn poll_then<T>(engine: &Engine, next: impl FnOnce(&mut State, Time) -> T) -
             state.lost_events.note_event();
             apply(state, event, now);
         }
-        next(state, now)
+        (next(state, now), has_more)
     })
 }
 
@@ -50,7 +66,21 @@ fn apply(state: &mut State, event: Event, now: Time) {
         Event::Written { cgroup, file, time, writer } => {
             if let Some(id) = locations.owner(cgroup) {
                 let write = ForeignWrite { time: time.unwrap_or(now), writer };
-                file_written(ledger, schedule, context.node(), id, &file, write);
+                file_written(ledger, schedule, context.node(), id, &file, write, now);
+            } else if let Some(directory) = locations.ancestor(cgroup) {
+                let below = locations.below(directory);
+                ancestor_written(ledger, schedule, context.node(), below, &file, now);
+            }
+        }
+        Event::WriteRefused { cgroup, file, writer_cgroup } => {
+            // A pod's own process must not be able to turn off the idle or the burst of any pod.
+            let is_in_pod =
+                PodUid::all_on_path(&writer_cgroup).any(|(uid, _)| ledger.pod(&uid).is_some());
+            if let Some(ManagedId::Pod(uid)) = locations.owner(cgroup)
+                && File::written_through(&file).is_some_and(pod_resize::can_be_blocked)
+                && !is_in_pod
+            {
+                pod_resize::expect(ledger, schedule, uid, now);
             }
         }
         Event::Created { parent, name } => {
@@ -63,18 +93,23 @@ fn apply(state: &mut State, event: Event, now: Time) {
             if let Some(id) = locations.owner(cgroup) {
                 schedule.enqueue(id).locate(Trigger::Kernel);
             }
+            if locations.remove_ancestor(cgroup) {
+                schedule.push(BackgroundJob::UpdateWatches);
+            }
         }
-        Event::Killed { incident, victim, cgroup, limited } => {
-            oom.add_victim(Kill::new(incident, victim, &cgroup, limited.as_deref()), schedule, now);
+        Event::Killed { incident, victim, cgroup, limited, is_numa } => {
+            let scope = match &limited {
+                Some(path) => OomScope::Cgroup(path),
+                None if is_numa => OomScope::NumaNodes,
+                None => OomScope::Node,
+            };
+            let kill = Kill::new(incident, victim, &cgroup, scope, |uid| ledger.pod(uid).is_some());
+            oom.add_victim(kill, schedule, now);
         }
         Event::KillsEnded { incident } => {
             oom.complete_kills(|kill| kill.incident == incident, ledger, schedule, now);
         }
-        Event::KilledSomewhere => {
-            for id in ledger.ids() {
-                schedule.enqueue(&id).count_kills = true;
-            }
-        }
+        Event::KilledSomewhere => schedule.count_all_kills(ledger),
     }
 }
 
@@ -86,10 +121,16 @@ fn file_written(
     id: &ManagedId,
     name: &str,
     write: ForeignWrite,
+    now: Time,
 ) {
-    let Some(file) = File::named(name) else {
+    let Some(file) = File::written_through(name) else {
         return control_file_written(ledger, schedule, id, name);
     };
+    if let ManagedId::Pod(uid) = id
+        && pod_resize::can_be_blocked(file)
+    {
+        pod_resize::note_write(ledger, schedule, uid, now);
+    }
     let Some(mut cgroup) = ledger.edit_cgroup(id) else { return };
     // A runtime that writes a huge page limit itself leaves the agent nothing to restore.
     if cgroup.is_in(WindowKind::Start) && write.writer.is_some() {
@@ -102,6 +143,40 @@ fn file_written(
     }
     drop(cgroup);
     recheck_children(ledger, schedule, node, id, file);
+}
+
+/// Queues the cgroups on which a write to the file `name` of a directory above the pods can have an effect.
+fn ancestor_written<'a>(
+    ledger: &Ledger,
+    schedule: &mut Schedule,
+    node: &Node,
+    below: impl Iterator<Item = &'a ManagedId>,
+    name: &str,
+    now: Time,
+) {
+    match (name, File::named(name)) {
+        ("io.cost.qos", _) => schedule.set_timer_by(TimerKey::RefreshNode, now),
+        // Controllers are turned on level by level, so a write above the pod's parent does nothing yet.
+        ("cgroup.subtree_control", _) => {
+            let lacks_file = |id: &&ManagedId| {
+                let mut settings = ledger.cgroup(id).into_iter().flat_map(CgroupState::settings);
+                settings.any(|(key, setting)| {
+                    setting.status.state == setting::State::Unsupported
+                        && !key.file.is_reservation()
+                })
+            };
+            let affected = below.filter(|id| matches!(id, ManagedId::Pod(_)) || lacks_file(id));
+            let is_managed =
+                |id: &&ManagedId| ledger.cgroup(id).is_some_and(|one| !one.desired().is_empty());
+            affected.filter(is_managed).for_each(|id| schedule.enqueue(id).all = true);
+        }
+        (_, Some(file)) if depends_on_ancestors(file, node) || is_bounded_by_parent(file, node) => {
+            for id in below.filter(|id| ledger.cgroup(id).is_some_and(|one| one.manages(file))) {
+                schedule.enqueue(id).add_changed_above(file);
+            }
+        }
+        _ => {}
+    }
 }
 
 fn control_file_written(ledger: &Ledger, schedule: &mut Schedule, id: &ManagedId, name: &str) {
@@ -178,16 +253,44 @@ pub fn update_watches(engine: &Engine) {
         match change {
             WatchChange::Remove(cgroup) => observer.unwatch(cgroup),
             WatchChange::Add(owner, target) => {
-                if let Err(error) = observer.watch(target.id, &target.path)
-                    && error.kind() != io::ErrorKind::NotFound
-                {
+                if let Err(error) = watch(engine, &mut **observer, owner.clone(), target.clone()) {
                     let path = target.path.display();
-                    let message =
-                        format!("cannot watch {path}, so only the resync repairs it: {error}");
-                    engine.warn(engine.read(|state| state.ledger.name(&owner)), message);
+                    let message = format!(
+                        "cannot watch {path}, so its drift waits until a later try works: {error}"
+                    );
+                    let name = owner.map(|id| engine.read(|state| state.ledger.name(&id)));
+                    engine.warn(name.unwrap_or_default(), message);
+                }
+            }
+            WatchChange::Retry(owner, target) => {
+                // What happened without the watch has gone unseen.
+                if watch(engine, &mut **observer, owner.clone(), target).is_ok() {
+                    engine.update(|State { ledger, schedule, .. }, _| match owner {
+                        Some(id) => schedule.rescan_one(&id, Trigger::Sweep),
+                        None => schedule.rescan(ledger, Trigger::Sweep),
+                    });
                 }
             }
         }
+    }
+}
+
+/// Adds a watch, or has it tried again later. A directory that is gone needs none.
+fn watch(
+    engine: &Engine,
+    observer: &mut dyn Observer,
+    owner: Option<ManagedId>,
+    target: WatchTarget,
+) -> io::Result<()> {
+    match observer.watch(target.id, &target.path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            engine.update(|State { locations, schedule, .. }, now| {
+                locations.note_failed_watch(owner, target);
+                schedule.set_timer_by(TimerKey::RetryWatches, now + WATCH_RETRY);
+            });
+            Err(error)
+        }
+        _ => Ok(()),
     }
 }
 

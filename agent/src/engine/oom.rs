@@ -3,26 +3,59 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use cgwarden_model::{
-    event::{Detail, LimitHit},
+    event::{ChildLimits, Detail, LimitHit},
     identity::{ContainerId, ManagedId, Name, Process},
     setting::{Curve, File, Key, Node, Settings, v1},
 };
 
 use super::{
     handle::Engine,
+    observe, read,
     state::{KillReport, State},
 };
 use crate::{
     cgroup::{ManagedDir, Tree},
-    ledger::Managed,
+    clock::Time,
+    ledger::{GroupKills, Managed, OomCounter},
 };
 
 /// Compares the kernel's count of kills in a container with the kills that have been reported.
 pub fn count_kills(engine: &Engine, id: &ContainerId, dirs: &[ManagedDir]) {
-    if let Some(counter) = engine.tree().oom_kills(dirs) {
-        engine.update(|State { ledger, schedule, oom, .. }, now| {
-            oom.compare_with_counter(id, counter, ledger, schedule, now)
-        });
+    let Some(before) = engine.read(|state| Some(state.ledger.container(id.as_str())?.oom)) else {
+        return;
+    };
+    let counter = dirs.first().and_then(|dir| read_counter(engine.tree(), dir));
+    // A kill only counts as missed once it cannot be among the events that wait to be read.
+    if before.surplus.is_some() {
+        observe::poll_backlog(engine);
+    }
+    engine.update(|State { ledger, schedule, oom, .. }, now| {
+        let reading = counter.map(|counter| (counter, before.reported));
+        oom.compare_with_counter(id, reading, ledger, schedule, now)
+    });
+}
+
+fn read_counter(tree: &Tree, dir: &ManagedDir) -> Option<OomCounter> {
+    let (kills, counted) = tree.oom_kills(dir)?;
+    let has_uncounted_groups = kills > 0
+        && (read::parents(dir).any(|above| tree.kills_as_group(above))
+            || counted.is_none() && tree.subtree(dir).any(|below| tree.kills_as_group(&below)));
+    let groups = if has_uncounted_groups {
+        GroupKills::Uncounted
+    } else {
+        GroupKills::Counted(counted.unwrap_or(0))
+    };
+    Some(OomCounter { kills, groups })
+}
+
+/// Turns every kill that has happened into an event, because the agent is stopping.
+pub(super) fn report_all_kills(engine: &Engine) {
+    observe::poll_backlog(engine);
+    engine.update(|State { ledger, schedule, oom, .. }, _| {
+        oom.attribute_kills(ledger, schedule, Time::MAX)
+    });
+    while engine.read(|state| state.oom.has_reports()) {
+        report_next_kill(engine);
     }
 }
 
@@ -34,41 +67,66 @@ pub fn report_next_kill(engine: &Engine) {
         if let Some(pod) = uid.as_ref().and_then(|uid| ledger.pod(uid)) {
             rollouts.wake_if_affected(Managed::Pod(pod));
         }
-        let dir = |id: Option<ManagedId>| locations.dirs(&id?).first().cloned();
         let dirs =
-            (dir(id.clone().map(ManagedId::Container)), dir(uid.clone().map(ManagedId::Pod)));
+            |id: Option<ManagedId>| id.map(|id| locations.dirs(&id).to_vec()).unwrap_or_default();
+        let dirs =
+            (dirs(id.clone().map(ManagedId::Container)), dirs(uid.clone().map(ManagedId::Pod)));
         Some((report, dirs, Arc::clone(context.node())))
     });
     let Some((report, (container, pod), node)) = snapshot else { return };
-    let KillReport { name, count, victims, limit, mut limits, last_dir } = report;
-    let container = container.or(last_dir);
+    let KillReport { name, count, victims, limit, child, mut limits, last_dirs } = report;
+    let dirs = if container.is_empty() { last_dirs } else { container };
+    let (container, pod) = (dirs.first(), pod.first());
     if name.uid.is_none() {
         let victims = Process::list(&victims, 0);
         return tracing::debug!(victims, "an OOM kill outside every known pod");
     }
     let tree = engine.tree();
-    limits.extend(memory_limits(tree, container.as_ref(), &node));
-    let has_hit = |dir: &Option<ManagedDir>| {
-        limit == LimitHit::Unknown && dir.as_ref().is_some_and(|dir| tree.has_hit_own_limit(dir))
-    };
-    let limit = match (has_hit(&container), has_hit(&pod)) {
-        (true, false) => LimitHit::Container,
-        (false, true) => LimitHit::Pod,
+    let limits_of = |dir: Option<&ManagedDir>| dir.map(|dir| memory_limits(tree, dir, &node));
+    limits.extend(limits_of(container).unwrap_or_default());
+    let pod_limits = limits_of(pod).unwrap_or_default();
+    let has_hit = |dir: Option<&ManagedDir>| dir.is_some_and(|dir| tree.has_hit_own_limit(dir));
+    let mut limit = match limit {
+        LimitHit::Unknown => match (dirs.iter().map(Some).any(has_hit), has_hit(pod)) {
+            (true, false) => LimitHit::Container,
+            (false, true) => LimitHit::Pod,
+            _ => limit,
+        },
+        // crun's child has the container's limit. It is the only child that a second directory can be.
+        LimitHit::Child if child.as_deref() == Some("container") && dirs.len() != 1 => {
+            LimitHit::Container
+        }
         _ => limit,
     };
-    let fatal = container.is_none_or(|dir| !has_main_process(tree, &dir, &victims));
-    let pod_limits = print(&memory_limits(tree, pod.as_ref(), &node));
-    let detail = Detail::Oom { count, victims, limit, limits: print(&limits), pod_limits, fatal };
+    // The pod's usage includes its pause container, so of two equal limits the pod's is hit first.
+    if limit == LimitHit::Pod
+        && hard_limit(&limits).is_some_and(|own| Some(own) == hard_limit(&pod_limits))
+    {
+        limit = LimitHit::Container;
+    }
+    let child = child.filter(|_| limit == LimitHit::Child).map(|cgroup| {
+        let limits =
+            container.map(|dir| memory_limits(tree, &format!("{}/{cgroup}", &**dir), &node));
+        Box::new(ChildLimits { cgroup, limits: print(&limits.unwrap_or_default()) })
+    });
+    let fatal = container.is_none_or(|dir| !has_main_process(tree, dir, &victims));
+    let (limits, pod_limits) = (print(&limits), print(&pod_limits));
+    let detail = Detail::Oom { count, victims, limit, limits, pod_limits, child, fatal };
     engine.update(|state, _| {
         state.oom.count_in_series(&name, count, limit);
         state.journal.report(name, detail);
     });
 }
 
-fn memory_limits(tree: &Tree, dir: Option<&ManagedDir>, node: &Node) -> Settings {
+fn hard_limit(limits: &Settings) -> Option<u64> {
+    let files = [File::MemoryMax, File::MemoryLimit];
+    files.into_iter().find_map(|file| limits.get(&file.into())?.limit()?.amount())
+}
+
+fn memory_limits(tree: &Tree, dir: &str, node: &Node) -> Settings {
     let files = [File::MemoryMax, File::MemoryHigh, File::SwapMax];
     let keys = files.into_iter().flat_map(|file| v1::files(file, node)).map(Key::from);
-    dir.map(|dir| tree.caching(dir).values(dir, keys)).unwrap_or_default()
+    tree.caching(dir).values(dir, keys)
 }
 
 fn print(limits: &Settings) -> BTreeMap<String, String> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use cgwarden_model::{
+    event::Trigger,
     identity::{Level, Name},
     policy::{Catalog, Id, Kind, Loaded},
     setting::Node,
@@ -10,7 +11,7 @@ use cgwarden_model::{
 
 use super::{
     handle::Engine,
-    state::{DocumentSources, Resolver, State},
+    state::{DocumentSources, PolicyChange, Resolver, State},
 };
 use crate::{
     claims::{NodeContext, gates},
@@ -56,18 +57,25 @@ fn reload(engine: &Engine, sources: &DocumentSources) {
     let problems = problems.iter().map(|(origin, problem)| problem.in_file(origin)).collect();
     devices.extend(catalog.devices().cloned());
     let node = engine.read_node(&devices);
-    let (flows, mut notes) = Flows::new(&catalog);
+    let (flows, notes) = Flows::new(&catalog);
+    let (mut notes, changes) = (BTreeSet::from_iter(notes), PolicyChange::between(&old, &catalog));
     for (_, entry) in catalog.entries() {
         notes.extend(entry.notes.iter().map(|note| note.in_file(&entry.stored.origin)));
     }
     engine.update(|state, now| {
         state.policy_status.set_findings(problems, notes, &mut state.journal);
         state.schedule.configure(flows, now);
-        replace_catalog(&mut state.resolver(now), catalog, node);
+        replace_catalog(&mut state.resolver(now), catalog, &changes, node);
     });
+    engine.finish_resolving();
 }
 
-fn replace_catalog(resolver: &mut Resolver<'_>, mut catalog: Catalog, node: Node) {
+fn replace_catalog(
+    resolver: &mut Resolver<'_>,
+    mut catalog: Catalog,
+    changes: &[PolicyChange],
+    node: Node,
+) {
     let Resolver { ledger, context, journal, policy_status, rollouts, now, .. } = resolver;
     // An app that has members on this node stays as it is until they have ended.
     for id in catalog.hold_back(context.catalog(), apps_in_use(ledger, context).into_iter()) {
@@ -81,8 +89,8 @@ fn replace_catalog(resolver: &mut Resolver<'_>, mut catalog: Catalog, node: Node
     if !old.stored().eq(context.catalog().stored()) {
         rollouts.note_documents_changed();
     }
-    let changes = policy_status.report_changes(&old, context, journal, *now);
-    let mut causes: Vec<_> = changes.into_iter().take(3).collect();
+    policy_status.report_changes(changes, context, journal, *now);
+    let mut causes: Vec<_> = changes.iter().take(3).map(PolicyChange::describe).collect();
     let apps = |catalog: &Catalog| -> Vec<_> {
         let apps = catalog.entries().filter(|(id, _)| id.kind == Kind::App);
         apps.map(|(id, entry)| (id.clone(), entry.object.clone())).collect()
@@ -99,13 +107,15 @@ fn replace_catalog(resolver: &mut Resolver<'_>, mut catalog: Catalog, node: Node
 }
 
 /// Reads the machine's CPUs, swap and disks again, and applies any change.
-pub(super) fn refresh_node(engine: &Engine) {
+pub fn refresh_node(engine: &Engine) {
     let devices = engine.read(devices_in_use);
     let node = engine.read_node(&devices);
     engine.update(|state, now| {
         // If the devices have changed meanwhile, a reload has read newer facts.
         if devices_in_use(state) == devices && state.context.set_node(node) {
             state.resolver(now).resolve_all(MACHINE_CHANGED);
+            // The effect of a value can change too, and the kernel rewrites some files by itself.
+            state.schedule.rescan(&state.ledger, Trigger::Sweep);
         }
     });
 }

@@ -9,7 +9,7 @@ use super::{
     state::{BackgroundJob, State},
     status,
 };
-use crate::report::{Probes, ScrapeSnapshot};
+use crate::report::{Bound, Probes, ScrapeSnapshot};
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -48,7 +48,7 @@ impl Probes for Engine {
             };
             (snapshot, journal.dropped() + oom.dropped(), schedule.take_waits())
         });
-        self.metrics().events_dropped(events_dropped);
+        self.metrics().events_dropped(events_dropped + self.store().dropped_events());
         self.metrics().waits(waits);
         self.metrics().render(&snapshot)
     }
@@ -58,6 +58,10 @@ impl Probes for Engine {
         self.update(|state, _| state.schedule.push(BackgroundJob::HealthCheck(waiter)));
         let answered = tokio::time::timeout(HEALTH_TIMEOUT, done).await;
         answered.map(drop).map_err(|_| "no worker has been free for 10 seconds".into())
+    }
+
+    fn bound_reached(&self, bound: Bound) {
+        self.metrics().bound_reached(bound);
     }
 
     fn readiness(&self) -> Result<(), String> {

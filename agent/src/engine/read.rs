@@ -33,6 +33,14 @@ pub fn read_files<'a>(
     for (key, value) in targets {
         read(&mut observed, key);
         let Some(value) = value else { continue };
+        // The burst is bounded by the quota, and leaving idle resets the weight.
+        if matches!(key.file, File::CpuBurst | File::CfsBurst | File::CpuIdle) {
+            for file in key.file.companions() {
+                read(&mut observed, &Key::from(*file));
+            }
+        }
+        let highest =
+            observed.differing(key, value, node.page_size).map(|(_, found)| found.limit()).max();
         let reads_ancestors = match ancestors {
             Ancestors::None => false,
             Ancestors::Of(files) => files.contains(&key.file),
@@ -40,18 +48,16 @@ pub fn read_files<'a>(
         };
         if reads_ancestors && plan::depends_on_ancestors(key.file, node) {
             // Nothing can cap a limit of 0, and kubelet gives that limit to every huge page size.
-            let values = if *value == Value::number(0) {
+            let values = if *value == Value::number(0) && highest.is_none() {
                 Vec::new()
             } else {
                 ancestor_values(tree, own, key)
             };
             observed.ancestors.insert(key.clone(), values);
         }
-        let highest =
-            observed.differing(key, value, node.page_size).map(|(_, found)| found.limit()).max();
         let Some(highest) = highest else { continue };
-        // On v2 no decision on the quota depends on the present burst, nor the other way round.
-        if !matches!(key.file, File::CpuMax | File::CpuBurst) {
+        // On v2 no decision on the quota depends on the present burst.
+        if key.file != File::CpuMax {
             for file in key.file.companions() {
                 read(&mut observed, &Key::from(*file));
             }
@@ -59,6 +65,9 @@ pub fn read_files<'a>(
         if let Some(Limit::At(limit)) = value.limit().filter(|limit| Some(*limit) < highest)
             && let Some(usage) = usage(tree, own, key.file, limit)
         {
+            if usage.reclaims_through_high {
+                read(&mut observed, &File::MemoryHigh.into());
+            }
             observed.usage.insert(key.clone(), usage);
         }
         if plan::is_bounded_by_parent(key.file, node) {
@@ -91,10 +100,16 @@ fn usage(tree: &Tree, directory: &str, file: File, limit: u64) -> Option<Usage> 
     let total = tree.usage(directory, file)?;
     // Reading `memory.stat` is slow, and the cache only matters near the limit.
     let is_near_limit = total + total / 10 > limit;
-    let cache = if is_near_limit { tree.inactive_cache(directory, file) } else { None };
-    Some(Usage { total, working_set: total.saturating_sub(cache.unwrap_or(0)) })
+    let cache = if is_near_limit { tree.clean_cache(directory, file) } else { None };
+    Some(Usage {
+        total,
+        working_set: total.saturating_sub(cache.unwrap_or(0)),
+        reclaims_through_high: file == File::MemoryMax
+            && total > limit
+            && !tree.can_reclaim(directory),
+    })
 }
 
-fn parents(directory: &str) -> impl Iterator<Item = &str> {
+pub(super) fn parents(directory: &str) -> impl Iterator<Item = &str> {
     directory.rmatch_indices('/').map(|(end, _)| &directory[..end])
 }

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use cgwarden_model::{
     event::Trigger,
     identity::ManagedId,
-    setting::{self, BySetting, Key, Node, Value, v1},
+    setting::{self, BySetting, File, Key, Node, Value, v1},
 };
 
 use super::{
     handle::Engine,
     locate::locate,
-    observe, oom,
+    observe, oom, pod_resize,
     read::{self, Ancestors},
-    state::{State, TimerKey, Work},
+    state::{Reclaims, State, TimerKey, Work},
     write,
 };
 use crate::{
@@ -25,6 +25,7 @@ use crate::{
     clock::Time,
     ledger::{CgroupState, Ledger, Managed, WindowChange, WindowKind},
     plan::{self, Action, Decision, Note, Observed, Outcome, PlanContext, Target, WriteStep},
+    report::Bound,
     store::Commit,
 };
 
@@ -60,6 +61,8 @@ struct Plan {
     steps: Vec<WriteStep>,
     /// Whether the ledger has to be stored before the first write.
     needs_commit: bool,
+    /// Whether some writes have to wait, because too many others are reclaiming memory.
+    waits_to_reclaim: bool,
 }
 
 /// The cgroup changed while it was being reconciled, so the reconcile has to be repeated.
@@ -73,6 +76,7 @@ pub fn reconcile(engine: &Engine, id: &ManagedId, mut work: Work, runner: &mut i
         work.count_kills |= has_new_dirs;
     }
     let input = engine.update(|state, now| {
+        work.all |= pod_resize::renew(state, id, now);
         let dirs = state.locations.dirs(id).to_vec();
         snapshot(&mut state.ledger, &state.context, id, dirs, &mut work, now)
     });
@@ -103,6 +107,9 @@ fn snapshot(
     work.count_kills |= oom_deadline(ledger.get(id)?).is_some_and(|deadline| deadline <= now);
     let curve = ledger.curve();
     let mut cgroup = ledger.edit_cgroup(id)?;
+    for file in work.inherited_sets.drain(..) {
+        cgroup.follow_parent_set(file);
+    }
     let closes_window = cgroup.window().is_some_and(|window| window.until <= now);
     let is_full = work.all || closes_window || cgroup.after_downtime;
 
@@ -164,9 +171,13 @@ fn enforce(
     }
 
     runner.between_steps();
-    let Plan { decisions, steps, needs_commit } = engine.update(|state, now| {
-        decide(&mut state.ledger, &state.context, id, input, &observed, now)
-    })?;
+    let Plan { decisions, steps, needs_commit, waits_to_reclaim } =
+        engine.update(|State { ledger, context, reclaims, .. }, now| {
+            decide(ledger, context, reclaims, id, input, &observed, now)
+        })?;
+    if waits_to_reclaim {
+        engine.metrics().bound_reached(Bound::Reclaims);
+    }
     if needs_commit && !steps.is_empty() {
         runner.between_steps();
         runner.wait_for(engine.commit());
@@ -212,6 +223,7 @@ fn check_exists(engine: &Engine, id: &ManagedId, dir: &ManagedDir) -> Result<(),
 fn decide(
     ledger: &mut Ledger,
     context: &NodeContext,
+    reclaims: &mut Reclaims,
     id: &ManagedId,
     input: &ReconcileInput,
     observed: &Observed,
@@ -231,10 +243,15 @@ fn decide(
     if decisions.iter().any(is_resize) {
         decisions.retain(is_resize);
     }
-    let steps = plan::order(&decisions, observed, context);
-    let needs_commit =
-        plan::prepare(&mut *ledger.edit_cgroup(id).ok_or(Outdated)?, &decisions, context);
-    Ok(Plan { decisions, steps, needs_commit })
+    let mut steps = plan::order(&decisions, observed, context);
+    let waits_to_reclaim = steps.iter().any(|step| step.may_block) && !reclaims.begin(id);
+    if waits_to_reclaim {
+        plan::postpone_blocking(&mut decisions, &steps, now);
+        steps = plan::order(&decisions, observed, context);
+    }
+    let mut cgroup = ledger.edit_cgroup(id).ok_or(Outdated)?;
+    let needs_commit = plan::prepare(&mut cgroup, &decisions, &steps, observed, context);
+    Ok(Plan { decisions, steps, needs_commit, waits_to_reclaim })
 }
 
 /// Enters the result in the ledger and the journal. Returns how many settings were reapplied in a
@@ -249,8 +266,18 @@ fn record(
     now: Time,
 ) -> (u64, Result<(), Outdated>) {
     let State { ledger, context, schedule, journal, cri, .. } = state;
-    for key in outcomes.keys() {
+    for (key, outcome) in &outcomes {
         observe::recheck_children(ledger, schedule, context.node(), id, key.file);
+        if outcome.is_ok()
+            && matches!(key.file, File::Cpus | File::Mems)
+            && context.node().is_v1(key.file)
+        {
+            for child in ledger.get(id).into_iter().flat_map(Managed::children) {
+                let work = schedule.enqueue(&child);
+                work.inherited_sets.push(key.file);
+                work.all = true;
+            }
+        }
     }
     let curve = ledger.curve();
     let Some(mut cgroup) = ledger.edit_cgroup(id) else { return (0, Err(Outdated)) };
@@ -352,6 +379,7 @@ fn adopt_resize(
 
 /// Queues the cgroup again if the reconcile is not complete, and sets up whatever comes next for it.
 fn finish(state: &mut State, id: &ManagedId, work: &mut Work, is_complete: bool, now: Time) {
+    state.reclaims.end(id, &mut state.schedule);
     let State { ledger, locations, schedule, systemd, rollouts, readiness, lost_events, .. } =
         state;
     let managed = ledger.get(id);

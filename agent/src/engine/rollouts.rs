@@ -1,10 +1,14 @@
 //! What the gates thread asks of the engine: which checks are due, and what came of them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use cgwarden_model::policy::{Kind, LabelSelector, Object, TransitionRules};
 
 use super::{
+    flush,
     handle::Engine,
     state::{Agenda, State},
 };
@@ -12,6 +16,8 @@ use crate::{
     gate::{Check, Wait, budget::Peer},
     ledger::Pod,
 };
+
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Ends when the agenda may have changed.
 pub async fn wait_for_change(engine: &Engine) {
@@ -41,7 +47,8 @@ pub async fn conclude(engine: &Engine, check: &Check, result: Result<(), Wait>) 
             state.resolver(now).resolve_pod(&check.uid, &cause);
         }
     });
-    engine.commit().done().await;
+    // A failure has been reported, and the change is stored later.
+    let _ = flush::stored(engine, Instant::now(), STORE_TIMEOUT).await;
 }
 
 /// Returns the rule object of this name that a policy file has for a namespace.

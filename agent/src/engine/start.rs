@@ -1,10 +1,19 @@
 //! Starts and stops the engine's threads.
 
-use std::io;
+use std::{io, time::Duration};
 
 use cgwarden_model::event::Trigger;
 
-use super::{expiry, flush, handle::Engine, state::TimerKey, systemd, worker};
+use super::{
+    expiry, flush,
+    handle::Engine,
+    oom,
+    state::{State, TimerKey},
+    systemd, worker,
+};
+
+/// How long a stopping agent waits for the disk.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Starts the threads, which first reconcile everything that the store has restored.
 pub fn start(engine: &Engine) -> io::Result<()> {
@@ -19,15 +28,22 @@ pub fn start(engine: &Engine) -> io::Result<()> {
 pub(super) fn queue_first_pass(engine: &Engine) {
     engine.update(|state, now| {
         expiry::expire(&mut state.resolver(now));
-        state.resolver(now).resolve_all("the agent started");
-        state.readiness.await_reconciles(state.ledger.ids());
-        state.schedule.rescan(&state.ledger, Trigger::Sweep);
-        state.schedule.set_timer(TimerKey::Resync, Some(now + engine.config().resync));
+        // A cgroup that is reconciled before it is resolved would lose its values.
+        let ids = state.ledger.ids();
+        state.resolver(now).resolve_each(&ids, "the agent started");
+        let State { ledger, schedule, readiness, .. } = state;
+        readiness.await_reconciles(ids);
+        schedule.rescan(ledger, Trigger::Sweep);
+        schedule.set_timer(TimerKey::Resync, Some(now + engine.config().resync));
+        schedule.set_timer(TimerKey::Leftovers, ledger.leftovers.next_deadline());
     });
 }
 
-/// Ends the workers, and waits until everything is stored. Every cgroup keeps its values.
-pub async fn stop(engine: &Engine) {
+/// Ends the workers, and blocks until everything is stored. Every cgroup keeps its values.
+pub fn stop(engine: &Engine) {
     engine.update(|state, _| state.schedule.stop());
-    flush::flush_events(engine).done().await;
+    oom::report_all_kills(engine);
+    if let Err(error) = flush::flush_everything(engine).wait(STOP_TIMEOUT) {
+        tracing::error!(%error, "the last changes are not stored");
+    }
 }

@@ -51,6 +51,12 @@ pub fn without_files(state: &State, pod: &Pod, container: &Container) -> Vec<Fil
         claimed.or(created_with.map(|score| (Manager::Runtime, score))).map(|(manager, score)| {
             let status = if created_with == Some(score) {
                 setting::State::Enforced.into()
+            } else if container.runtime.bypasses_proxy
+                && state.context.connections().nri_ignores_oom_score
+            {
+                setting::State::Ineffective.because(
+                    "the runtime's NRI is older than 0.7, and ignores it; upgrade the runtime",
+                )
             } else {
                 setting::State::Deferred.because("it is only set when a container is created")
             };
@@ -64,13 +70,17 @@ pub fn without_files(state: &State, pod: &Pod, container: &Container) -> Vec<Fil
     refused.chain(score).collect()
 }
 
-/// Returns the state of every setting of a cgroup.
+/// Returns the state of every setting of a cgroup, apart from audited values that would change nothing.
 pub fn states(state: &State, id: &ManagedId) -> Vec<setting::State> {
     let fileless = match state.ledger.get(id) {
         Some(Managed::Container(pod, container)) => without_files(state, pod, container),
         Some(Managed::Pod(_)) | None => Vec::new(),
     };
-    let of_files = of_files(state, id).into_iter().map(|(_, status)| status.state);
+    let is_redundant = |key: &Key| state.ledger.cgroup(id).is_some_and(|one| one.is_redundant(key));
+    let of_files = of_files(state, id)
+        .into_iter()
+        .filter(|(key, _)| !is_redundant(key))
+        .map(|(_, status)| status.state);
     of_files.chain(fileless.into_iter().map(|setting| setting.status.state)).collect()
 }
 

@@ -7,14 +7,14 @@ use std::{io, path::PathBuf, sync::Arc, thread};
 
 use cgwarden_model::{
     identity::{ManagedId, Name},
-    setting::systemd,
+    setting::{File, systemd},
 };
 
 use super::{handle::Engine, state::State, write};
 use crate::{
     cgroup::{
-        ManagedDir,
-        systemd::{Error, Systemd},
+        ManagedDir, has_mounted_devices,
+        systemd::{Error, Systemd, Unit},
     },
     plan::{self, Purpose, WritePolicy, write_policy},
 };
@@ -55,8 +55,9 @@ fn sync(
 ) -> Result<(), Error> {
     let unit = Systemd::unit_of(&dir).ok_or(Error::NoUnit)?;
     // The properties are read before the files, so that a resize in between is not undone.
-    let properties = client.properties(unit)?;
+    let Unit { properties, ends_on_oom } = client.describe(unit)?;
     let node = engine.update(|state, _| {
+        note_oom_policy(state, id, ends_on_oom);
         // A reconcile that is under way queues the sync again when it ends.
         let is_free = dir_to_sync(state, id).is_some() && state.schedule.reserve(id);
         state.systemd.set_in_flight(is_free.then(|| id.clone()));
@@ -68,7 +69,11 @@ fn sync(
     let before = tree.values(&dir, systemd::rewritten(&node));
     let changes = systemd::changes(&before, &properties, node.page_size);
     let mut result = Ok(());
-    if !changes.is_empty() {
+    let would_lose_devices = || match id {
+        ManagedId::Pod(_) => false,
+        ManagedId::Container(_) => has_mounted_devices(tree.processes(&dir)),
+    };
+    if !changes.is_empty() && !would_lose_devices() {
         result = client.set(unit, changes);
         let after = tree.values(&dir, before.keys().cloned());
         let steps = plan::undo_systemd_rewrite(id, &before, &after, &node);
@@ -86,6 +91,16 @@ fn sync(
     result
 }
 
+fn note_oom_policy(State { ledger, schedule, .. }: &mut State, id: &ManagedId, ends_on_oom: bool) {
+    if let Some(mut cgroup) = ledger.edit_cgroup(id)
+        && cgroup.unit_ends_on_oom.replace(ends_on_oom).is_none()
+        && ends_on_oom
+        && cgroup.manages(File::OomGroup)
+    {
+        schedule.enqueue(id).all = true;
+    }
+}
+
 fn note_synced(state: &mut State, id: &ManagedId) {
     if let Some(mut cgroup) = state.ledger.edit_cgroup(id) {
         cgroup.systemd_pending.set(false);
@@ -99,6 +114,7 @@ fn report(engine: &Engine, id: &ManagedId, result: Result<(), Error>) {
         Ok(()) => state.systemd.note_success(),
         // The directory is only named like a unit, so systemd never rewrites it.
         Err(Error::NoUnit) => {
+            note_oom_policy(state, id, false);
             note_synced(state, id);
             state.systemd.note_success();
         }

@@ -5,7 +5,7 @@ use std::{io, thread};
 use cgwarden_model::{event::Trigger, identity::ManagedId};
 
 use super::{
-    end, expiry,
+    end, expiry, flush,
     handle::Engine,
     observe, oom, policies,
     reconcile::{self, Runner},
@@ -38,7 +38,8 @@ struct Worker {
 
 impl Runner for Worker {
     fn wait_for(&mut self, commit: Commit) {
-        commit.wait();
+        // A write that is not stored first is better than no write. The failure has been reported.
+        let _ = flush::wait_for(&self.engine, commit, self.engine.config().hook_timeout);
     }
 
     fn spawn_replacement(&mut self, id: &ManagedId) {
@@ -78,7 +79,7 @@ pub fn run_one_job(engine: &Engine, runner: &mut impl Runner) -> Round {
 
 /// Acts on a timer that is due. Anything that needs I/O becomes a background job.
 fn fire(state: &mut State, timer: TimerKey, now: Time) {
-    let State { ledger, schedule, oom, cri, systemd, .. } = state;
+    let State { ledger, locations, schedule, oom, cri, systemd, .. } = state;
     match timer {
         TimerKey::Reconcile(id) => _ = schedule.enqueue(&id),
         TimerKey::Leftovers => schedule.push(BackgroundJob::RemoveLeftovers),
@@ -91,6 +92,11 @@ fn fire(state: &mut State, timer: TimerKey, now: Time) {
         TimerKey::ListUnknownContainers => cri.list_unknown(),
         TimerKey::QueryAllContainers => cri.query_all(),
         TimerKey::RetrySystemd => systemd.retry(ledger),
+        TimerKey::RetryWatches => {
+            locations.retry_failed_watches();
+            schedule.push(BackgroundJob::UpdateWatches);
+        }
+        TimerKey::RefreshNode => schedule.push(BackgroundJob::RefreshNode),
         TimerKey::RetryQueue => schedule.retry_rejected(now),
     }
 }
@@ -101,6 +107,9 @@ fn run_background_job(engine: &Engine, job: BackgroundJob) {
         BackgroundJob::RemoveLeftovers => end::remove_leftovers(engine),
         BackgroundJob::CountLostEvents => observe::count_lost_events(engine),
         BackgroundJob::Resync => resync(engine),
+        BackgroundJob::RefreshNode => policies::refresh_node(engine),
+        BackgroundJob::UpdateWatches => observe::update_watches(engine),
+        BackgroundJob::Resolve => engine.finish_resolving(),
         BackgroundJob::HealthCheck(waiter) => drop(waiter),
     }
 }

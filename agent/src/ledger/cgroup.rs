@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use cgwarden_model::setting::{BySetting, File, Key, Settings, State, Status};
+use cgwarden_model::{
+    policy::Manager,
+    setting::{BySetting, File, Key, Limit, Settings, State, Status, Value, v1},
+};
 
 use super::{
     desired::{Desired, DesiredSettings},
@@ -29,6 +32,8 @@ pub struct CgroupState {
     pub was_found_running: Persisted<bool>,
     /// Whether systemd's properties may still differ from the files.
     pub systemd_pending: Persisted<bool>,
+    /// Whether systemd ends the cgroup's unit at any OOM kill in it. This is `None` until it has said.
+    pub unit_ends_on_oom: Option<bool>,
     /// How often the cgroup has drifted since the agent started.
     pub drifts: u64,
     /// The start time of the last completed CRI query about this container.
@@ -119,7 +124,7 @@ impl CgroupState {
             let (old, new) = (self.desired.get(key), desired.get(key));
             let setting = self.settings.entry(key.clone()).or_default();
             if old != new || pause_changed {
-                setting.status = State::Pending.into();
+                (setting.status, setting.is_redundant) = (State::Pending.into(), false);
             }
             if old.and_then(Desired::value) != new.and_then(Desired::value) || pause_changed {
                 setting.cause = Some(Arc::clone(&cause));
@@ -170,6 +175,16 @@ impl CgroupState {
         changed
     }
 
+    /// Has a cpuset go back to its parent's, unless the runtime has asked for one. On cgroup v1 a
+    /// container starts with a copy of its pod's set, which would stay narrow after the pod's claim.
+    pub fn follow_parent_set(&mut self, file: File) {
+        let key = Key::from(file);
+        let mut managers = self.desired.get(&key).into_iter().flat_map(|desired| &desired.stack);
+        if managers.all(|(manager, _)| *manager != Manager::Runtime) {
+            self.edit_known(&key, |known| known.baseline = Some(key.default_value()));
+        }
+    }
+
     /// Forgets the settings that are neither desired nor still to be put back.
     pub fn prune(&mut self) {
         self.settings.retain(|key, setting| {
@@ -190,6 +205,25 @@ impl CgroupState {
         self.keys_in_any_order().any(|key| key.file == file)
     }
 
+    /// Whether the agent manages idle or burst, which can make the kernel refuse a weight or a quota.
+    pub fn can_block_updates(&self) -> bool {
+        [File::CpuIdle, File::CpuBurst, File::CfsBurst].into_iter().any(|file| self.manages(file))
+    }
+
+    /// Returns the quota that gives the runtime's share of a CPU, if a claim has raised a cgroup v1
+    /// quota above that.
+    pub fn quota_before_raise(&self) -> Option<Value> {
+        let desired = |file: File| self.desired.get(&file.into());
+        let of_runtime = |file| {
+            let claims = &desired(file)?.stack;
+            claims.iter().find(|(manager, _)| *manager == Manager::Runtime)?.1.as_ref()
+        };
+        let claimed = v1::bandwidth(|file| desired(file)?.value());
+        let own = v1::bandwidth(of_runtime).quota_per(claimed.period?);
+        let is_raised = claimed.quota.is_some_and(|quota| own < quota && quota != Limit::Max);
+        is_raised.then_some(Value::Limit(own))
+    }
+
     /// Returns every setting that is desired or still to be put back, in order.
     pub fn keys(&self) -> Vec<Key> {
         let mut keys: Vec<_> = self.keys_in_any_order().cloned().collect();
@@ -204,6 +238,11 @@ impl CgroupState {
         let status = self.setting(key).map(|setting| setting.status.clone()).unwrap_or_default();
         let is_hidden = key.file.is_reservation() && status.state == State::Unsupported;
         (!is_hidden).then_some(status)
+    }
+
+    /// Whether a setting is only audited, and would change nothing in effect.
+    pub fn is_redundant(&self, key: &Key) -> bool {
+        self.setting(key).is_some_and(|one| one.is_redundant && one.status.state == State::Audit)
     }
 
     /// Returns when the cgroup must be reconciled again, even if nothing happens.
@@ -233,6 +272,7 @@ impl CgroupState {
             desired: _,
             is_paused: _,
             generation: _,
+            unit_ends_on_oom: _,
             drifts: _,
             last_cri_query: _,
             after_downtime: _,

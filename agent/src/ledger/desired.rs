@@ -2,7 +2,7 @@
 
 use cgwarden_model::{
     policy::Manager,
-    setting::{BySetting, Status, Value},
+    setting::{BySetting, State, Status, Value},
 };
 
 pub type DesiredSettings = BySetting<Desired>;
@@ -16,6 +16,8 @@ pub struct Desired {
     pub unmet: Option<Box<Unmet>>,
     /// Every manager's value, the highest first. A claim that is audited or cannot be met has none.
     pub stack: Vec<(Manager, Option<Value>)>,
+    /// The values of the audited claims in `stack`, where they could be met.
+    pub audited: Box<[(Manager, Value)]>,
     /// A policy with the winner's priority and another value, which only loses by its name.
     pub rival: Option<Manager>,
 }
@@ -40,6 +42,12 @@ pub struct Unmet {
 }
 
 impl Desired {
+    /// Returns the value that would be in force if the audited claims were enforced.
+    pub fn value_if_enforced(&self) -> Option<&Value> {
+        let audited = self.unmet.as_ref().filter(|unmet| unmet.status.state == State::Audit);
+        audited.and_then(|unmet| unmet.value.as_ref()).or(self.value())
+    }
+
     /// Returns the value that is to be in force.
     pub fn value(&self) -> Option<&Value> {
         self.winner.as_ref().map(|winner| &winner.value)

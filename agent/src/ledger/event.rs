@@ -95,6 +95,8 @@ pub struct PodObject {
     pub labels: BTreeMap<String, String>,
     pub annotations: Annotations,
     pub spec: PodSpec,
+    /// Whether kubelet has admitted a resize and has not finished it.
+    pub is_resizing: bool,
 }
 
 #[cfg(test)]

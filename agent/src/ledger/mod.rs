@@ -9,6 +9,7 @@ mod desired;
 mod event;
 mod immutable;
 mod kill;
+mod leftovers;
 mod managed;
 mod oom;
 mod operator;
@@ -26,14 +27,15 @@ pub use self::{
     desired::{Desired, DesiredSettings, Unmet, Winner},
     event::{ContainerInfo, PodInfo, PodObject, RuntimeEvent, Stage, Via},
     immutable::Immutable,
-    kill::Kill,
+    kill::{Kill, OomScope},
+    leftovers::Leftover,
     managed::Managed,
-    oom::OomCount,
+    oom::{GroupKills, OomCount, OomCounter},
     operator::{OperatorClaim, OperatorClaims, Owner, Size, amount_of},
     pod::{Creation, Pod},
     records::Ledger,
     rollout::{Approvals, Transition},
     runtime::{RuntimeValues, Unconfirmed},
     setting::{ForeignWrite, KnownValues, PendingCriCheck, Retry, SettingState},
-    window::{Window, WindowChange, WindowKind},
+    window::{START_WINDOW, Window, WindowChange, WindowKind},
 };

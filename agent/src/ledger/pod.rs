@@ -49,6 +49,8 @@ pub struct Pod {
     /// Whether the pod has passed the checks of its readiness gate since the agent started.
     /// This is not stored.
     pub has_passed_checks: bool,
+    /// When the resources in `spec` last changed. This is not stored.
+    pub resized_at: Time,
     pub cgroup: CgroupState,
     /// The ledger rebuilds this list from the containers' records, so it is not stored.
     pub containers: Vec<ContainerId>,
@@ -86,6 +88,7 @@ impl Pod {
             pauses: BTreeMap::new(),
             transitions: BTreeMap::new(),
             has_passed_checks: false,
+            resized_at: Time::ZERO,
             cgroup,
             containers: Vec::new(),
         }
@@ -117,6 +120,13 @@ impl Pod {
         self.annotations == object.annotations
             && self.spec.as_ref() == Some(&object.spec)
             && self.labels == self.labels_with(object)
+    }
+
+    /// Whether the Pod object has other resources than the record.
+    pub fn is_resized_in(&self, object: &PodObject) -> bool {
+        self.spec.as_ref().is_some_and(|PodSpec { containers, limits, .. }| {
+            (containers, limits) != (&object.spec.containers, &object.spec.limits)
+        })
     }
 
     pub fn update_from_object(&mut self, object: &PodObject) {

@@ -11,8 +11,8 @@ use cgwarden_model::{
 };
 
 use super::{
-    cgroup::CgroupState, container::Container, event::PodInfo, managed::Managed,
-    persisted::Persisted, pod::Pod,
+    cgroup::CgroupState, container::Container, event::PodInfo, leftovers::Leftovers,
+    managed::Managed, persisted::Persisted, pod::Pod,
 };
 use crate::clock::Time;
 
@@ -31,6 +31,7 @@ pub struct Ledger {
     unsaved: BTreeSet<ManagedId>,
     /// The curve by which the runtime was last seen to turn CPU shares into a weight.
     curve: Persisted<Option<Curve>>,
+    pub leftovers: Leftovers,
 }
 
 /// What is kept of a container for a while after its cgroup is gone.
@@ -176,7 +177,13 @@ impl Ledger {
     }
 
     pub fn has_unsaved(&self) -> bool {
-        !self.unsaved.is_empty() || self.curve.is_unsaved()
+        !self.unsaved.is_empty() || self.curve.is_unsaved() || self.leftovers.has_unsaved()
+    }
+
+    /// Has every record stored again, because the database has been replaced.
+    pub fn mark_all_unsaved(&mut self) {
+        self.unsaved.extend(self.ids());
+        self.leftovers.mark_all_unsaved();
     }
 
     /// Returns the ids of the records that have changed or ended since the last call.
@@ -225,6 +232,7 @@ impl Ledger {
         let id = container.id.clone();
         pod.containers.push(id.clone());
         self.ended.remove(&id);
+        self.leftovers.remove(&id);
         self.containers.insert(id.clone(), container);
         self.unsaved.insert(ManagedId::Container(id));
     }

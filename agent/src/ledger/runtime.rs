@@ -47,15 +47,21 @@ pub struct Original {
 
 impl Unconfirmed {
     /// Returns the original values that can be found. `declared` holds the values that kubelet
-    /// derives from the Pod spec.
-    pub fn originals(&self, declared: Option<&Settings>) -> Vec<Original> {
+    /// derives from the Pod spec, and `shown` those that the runtime has now.
+    pub fn originals(&self, declared: Option<&Settings>, shown: &Settings) -> Vec<Original> {
+        let has_no_quota = |values: &Settings| {
+            let given = values.get(&File::CpuMax.into()).and_then(Value::bandwidth);
+            given.is_none_or(|given| given.rate() == Limit::Max)
+        };
         let original = |key: &Key| {
-            let created = self.created.as_ref().map(|created| created.get(key));
+            let mut created = self.created.as_ref().map(|created| created.get(key));
             // Kubelet can be set to give no quota, whatever the spec says.
-            let is_unlimited = created
-                .flatten()
-                .and_then(Value::bandwidth)
-                .is_some_and(|given| given.rate() == Limit::Max);
+            let is_unlimited = key.file == File::CpuMax
+                && has_no_quota(self.created.as_ref().unwrap_or(shown))
+                && declared.is_none_or(|declared| declared.get(key) != shown.get(key));
+            if is_unlimited {
+                created.get_or_insert(shown.get(key));
+            }
             let is_resized = key.file.is_resized_by_kubelet() && !is_unlimited;
             let (value, is_certain) = match declared {
                 Some(declared) if is_resized => (declared.get(key), true),
@@ -149,17 +155,38 @@ impl RuntimeValues {
         self.previously_replied.retain(|key, _| {
             !shown.get(key).is_some_and(|value| self.replied.get(key) == Some(value))
         });
-        let before = self.requested.clone();
+        let (before, earlier_replies) = (self.requested.clone(), self.previously_replied.clone());
+        let last_replies = self.replied.clone();
         self.absorb(&stored);
-        for (key, earlier_reply) in &self.previously_replied {
-            if self.requested.get(key) == Some(earlier_reply) {
-                match before.get(key) {
+        for (key, earlier_reply) in earlier_replies {
+            if self.requested.get(&key) == Some(&earlier_reply) {
+                match before.get(&key) {
                     Some(requested) => self.requested.insert(key.clone(), requested.clone()),
-                    None => self.requested.remove(key),
+                    None => self.requested.remove(&key),
                 };
+                self.replied.extend(last_replies.get(&key).map(|last| (key.clone(), last.clone())));
+                self.previously_replied.insert(key, earlier_reply);
             }
         }
+        // Nor can it once it shows kubelet's own value.
+        self.previously_replied.retain(|key, _| {
+            !shown.get(key).is_some_and(|value| self.requested.get(key) == Some(value))
+        });
         self.oom_score_adj = Some(stored.oom_score_adj);
+    }
+
+    /// Takes a value of the Pod spec for kubelet's if it equals a reply. The runtime's values cannot
+    /// show such a resize, so call this if its hook may have been missed.
+    pub fn follow_spec(&mut self, declared: &Settings) {
+        for (key, value) in declared {
+            if [&self.replied, &self.previously_replied]
+                .iter()
+                .any(|all| all.get(key) == Some(value))
+            {
+                self.merge_requested([(key.clone(), value.clone())]);
+                self.previously_replied.retain(|other, earlier| other != key || earlier != value);
+            }
+        }
     }
 
     /// Merges an update. A value that the Pod spec has is kubelet's, even if a reply had it too.
@@ -194,7 +221,12 @@ impl RuntimeValues {
     pub fn merge_requested(&mut self, values: impl IntoIterator<Item = (Key, Value)>) {
         for (key, value) in values {
             let whole = self.requested.get(&key).map_or_else(|| value.clone(), |old| value.or(old));
-            self.requested.insert(key, whole);
+            // Kubelet's new value replaces the last reply in the runtime, unless the update fails.
+            if self.requested.insert(key.clone(), whole.clone()).is_some_and(|old| old != whole)
+                && let Some(reply) = self.replied.remove(&key).filter(|reply| *reply != whole)
+            {
+                self.previously_replied.insert(key, reply);
+            }
         }
     }
 

@@ -30,6 +30,8 @@ pub struct SettingState {
     pub is_contested: bool,
     /// Why the value has no effect although it is written.
     pub shortfall: Option<String>,
+    /// Whether an audited value differs from the file's, and yet would have the same effect.
+    pub is_redundant: bool,
     /// The last foreign write that no reconcile has dealt with yet.
     pub foreign_write: Option<Box<ForeignWrite>>,
     pub cri_check: Option<Box<PendingCriCheck>>,
@@ -55,6 +57,8 @@ pub struct KnownValues {
     /// Another value that the agent saw and left in place, as in a pause. After a restart it is
     /// neither a resize nor new drift.
     pub tolerated: Option<Box<Value>>,
+    /// For `cpu.idle`, the weight to write back. The kernel resets it when the cgroup leaves idle.
+    pub weight_before_idle: Option<Box<Value>>,
 }
 
 impl KnownValues {
@@ -64,6 +68,7 @@ impl KnownValues {
         write_intent: None,
         untouched: None,
         tolerated: None,
+        weight_before_idle: None,
     };
 
     /// Whether the agent has changed the file, so that `restore` has something to put back.

@@ -6,6 +6,10 @@ use crate::clock::Time;
 
 pub const START_WINDOW: Duration = Duration::from_mins(2);
 const UPDATE_WINDOW: Duration = Duration::from_secs(30);
+/// Kubelet tries a resize again at the pod's next sync, which is up to 90 s away.
+const RETRY_WINDOW: Duration = Duration::from_mins(2);
+/// How long kubelet needs for the rest of a resize, once one of its writes has passed.
+const RETRY_TAIL: Duration = Duration::from_secs(10);
 /// How long the runtime has to write an update's values before the agent writes them.
 const UPDATE_GRACE: Duration = Duration::from_secs(2);
 
@@ -33,6 +37,10 @@ pub enum WindowKind {
 pub enum WindowChange {
     /// Opens a window. An update while the container starts counts as part of the start.
     Open(WindowKind),
+    /// Opens an update window that lasts until kubelet has tried a resize again.
+    AwaitRetry,
+    /// Ends such a window soon, because one of kubelet's writes has passed.
+    RetryPassed,
     /// Opens the start window, and notes that the runtime has written all of its values.
     Configured,
     /// Restarts the time of a window of this kind, if one is open.
@@ -59,6 +67,11 @@ impl Window {
         self.opened + UPDATE_GRACE
     }
 
+    /// Whether the window lasts until kubelet has tried a resize again, and none of its writes has passed.
+    pub fn awaits_retry(self) -> bool {
+        self.kind == WindowKind::Update && self.until > self.opened + UPDATE_WINDOW
+    }
+
     pub(super) fn is_open(self, kind: WindowKind, now: Time) -> bool {
         self.kind == kind && self.until > now
     }
@@ -75,7 +88,17 @@ impl Window {
             Self { kind, opened: now, until: now + length, is_configured }
         };
         match (change, old) {
-            (WindowChange::Open(kind), _) => Some(open(kind)),
+            (WindowChange::AwaitRetry, _) => {
+                Some(Self { until: now + RETRY_WINDOW, ..open(WindowKind::Update) })
+            }
+            (WindowChange::RetryPassed, Some(old)) if old.awaits_retry() => {
+                Some(Self { opened: now, until: now + RETRY_TAIL, ..old })
+            }
+            (WindowChange::Open(kind), _) => {
+                let new = open(kind);
+                let same = old.filter(|old| old.kind == new.kind);
+                Some(Self { until: same.map_or(new.until, |old| old.until.max(new.until)), ..new })
+            }
             (WindowChange::Configured, _) => {
                 Some(Self { is_configured: true, ..open(WindowKind::Start) })
             }
@@ -83,7 +106,7 @@ impl Window {
             (WindowChange::Close(kind), Some(old)) if old.kind == kind => {
                 Some(Self { until: old.until.min(now), ..old })
             }
-            (WindowChange::Renew(_) | WindowChange::Close(_), _) => old,
+            (WindowChange::Renew(_) | WindowChange::Close(_) | WindowChange::RetryPassed, _) => old,
             (WindowChange::Remove, _) => None,
         }
     }

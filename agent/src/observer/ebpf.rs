@@ -49,18 +49,48 @@ impl Ebpf {
         })
     }
 
+    /// Checks that the programs run. `write_nothing` makes an empty write to a cgroup file, and
+    /// returns false if it cannot. Call this before anything is watched.
+    pub fn self_test(&mut self, write_nothing: impl Fn() -> bool) -> Result<(), Error> {
+        self_test(&mut self.ring, write_nothing)
+    }
+
     /// Attaches the kernel programs for a moment, and returns the result for each one.
     ///
     /// It fails as a whole if the kernel's BTF lacks something that any feature needs.
-    pub fn probe(on_v1: bool) -> Result<Vec<ProgramResult>, Error> {
-        let (_programs, features) =
+    pub fn probe(
+        on_v1: bool,
+        write_nothing: impl Fn() -> bool,
+    ) -> Result<Vec<ProgramResult>, Error> {
+        let (mut programs, features) =
             Programs::attach(Options { buffer: 4096, memory_on_v1: on_v1, diagnostics: false })?;
         let mut results = Vec::new();
         for feature in features {
             results.extend(feature.programs?);
         }
+        if results.iter().all(|program| program.attached.is_ok()) {
+            self_test(&mut programs.take_map("EVENTS")?, write_nothing)?;
+        }
         Ok(results)
     }
+}
+
+fn self_test(ring: &mut RingBuf<MapData>, write_nothing: impl Fn() -> bool) -> Result<(), Error> {
+    // The kernel skips a program now and then, while a preempted run of it is under way.
+    const TRIES: usize = 10;
+    for _ in 0..TRIES {
+        if !write_nothing() {
+            return Ok(());
+        }
+        // Any other record is an OOM kill from before the start, which the counters show too.
+        while let Some(record) = ring.next() {
+            if record.starts_with(&kind::SELF_TEST.to_ne_bytes()) {
+                return Ok(());
+            }
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Err(Error::NotRunning)
 }
 
 impl Observer for Ebpf {
@@ -126,6 +156,11 @@ fn decode(bytes: &[u8]) -> Option<Event> {
                 writer: Some(writer),
             }
         }
+        kind::REFUSED_WRITE => {
+            let record: &common::Write = view(bytes)?;
+            let writer_cgroup = names(&record.writer_cgroup);
+            Event::WriteRefused { cgroup: record.cgroup, file: text(&record.file), writer_cgroup }
+        }
         kind::VICTIM => {
             let record: &common::Victim = view(bytes)?;
             Event::Killed {
@@ -133,6 +168,7 @@ fn decode(bytes: &[u8]) -> Option<Event> {
                 victim: Process { pid: record.process.pid, comm: text(&record.process.comm) },
                 cgroup: names(&record.cgroup),
                 limited: (record.limited.len > 0).then(|| names(&record.limited)),
+                is_numa: record.is_numa == 1,
             }
         }
         kind::OOM_END => Event::KillsEnded { incident: view::<common::OomEnd>(bytes)?.incident },

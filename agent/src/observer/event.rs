@@ -15,6 +15,9 @@ pub enum Event {
     /// A file of a watched cgroup changed. Only the eBPF observer knows the `writer` and the
     /// `time`, which is on the monotonic clock.
     Written { cgroup: CgroupId, file: String, time: Option<Duration>, writer: Option<Writer> },
+    /// The kernel refused another process's write to a watched cgroup. Only the eBPF observer sees
+    /// this. The writer's cgroup is given as directory names from the root down.
+    WriteRefused { cgroup: CgroupId, file: String, writer_cgroup: Vec<String> },
     /// The OOM killer killed a process. Its cgroup need not be watched.
     Killed {
         /// An id that all victims of one run of the OOM killer share.
@@ -24,6 +27,8 @@ pub enum Event {
         cgroup: Vec<String>,
         /// The cgroup whose limit was hit, or `None` if the node ran out of memory.
         limited: Option<Vec<String>>,
+        /// Whether only the NUMA nodes of a cpuset or a memory policy ran out of memory.
+        is_numa: bool,
     },
     /// A run of the OOM killer has ended, so no more victims will be reported for `incident`.
     KillsEnded { incident: u64 },

@@ -66,6 +66,7 @@ struct Incident {
     chosen: u32,
     cgroup: String,
     limited: Option<String>,
+    is_numa: bool,
     /// Whether the chosen process's whole cgroup is being killed.
     is_group: bool,
     /// The time of the incident's latest line, in microseconds.
@@ -91,6 +92,9 @@ impl Parser {
                 chosen: summary.rsplit_once(",pid=")?.1.split(',').next()?.parse().ok()?,
                 cgroup: between(",task_memcg=", ",task=")?,
                 limited: between(",oom_memcg=", ",task_memcg="),
+                is_numa: ["constraint=CONSTRAINT_CPUSET,", "constraint=CONSTRAINT_MEMORY_POLICY,"]
+                    .iter()
+                    .any(|constraint| summary.starts_with(constraint)),
                 is_group: false,
                 last_line: time,
             });
@@ -125,6 +129,7 @@ impl Parser {
             victim,
             cgroup: names(&incident.cgroup),
             limited: incident.limited.as_deref().map(names),
+            is_numa: incident.is_numa,
         })
     }
 }
@@ -151,6 +156,7 @@ mod tests {
             victim: Process { pid: 70, comm: "a,pid=1".into() },
             cgroup: vec!["p".into(), "c".into()],
             limited: Some(vec!["p".into()]),
+            is_numa: false,
         };
         assert_eq!(parser.parse(&format!("3,6,101,-;{}\n", killed(70, "a,pid=1"))), Some(expected));
         assert_eq!(

@@ -22,9 +22,12 @@ pub struct PlanContext<'a> {
 
 /// The peers that the agent can hear from.
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Connections {
     /// Whether the NRI plugin is connected.
     pub nri: bool,
+    /// Whether the runtime's NRI is older than 0.7, and so takes no OOM score from a plugin.
+    pub nri_ignores_oom_score: bool,
     /// Whether there is a CRI socket to query.
     pub cri: bool,
     /// Whether the agent uses the Kubernetes API, and so can expect Pod objects.

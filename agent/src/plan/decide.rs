@@ -4,19 +4,21 @@ use std::time::Duration;
 
 use cgwarden_model::{
     policy::Manager,
-    setting::{File, Key, Reading, State, Status, Value, v1},
+    setting::{File, Key, Limit, Reading, State, Status, Value, v1},
 };
 
 use super::{
+    case::Case,
     context::PlanContext,
+    decision::{Action, Decision, Mismatch, Resizer},
     guard,
-    mode::{WritePolicy, write_policy},
+    mode::{Purpose, WritePolicy, write_policy},
     observed::Observed,
     target::{Target, blocks_runtime, starves_start},
 };
 use crate::{
     clock::Time,
-    ledger::{CgroupState, Managed, RuntimeValues, SettingState, WindowKind},
+    ledger::{CgroupState, SettingState, WindowKind},
 };
 
 /// This many repairs of one setting within [`FIGHT_SPAN`] are immediate.
@@ -24,67 +26,6 @@ pub(super) const FREE_REPAIRS: usize = 10;
 pub(super) const FIGHT_SPAN: Duration = Duration::from_mins(1);
 /// The least time between two repairs of a contested setting.
 const CONTESTED_INTERVAL: Duration = Duration::from_secs(1);
-/// How long CRI has to say whether a change is the runtime's own.
-pub(super) const CRI_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// What is to happen to one setting.
-#[derive(Clone, Debug)]
-pub struct Decision {
-    pub target: Target,
-    /// The value in the file. With crun's child it is the first value that differs from the target.
-    pub found: Option<Value>,
-    pub mismatch: Mismatch,
-    pub action: Action,
-}
-
-/// Why a file does not have its target value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mismatch {
-    /// The target is new.
-    Change,
-    /// The runtime overwrote the value in a window, or the kernel did as a side effect. This is not drift.
-    Reapply,
-    /// Another process overwrote a value that was in force.
-    Drift,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Action {
-    /// The file already has its target value.
-    Keep,
-    Write,
-    /// Accept these values as a resize that no hook reported.
-    Adopt(Vec<(Key, Value)>),
-    /// Ask CRI whether the value is a resize that no hook reported.
-    AskCri,
-    /// Decide again at that time.
-    Wait(Time),
-    /// Write nothing until something changes.
-    Skip(Status),
-    /// Write nothing now, and try again with back-off.
-    Retry(Status),
-}
-
-/// How a resize that no hook reported can reach a cgroup.
-#[derive(Clone, Copy)]
-pub enum Resizer<'a> {
-    /// Kubelet writes a pod's cgroup itself.
-    Kubelet,
-    /// The runtime writes a container's cgroup, and these are the values that it is known to have.
-    Runtime(&'a RuntimeValues),
-    /// A dry run takes no value for a resize.
-    Nobody,
-}
-
-impl<'a> From<Managed<'a>> for Resizer<'a> {
-    fn from(managed: Managed<'a>) -> Self {
-        match managed {
-            Managed::Pod(_) => Self::Kubelet,
-            Managed::Container(_, container) => Self::Runtime(&container.runtime),
-        }
-    }
-}
-
 /// Returns a decision for each target.
 pub fn decide(
     cgroup: &CgroupState,
@@ -99,7 +40,10 @@ pub fn decide(
         let setting = cgroup.setting(&target.key).unwrap_or(&new_setting);
         let earlier = &decisions;
         let case = Case { cgroup, resizer, setting, target, targets, earlier, observed, context };
-        decisions.push(case.decide());
+        let fitted = case.burst_within_quota();
+        let case = Case { target: fitted.as_ref().unwrap_or(target), ..case };
+        let decision = case.decide();
+        decisions.push(case.keep_value_in_force(&decision).unwrap_or(decision));
     }
     decisions
 }
@@ -109,19 +53,6 @@ pub(super) fn is_over_budget(setting: &SettingState, now: Time) -> bool {
     setting.repairs.iter().filter(|time| **time + FIGHT_SPAN > now).count() >= FREE_REPAIRS
 }
 
-/// One setting, with everything that its decision depends on.
-struct Case<'a> {
-    cgroup: &'a CgroupState,
-    resizer: Resizer<'a>,
-    setting: &'a SettingState,
-    target: &'a Target,
-    targets: &'a [Target],
-    /// The decisions on the settings that sort before this one.
-    earlier: &'a [Decision],
-    observed: &'a Observed,
-    context: PlanContext<'a>,
-}
-
 impl Case<'_> {
     fn decide(&self) -> Decision {
         let key = &self.target.key;
@@ -129,6 +60,7 @@ impl Case<'_> {
             target: self.target.clone(),
             found: found.cloned(),
             mismatch,
+            weight: self.weight_after_idle(),
             action,
         };
         let skip =
@@ -169,7 +101,13 @@ impl Case<'_> {
         }
         let page_size = self.context.node.page_size;
         let Some((dir, found)) = self.observed.differing(key, value, page_size).next() else {
-            return decision(Some(own), Mismatch::Change, Action::Keep);
+            // The agent may have been killed between the two writes that leave idle.
+            let lacks_weight = self.weight_after_idle().zip(self.observed.weight(0)).is_some_and(
+                |(kept, (file, found))| kept != *found && *found == Key::from(file).default_value(),
+            );
+            let may_write = lacks_weight && self.reason_not_to_write().is_none();
+            let action = if may_write { Action::Write } else { Action::Keep };
+            return decision(Some(own), Mismatch::Change, action);
         };
         let mismatch = self.mismatch(value, found);
         let action = self
@@ -180,8 +118,69 @@ impl Case<'_> {
         decision(Some(found), mismatch, action)
     }
 
+    fn weight_after_idle(&self) -> Option<Value> {
+        let is_weight = |other: &Target| {
+            matches!(other.key.file, File::CpuWeight | File::CpuShares) && other.value.is_some()
+        };
+        let kept = self.setting.known.weight_before_idle.as_deref()?;
+        let leaves_idle = self.target.value == Some(Value::number(0));
+        (leaves_idle && !self.targets.iter().any(is_weight)).then(|| kept.clone())
+    }
+
+    /// Returns another target if the quota keeps a burst from its effect. No claim knows a pod's
+    /// quota, which kubelet can lower at any time.
+    fn burst_within_quota(&self) -> Option<Target> {
+        let is_burst = matches!(self.target.key.file, File::CpuBurst | File::CfsBurst);
+        let burst = self.target.value.as_ref().filter(|_| is_burst)?.limit()?;
+        let quota = self.coming(File::CpuMax).or_else(|| self.coming(File::CfsQuota))?;
+        let (value, shortfall) = match quota.limit().or_else(|| quota.bandwidth()?.quota)? {
+            Limit::Max if burst > Limit::At(0) => {
+                (burst, "there is no CPU limit to burst above".into())
+            }
+            quota if burst > quota => (quota, format!("{burst} was clamped to the quota, {quota}")),
+            _ => return None,
+        };
+        Some(Target {
+            value: Some(Value::Limit(value)),
+            shortfall: Some(shortfall),
+            ..self.target.clone()
+        })
+    }
+
+    /// While a new value has to wait, the one that was in force is kept. Returns the decision to
+    /// put that one back, if another process has overwritten it.
+    fn keep_value_in_force(&self, decision: &Decision) -> Option<Decision> {
+        let (Target { key, value, .. }, known) = (self.target, &self.setting.known);
+        let (value, found) = (value.as_ref()?, decision.found.as_ref()?);
+        let was_refused = self.setting.retry.as_ref().is_some_and(|retry| retry.value == *value);
+        let status = match &decision.action {
+            Action::Retry(status) => status,
+            Action::Write if was_refused && self.setting.status.state == State::Refused => {
+                &self.setting.status
+            }
+            _ => return None,
+        };
+        let kept = known.last_verified.as_ref().or(known.baseline.as_ref())?;
+        let claims = self.cgroup.desired().get(key).map_or(&[][..], |desired| &desired.stack);
+        let of_runtime = claims.iter().find(|(manager, _)| *manager == Manager::Runtime);
+        let of_runtime = of_runtime.and_then(|(_, value)| value.as_ref());
+        let is_expected =
+            self.is_any_of([Some(kept), of_runtime], found) || self.is_our_write(found);
+        if kept == value || is_expected || self.cgroup.window().is_some() {
+            return None;
+        }
+        let target = Target {
+            value: Some(kept.clone()),
+            releases: false,
+            waiting: Some(Box::new((value.clone(), status.clone()))),
+            ..self.target.clone()
+        };
+        Some(Case { target: &target, ..*self }.decide())
+    }
+
     fn mismatch(&self, value: &Value, found: &Value) -> Mismatch {
-        let was_in_force = self.setting.known.last_verified.as_ref() == Some(value);
+        let was_in_force = self.setting.known.last_verified.as_ref() == Some(value)
+            || self.target.waiting.is_some();
         if self.target.relaxed {
             Mismatch::Reapply
         } else if !was_in_force || self.is_our_write(found) {
@@ -193,20 +192,16 @@ impl Case<'_> {
         }
     }
 
-    /// Whether the agent wrote this value, and was killed before it could store that it had.
-    fn is_our_write(&self, found: &Value) -> bool {
-        self.is_any_of([self.setting.known.write_intent.as_deref()], found)
-    }
-
-    fn is_any_of<const N: usize>(&self, values: [Option<&Value>; N], found: &Value) -> bool {
-        values
-            .into_iter()
-            .flatten()
-            .any(|value| self.context.is_met(&self.target.key, value, found))
-    }
-
     fn reason_not_to_write(&self) -> Option<Status> {
-        match write_policy(self.context.mode, self.cgroup.is_paused(), self.target.purpose()) {
+        let file = self.target.key.file;
+        let is_overwritten = matches!(self.resizer, Resizer::Runtime(_))
+            && self.cgroup.is_in(WindowKind::Update)
+            && (file.is_in_requests() || file == File::Memsw);
+        let purpose = match self.target.purpose() {
+            Purpose::Claim if is_overwritten => Purpose::FinishUpdate,
+            purpose => purpose,
+        };
+        match write_policy(self.context.mode, self.cgroup.is_paused(), purpose) {
             WritePolicy::Allowed | WritePolicy::DirectOnly => None,
             WritePolicy::Audited => {
                 Some(State::Audit.because("the runtime's values are only reported"))
@@ -223,84 +218,6 @@ impl Case<'_> {
         (before, written.map_or(before, |idle| is_idle(idle.target.value.as_ref())))
     }
 
-    fn decided(&self, file: File) -> Option<&Decision> {
-        self.earlier.iter().find(|decision| decision.target.key.file == file)
-    }
-
-    /// Returns what to do if the value in the file may be a resize that no hook reported.
-    fn possible_resize(&self, found: &Value) -> Option<Action> {
-        match self.resizer {
-            _ if self.is_our_write(found) => None,
-            Resizer::Kubelet => self.pod_resize(found),
-            Resizer::Runtime(runtime) => self.container_resize(runtime, found),
-            Resizer::Nobody => None,
-        }
-    }
-
-    /// Kubelet resizes a pod without any hook. So a new value in a pod's limit that an operator has
-    /// raised, or that is being put back, counts as a resize.
-    fn pod_resize(&self, found: &Value) -> Option<Action> {
-        let (Target { key, manager, value, .. }, known) = (self.target, &self.setting.known);
-        let last_verified = known.last_verified.as_ref()?;
-        let is_raised = match manager {
-            None | Some(Manager::Operator(_)) => true,
-            // These managers set a pod's value outright, so another value is drift.
-            Some(
-                Manager::Runtime | Manager::Koordinator | Manager::Annotation | Manager::Policy(_),
-            ) => false,
-        };
-        let is_kubelets = key.file.is_in_requests() && !matches!(key.file, File::Cpus | File::Mems);
-        let is_known =
-            self.is_any_of([value.as_ref(), Some(last_verified), known.baseline.as_ref()], found);
-        (is_raised && is_kubelets && !is_known)
-            .then(|| Action::Adopt(vec![(key.clone(), found.clone())]))
-    }
-
-    /// A change to one of the runtime's values may be a resize if the agent can have missed its hook.
-    fn container_resize(&self, runtime: &RuntimeValues, found: &Value) -> Option<Action> {
-        let (key, known, connections) =
-            (&self.target.key, &self.setting.known, self.context.connections);
-        let cri_check = self.setting.cri_check.as_deref().filter(|check| check.found == *found);
-        let may_have_missed_update =
-            self.cgroup.after_downtime || runtime.bypasses_proxy && !connections.nri;
-        // Without CRI to ask, a change under a higher claim is far more likely drift than a resize.
-        let may_be_resize = self.cgroup.is_in(WindowKind::Blind)
-            || cri_check.is_some()
-            || may_have_missed_update
-                && !self.cgroup.is_in(WindowKind::Start)
-                && (self.target.is_runtime_value() || connections.cri);
-        // An update can pass through another value and come back, so the value that the last
-        // reconcile found counts before the stored ones.
-        let earlier = match &self.setting.found {
-            Some(last) => [Some(last), None],
-            None => [known.last_verified.as_ref(), known.tolerated.as_deref()],
-        };
-        let has_moved = earlier != [None, None]
-            && !self.is_any_of(earlier, found)
-            && !self.is_any_of([self.target.value.as_ref()], found);
-        if !may_be_resize || !has_moved {
-            return None;
-        }
-        let mut resized = v1::to_v2(key, |file| self.observed.found(&key.in_file(file)).cloned());
-        resized.retain(|(key, value)| {
-            let is_same = |known: &Value| {
-                *known == value.or(known) || self.context.is_met(key, known, &value.or(known))
-            };
-            runtime.requested.get(key).is_some_and(|requested| !is_same(requested))
-                && !runtime.replied.get(key).is_some_and(is_same)
-        });
-        match cri_check.map(|check| check.asked_at) {
-            _ if resized.is_empty() => None,
-            None if connections.cri => Some(Action::AskCri),
-            // CRI has answered, and its values do not explain the change.
-            Some(asked_at) if self.cgroup.last_cri_query > asked_at => None,
-            Some(asked_at) if self.context.now < asked_at + CRI_CHECK_TIMEOUT => {
-                Some(Action::Wait(asked_at + CRI_CHECK_TIMEOUT))
-            }
-            _ => Some(Action::Adopt(resized)),
-        }
-    }
-
     /// In a window, some writes are left to the runtime, and others would make its writes fail.
     fn leave_to_runtime(&self, value: &Value, dir: usize, found: &Value) -> Option<Action> {
         let (window, key) = (self.cgroup.window()?, &self.target.key);
@@ -310,6 +227,12 @@ impl Case<'_> {
         let last_verified = self.setting.known.last_verified.as_ref();
         let has_old_value = last_verified != Some(value)
             && last_verified.is_none_or(|old| self.context.is_met(key, old, found));
+        // The runtime writes these v1 files in pairs, and a write in between can make the kernel
+        // refuse its second one.
+        let is_paired =
+            matches!(key.file, File::MemoryLimit | File::Memsw | File::CfsQuota | File::CfsPeriod)
+                && !self.target.is_runtime_value()
+                && matches!(self.resizer, Resizer::Runtime(_));
         match window.kind {
             WindowKind::Start
                 if starves_start(key.file, value)
@@ -321,6 +244,22 @@ impl Case<'_> {
             // Only the runtime knows by which curve it turns shares into a weight.
             WindowKind::Start if matches!(value, Value::Shares(_)) && !window.is_configured => {
                 Some(Action::Wait(window.until))
+            }
+            WindowKind::Start if is_paired && !window.is_configured => {
+                Some(Action::Wait(window.until))
+            }
+            // NRI says when an update is over.
+            WindowKind::Update if is_paired && self.context.connections.nri => {
+                Some(Action::Wait(window.until))
+            }
+            WindowKind::Update | WindowKind::Blind
+                if is_paired && self.context.now < window.grace() =>
+            {
+                Some(Action::Wait(window.grace()))
+            }
+            // Protection has to come down before the limit does, or the runtime's write can kill.
+            WindowKind::Update if key.file == File::MemoryMin && value.limit() < found.limit() => {
+                None
             }
             WindowKind::Update if has_old_value && self.context.now < window.grace() => {
                 Some(Action::Wait(window.grace()))
@@ -371,11 +310,5 @@ impl Case<'_> {
             _ => guard::spares_usage(key, value, self.observed, mismatch == Mismatch::Change),
         };
         fits_parent.and(spares_usage).map_or_else(Action::Retry, |()| Action::Write)
-    }
-
-    /// Returns the value that a file is going to have: its target, or else its present value.
-    fn coming(&self, file: File) -> Option<&Value> {
-        let target = self.targets.iter().find(|target| target.key.file == file);
-        target.and_then(|target| target.value.as_ref()).or_else(|| self.observed.found_at(0, file))
     }
 }

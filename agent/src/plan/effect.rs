@@ -2,14 +2,20 @@
 
 use cgwarden_model::setting::{Curve, File, Key, Limit, Node, State, Status, Value};
 
-use super::{decide::Decision, observed::Observed};
+use super::{decision::Decision, observed::Observed};
 
 /// Whether an ancestor can keep a value of this file from having its effect.
 pub fn depends_on_ancestors(file: File, node: &Node) -> bool {
     match file {
         // On v1 the kernel refuses these instead.
         File::Cpus | File::Mems => !node.is_v1(file),
-        File::CpuMax | File::PidsMax | File::IoMax | File::MiscMax | File::RdmaMax => true,
+        File::UclampMin
+        | File::UclampMax
+        | File::CpuMax
+        | File::PidsMax
+        | File::IoMax
+        | File::MiscMax
+        | File::RdmaMax => true,
         _ => file.holds_bytes(),
     }
 }
@@ -46,7 +52,9 @@ pub fn expected_status(
     let with_ancestors = target.value.as_ref().zip(observed.ancestors.get(&target.key));
     let capped = with_ancestors
         .and_then(|(value, ancestors)| shortfall(&target.key, value, ancestors, node));
-    capped.map_or(State::Enforced.into(), |why| State::Ineffective.because(why))
+    capped
+        .or_else(|| target.shortfall.clone())
+        .map_or(State::Enforced.into(), |why| State::Ineffective.because(why))
 }
 
 /// Returns why a value that is written does not have its full effect.
@@ -56,11 +64,15 @@ pub(super) fn shortfall(
     ancestors: &[(String, Value)],
     node: &Node,
 ) -> Option<String> {
-    if key.file == File::SwapMax && *value != Value::number(0) && !node.has_swap {
+    if matches!(key.file, File::SwapMax | File::SwapHigh)
+        && *value != Value::number(0)
+        && !node.has_swap
+    {
         return Some("this node has no swap".into());
     }
     // A claim for no limit on this cgroup is met, whatever limits its ancestors have.
-    let unlimited = value.limit() == Some(Limit::Max)
+    let is_floor = matches!(key.file, File::MemoryMin | File::MemoryLow | File::UclampMin);
+    let unlimited = value.limit() == Some(Limit::Max) && !is_floor
         || value.bandwidth().is_some_and(|b| b.rate() == Limit::Max);
     if unlimited || value.ids().is_some_and(cgwarden_model::setting::IdSet::is_empty) {
         return None;
@@ -77,9 +89,29 @@ pub(super) fn shortfall(
     let (directory, above) = ancestors.iter().find(cuts)?;
     let above = key.print(above, Curve::default());
     Some(match key.file {
+        File::UclampMin => format!("every ancestor needs it too, and /{directory} has {above}"),
         File::MemoryMin | File::MemoryLow => {
             format!("protection needs every ancestor to have it, and /{directory} has {above}")
         }
         _ => format!("/{directory} caps it at {above}"),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use cgwarden_model::setting::Units;
+
+    use super::*;
+
+    /// No guest kernel is built with utilization clamping.
+    #[test]
+    fn a_least_utilization_has_no_effect_under_a_parent_without_one() {
+        let value = |text| File::UclampMin.parse(text, Units::Kernel).unwrap().remove(0).1;
+        let under = |parent| {
+            let ancestors = [("pod".to_owned(), value(parent))];
+            shortfall(&File::UclampMin.into(), &value("20"), &ancestors, &Node::example_v2())
+        };
+        assert!(under("0.00").unwrap().starts_with("every ancestor needs it too, and /pod has 0"));
+        assert_eq!([under("20.00"), under("max")], [None, None]);
+    }
 }

@@ -1,25 +1,56 @@
 //! What has to be stored before a write, so that a crash in the middle of it loses nothing.
 
-use cgwarden_model::setting::Controller;
+use cgwarden_model::setting::{Controller, File, Key, Value};
 
 use super::{
     context::PlanContext,
-    decide::{Action, Decision},
+    decision::{Action, Decision, Mismatch},
+    observed::Observed,
+    order::{Reclaim, WriteStep},
     target::Target,
 };
 use crate::ledger::{CgroupState, KnownValues};
 
 /// Notes the way back and the coming value of each setting. Returns whether any of that is new,
 /// in which case it must be committed before the first write.
-pub fn prepare(cgroup: &mut CgroupState, decisions: &[Decision], context: PlanContext<'_>) -> bool {
+pub fn prepare(
+    cgroup: &mut CgroupState,
+    decisions: &[Decision],
+    steps: &[WriteStep],
+    observed: &Observed,
+    context: PlanContext<'_>,
+) -> bool {
     let (was_found_running, mut changed) = (*cgroup.was_found_running, false);
     for decision in decisions {
         changed |= cgroup.edit_known(&decision.target.key, |known| {
             keep_baseline(known, decision, was_found_running);
             keep_write_intent(known, decision, context);
+            keep_weight_before_idle(known, decision, observed);
         });
     }
+    // With a baseline, a `memory.high` that was only lowered to reclaim is put back after a crash.
+    for step in steps {
+        if let Some(Reclaim { through_high: Some(before), .. }) = &step.reclaim {
+            let key = File::MemoryHigh.into();
+            changed |=
+                cgroup.edit_known(&key, |known| _ = known.baseline.get_or_insert(before.clone()));
+            cgroup.setting_mut(&key).deadline = Some(context.now);
+        }
+    }
     changed
+}
+
+fn keep_weight_before_idle(known: &mut KnownValues, decision: &Decision, observed: &Observed) {
+    let Decision { target, action, mismatch, .. } = decision;
+    let enters_idle = target.key.file == File::CpuIdle
+        && *action == Action::Write
+        && target.value == Some(Value::number(1));
+    let Some((file, weight)) = observed.weight(0).filter(|_| enters_idle) else { return };
+    // Another process that has turned idle off has reset the weight with it.
+    let is_reset = *mismatch != Mismatch::Change && *weight == Key::from(file).default_value();
+    if !is_reset || known.weight_before_idle.is_none() {
+        known.weight_before_idle = Some(Box::new(weight.clone()));
+    }
 }
 
 /// Keeps what the file held before the agent first claimed or wrote it.

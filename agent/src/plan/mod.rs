@@ -4,11 +4,14 @@
 //! One reconcile of a cgroup calls [`targets`], reads the files into an [`Observed`], calls
 //! [`decide`], [`order`] and [`prepare`], makes the writes, and calls [`record`].
 
+mod case;
 mod context;
 mod decide;
+mod decision;
 mod effect;
 mod guard;
 mod intent;
+mod missed_resize;
 mod mode;
 mod note;
 mod observed;
@@ -21,15 +24,16 @@ mod tests;
 
 pub use self::{
     context::{Connections, PlanContext},
-    decide::{Action, Decision, Resizer, decide},
+    decide::decide,
+    decision::{Action, Decision, Resizer},
     effect::{depends_on_ancestors, effective, expected_status},
     guard::is_bounded_by_parent,
     intent::prepare,
     mode::{Mode, Pause, Purpose, WritePolicy, write_policy},
     note::Note,
     observed::{Observed, Usage},
-    order::{WriteStep, order, undo_systemd_rewrite},
+    order::{Reclaim, WriteStep, order, postpone_blocking, undo_systemd_rewrite},
     record::{Outcome, record},
     reply::{Reply, ReplyInput, reply, reply_needs},
-    target::{Target, targets},
+    target::{Target, starves_start, targets},
 };

@@ -42,6 +42,8 @@ pub enum Purpose {
     Release,
     /// Turn off idle or burst, which would make the kernel refuse the runtime's update.
     MakeWayForUpdate,
+    /// Write a claim that the reply to an update could not carry, and that the runtime has overwritten.
+    FinishUpdate,
     /// Set the properties of a systemd unit, which makes systemd rewrite its files.
     SystemdSync,
     /// Remove an empty cgroup that the runtime left behind.
@@ -66,7 +68,9 @@ pub enum WritePolicy {
 /// Says whether the agent may make a change. `is_paused` is whether an operator has paused the
 /// pod or container itself.
 pub fn write_policy(mode: Mode, is_paused: bool, purpose: Purpose) -> WritePolicy {
-    use Purpose::{Claim, CreateReply, Release, RuntimeValue, SystemdSync, UpdateReply};
+    use Purpose::{
+        Claim, CreateReply, Release, RemoveLeftover, RuntimeValue, SystemdSync, UpdateReply,
+    };
     let is_paused = is_paused || mode.pause.is_some();
     match purpose {
         Release | SystemdSync if mode.restores() => WritePolicy::Allowed,
@@ -74,7 +78,9 @@ pub fn write_policy(mode: Mode, is_paused: bool, purpose: Purpose) -> WritePolic
         RuntimeValue if mode.reports_runtime_values => WritePolicy::Audited,
         // An update goes on in a pause. Neither idle nor burst may fail it, and an unedited reply
         // would have the runtime overwrite the values that the pause leaves in place.
-        Claim | RuntimeValue | Release | SystemdSync | CreateReply(_) if is_paused => {
+        Claim | RuntimeValue | Release | SystemdSync | RemoveLeftover | CreateReply(_)
+            if is_paused =>
+        {
             WritePolicy::Paused
         }
         CreateReply(via) | UpdateReply(via) if mode.nri_direct_only && via != Via::Proxy => {
@@ -88,11 +94,12 @@ pub fn write_policy(mode: Mode, is_paused: bool, purpose: Purpose) -> WritePolic
 mod tests {
     use super::{Purpose::*, *};
 
-    const ALL: [Purpose; 9] = [
+    const ALL: [Purpose; 10] = [
         Claim,
         RuntimeValue,
         Release,
         MakeWayForUpdate,
+        FinishUpdate,
         SystemdSync,
         RemoveLeftover,
         CreateReply(Via::Proxy),
@@ -120,7 +127,7 @@ mod tests {
         let node = Mode { pause: Some(Pause::Until(Time::MAX)), ..Mode::default() };
         for (mode, is_paused) in [(node, false), (Mode::default(), true)] {
             let allowed = having(WritePolicy::Allowed, mode, is_paused);
-            assert_eq!(allowed, [MakeWayForUpdate, RemoveLeftover, UpdateReply(Via::Nri)]);
+            assert_eq!(allowed, [MakeWayForUpdate, FinishUpdate, UpdateReply(Via::Nri)]);
         }
     }
 

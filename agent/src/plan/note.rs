@@ -78,6 +78,7 @@ impl Note {
                 found: print(found),
                 action: action.name(),
                 reason,
+                count: 1,
                 repair_time: match (&foreign_write, action) {
                     (Some(write), DriftAction::Repaired) => Some(now.saturating_sub(write.time)),
                     _ => None,

@@ -19,14 +19,22 @@ pub struct Observed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
     pub total: u64,
-    /// The total without the page cache that is cheap to drop.
+    /// The total without the page cache that is clean and not mapped.
     pub working_set: u64,
+    /// Whether the kernel lacks `memory.reclaim`. This is only looked up where it would be needed.
+    pub reclaims_through_high: bool,
 }
 
 impl Observed {
     /// Returns the value in the cgroup's own directory.
     pub fn found(&self, key: &Key) -> Option<&Value> {
         self.dirs.first()?.get(key)?.value()
+    }
+
+    /// Returns the name that the weight has on this node, with its value.
+    pub(super) fn weight(&self, dir: usize) -> Option<(File, &Value)> {
+        let files = [File::CpuWeight, File::CpuShares];
+        files.into_iter().find_map(|file| Some((file, self.found_at(dir, file)?)))
     }
 
     pub(super) fn found_at(&self, dir: usize, file: File) -> Option<&Value> {

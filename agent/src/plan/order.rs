@@ -4,6 +4,8 @@
 //! `validate_change` in kernel/cgroup/cpuset.c and `mem_cgroup_resize_max` in mm/memcontrol.c:
 //! <https://github.com/torvalds/linux/tree/v6.1>.
 
+use std::time::Duration;
+
 use cgwarden_model::identity::ManagedId;
 use cgwarden_model::setting::{
     Bandwidth, Curve, File, Key, Limit, Node, Settings, Value, systemd, v1,
@@ -11,9 +13,10 @@ use cgwarden_model::setting::{
 
 use super::{
     context::PlanContext,
-    decide::{Action, Decision},
+    decision::{Action, Decision},
     observed::Observed,
 };
+use crate::clock::Time;
 
 /// One write to one file. Only this module can make one, so every write has been planned.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,7 +29,17 @@ pub struct WriteStep {
     pub fallback: Option<String>,
     /// Whether the kernel reclaims or moves memory before the write returns.
     pub may_block: bool,
+    /// What has to happen first, because the write would kill if the kernel could not reclaim enough.
+    pub reclaim: Option<Reclaim>,
     planned: Planned,
+}
+
+/// Brings a cgroup's usage below a limit in a way that never kills.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reclaim {
+    pub limit: u64,
+    /// Before Linux 5.19 that takes a lower `memory.high`. This is the value to give it back.
+    pub through_high: Option<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,11 +77,29 @@ pub fn order(
             plan.add_setting(key, value);
         }
     }
+    for decision in decisions.iter().filter(|decision| decision.action == Action::Write) {
+        if let Some(weight) = &decision.weight {
+            plan.add_weight_after_idle(weight);
+        }
+        if decision.target.key.file == File::MemoryMax && !decision.target.force {
+            plan.reclaim_first(decision);
+        }
+    }
     if plan.written(File::CfsQuota).or(plan.written(File::CfsPeriod)).is_some() {
         plan.add_v1_bandwidth();
     }
     plan.steps.sort_by_key(|(phase, _)| *phase);
     plan.steps.into_iter().map(|(_, step)| step).collect()
+}
+
+/// Makes each decision wait that has a write which may block. The engine asks for them again as soon
+/// as there is room, so the deadline is only a safety net.
+pub fn postpone_blocking(decisions: &mut [Decision], steps: &[WriteStep], now: Time) {
+    for decision in decisions {
+        if steps.iter().any(|step| step.may_block && step.key == decision.target.key) {
+            decision.action = Action::Wait(now + Duration::from_secs(30));
+        }
+    }
 }
 
 /// Returns the writes that undo a side effect of setting a unit's properties. systemd rewrites all
@@ -101,6 +132,7 @@ pub fn undo_systemd_rewrite(
         text: key.print(value, Curve::default()),
         fallback: None,
         may_block: false,
+        reclaim: None,
         planned: Planned,
     };
     before.iter().filter(needs_undoing).map(step).collect()
@@ -126,6 +158,7 @@ impl<'a> Plan<'a> {
             text,
             fallback: None,
             may_block: phase >= Phase::Slow,
+            reclaim: None,
             planned: Planned,
         };
         &mut self.steps.push_mut((phase, step)).1
@@ -164,6 +197,35 @@ impl<'a> Plan<'a> {
                 self.make_room_for_limit(dir, value, found);
             }
             self.add(phase, key, dir, &value.or(found));
+        }
+    }
+
+    fn add_weight_after_idle(&mut self, weight: &Value) {
+        for dir in 0..self.observed.dirs.len() {
+            if let Some((file, _)) = self.observed.weight(dir) {
+                // Kubelet may be about to write a new weight, so this follows at once.
+                self.add(Phase::Open, &file.into(), dir, weight);
+            }
+        }
+    }
+
+    fn reclaim_first(&mut self, Decision { target, .. }: &Decision) {
+        let limit = target.value.as_ref().and_then(|value| value.limit()?.amount());
+        let (Some(limit), Some(usage)) = (limit, self.observed.usage.get(&target.key)) else {
+            return;
+        };
+        for (_, step) in &mut self.steps {
+            if step.key == target.key && step.may_block {
+                let high = self.observed.found_at(step.dir, File::MemoryHigh);
+                let high = self
+                    .writes
+                    .iter()
+                    .find(|(key, _)| key.file == File::MemoryHigh)
+                    .map(|(_, value)| *value)
+                    .or(high);
+                let through_high = high.filter(|_| usage.reclaims_through_high).cloned();
+                step.reclaim = Some(Reclaim { limit, through_high });
+            }
         }
     }
 

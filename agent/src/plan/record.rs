@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
-use cgwarden_model::setting::{BySetting, Curve, File, Key, State, Status, Value, systemd};
+use cgwarden_model::{
+    policy::Manager,
+    setting::{BySetting, Curve, File, Key, State, Status, Value, systemd},
+};
 
 use super::{
     context::PlanContext,
-    decide::{
-        Action, CRI_CHECK_TIMEOUT, Decision, FIGHT_SPAN, FREE_REPAIRS, Mismatch, is_over_budget,
-    },
+    decide::{FIGHT_SPAN, FREE_REPAIRS, is_over_budget},
+    decision::{Action, Decision, Mismatch},
     effect,
+    missed_resize::CRI_CHECK_TIMEOUT,
     note::{DriftAction, Note},
     observed::Observed,
     target::Target,
@@ -24,8 +27,8 @@ use crate::{
 /// The delays between tries of a value that the guard or the kernel refuses.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_mins(1));
 
-/// The result of writing a setting: the value that was read back, or the kernel's refusal.
-pub type Outcome = Result<Value, String>;
+/// The result of writing a setting: the value that was read back, or why it was not written.
+pub type Outcome = Result<Value, Status>;
 
 /// Updates each decided setting's state. `outcomes` has an entry for each one that was written.
 pub fn record(
@@ -97,11 +100,12 @@ impl Recorder<'_> {
         track_fight(setting, is_repair, is_last_in_window, self.context);
         let last_retry = setting.retry.take();
 
-        let status = match &action {
+        let mut status = match &action {
             Action::Keep | Action::Write => self.in_force(action == Action::Write, observed),
-            Action::Skip(status) => self.skipped(status),
+            Action::Skip(status) => self.skipped(status, observed),
             Action::Retry(status) => {
-                self.schedule_retry(last_retry.as_deref());
+                self.schedule_retry(self.decision.target.value.clone(), last_retry.as_deref());
+                self.follow_runtime();
                 status.clone()
             }
             Action::Adopt(_) | Action::AskCri | Action::Wait(_) => return,
@@ -110,8 +114,27 @@ impl Recorder<'_> {
         if is_new_drift {
             self.note_drift(&status, &action, foreign_write.clone());
         }
+        if let (Some((desired, why)), Action::Write) =
+            (self.decision.target.waiting.as_deref(), action)
+        {
+            self.schedule_retry(Some(desired.clone()), None);
+            status = why.clone();
+        }
         if !self.is_over {
             self.set_status(status, foreign_write);
+        }
+    }
+
+    /// While a new value waits, a resize changes the value that is kept meanwhile.
+    fn follow_runtime(&mut self) {
+        let Decision { found: Some(found), mismatch: Mismatch::Change, .. } = self.decision else {
+            return;
+        };
+        let claims = self.cgroup.desired().get(self.key).map_or(&[][..], |desired| &desired.stack);
+        let of_runtime = claims.iter().find(|(manager, _)| *manager == Manager::Runtime);
+        let resized = of_runtime.and_then(|(_, value)| value.clone());
+        if let Some(resized) = resized.filter(|value| self.context.is_met(self.key, value, found)) {
+            self.cgroup.edit_known(self.key, |known| known.last_verified = Some(resized));
         }
     }
 
@@ -123,7 +146,7 @@ impl Recorder<'_> {
         };
         let was_in_force = self.cgroup.known(self.key).last_verified.as_ref() == Some(value);
         match outcome {
-            Err(refusal) => (Action::Retry(State::Refused.because(refusal)), found.clone()),
+            Err(status) => (Action::Retry(status), found.clone()),
             Ok(read) if self.context.is_met(self.key, value, &read) => (Action::Write, Some(read)),
             // If the kernel accepted this value before, another process wrote between the write and
             // the read-back. A release may differ too: a cpuset that cannot be emptied gets all CPUs.
@@ -143,8 +166,12 @@ impl Recorder<'_> {
         if was_written && *mismatch == Mismatch::Reapply {
             self.notes.push(Note::Reapplied);
         }
+        if *value == Value::number(0) {
+            self.cgroup.edit_known(key, |known| known.weight_before_idle = None);
+        }
         if target.relaxed {
-            return State::Deferred.because("it is off while the runtime updates the container");
+            return State::Deferred
+                .because("it is set aside until a resize or another update is over");
         }
         let before = self.cgroup.known(key).last_verified.clone();
         self.cgroup.edit_known(key, |known| {
@@ -154,19 +181,33 @@ impl Recorder<'_> {
         // In a window the runtime gives systemd its own values, which replace the agent's.
         let systemd_may_differ = was_written && !in_window
             || (is_new || in_window) && (!target.is_runtime_value() || target.releases);
-        if systemd_may_differ && systemd::has_property(key.file) {
+        let spares_group =
+            key.file == File::OomGroup && *value == Value::number(0) && !target.releases;
+        let unit_ends_on_oom = self.cgroup.unit_ends_on_oom;
+        if systemd_may_differ && systemd::has_property(key.file)
+            || spares_group && unit_ends_on_oom.is_none()
+        {
             self.cgroup.systemd_pending.set(true);
         }
         if !was_written && (in_window || before.is_none()) {
             self.note_curve(value);
+        }
+        if target.waiting.is_some() {
+            return State::Enforced.into();
         }
         if is_new {
             self.note_change(before, value, was_written);
         }
         let setting = self.cgroup.setting_mut(key);
         setting.cause = None;
-        if let Some(ancestors) = observed.ancestors.get(key) {
+        if spares_group && unit_ends_on_oom == Some(true) {
+            let reason =
+                "the OOMPolicy of its systemd unit ends the whole container; recreate the pod";
+            setting.shortfall = Some(reason.into());
+        } else if let Some(ancestors) = observed.ancestors.get(key) {
             setting.shortfall = effect::shortfall(key, value, ancestors, self.context.node);
+        } else if !effect::depends_on_ancestors(key.file, self.context.node) {
+            setting.shortfall.clone_from(&target.shortfall);
         }
         // Until a window ends, the runtime may still write a value from an old reply.
         if target.releases && self.context.open_window(self.cgroup).is_none() {
@@ -229,7 +270,17 @@ impl Recorder<'_> {
         });
     }
 
-    fn skipped(&mut self, status: &Status) -> Status {
+    fn skipped(&mut self, status: &Status, observed: &Observed) -> Status {
+        if let Decision { target: Target { value: Some(value), .. }, found: Some(found), .. } =
+            self.decision
+            && let Some(ancestors) = observed.ancestors.get(self.key)
+        {
+            let [value, found] = [value, found].map(|own| effect::effective(own, ancestors));
+            let is_claimed =
+                self.cgroup.desired().get(self.key).is_some_and(|one| one.unmet.is_some());
+            self.cgroup.setting_mut(self.key).is_redundant =
+                !is_claimed && self.context.is_met(self.key, &value, &found);
+        }
         let is_weight = matches!(self.key.file, File::CpuWeight | File::CpuShares);
         if status.state == State::Unsupported && self.decision.target.releases {
             self.finish_release();
@@ -240,8 +291,8 @@ impl Recorder<'_> {
         status.clone()
     }
 
-    fn schedule_retry(&mut self, last: Option<&Retry>) {
-        let value = self.decision.target.value.clone().unwrap_or_else(|| self.key.default_value());
+    fn schedule_retry(&mut self, value: Option<Value>, last: Option<&Retry>) {
+        let value = value.unwrap_or_else(|| self.key.default_value());
         let failures = last.filter(|last| last.value == value).map_or(0, |last| last.failures) + 1;
         let at = self.context.now + RETRY.delay(failures);
         let setting = self.cgroup.setting_mut(self.key);
@@ -328,7 +379,7 @@ impl Recorder<'_> {
         let is_transient = self.context.open_window(self.cgroup).is_some()
             || self.cgroup.is_paused()
             || status.state == State::Pending;
-        if is_transient || self.cgroup.status(key).is_none() {
+        if is_transient || self.cgroup.status(key).is_none() || self.cgroup.is_redundant(key) {
             return;
         }
         let is_unrepaired = |note: &Note| matches!(note, Note::Drift { action, .. } if *action != DriftAction::Repaired);

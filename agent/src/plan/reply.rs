@@ -2,12 +2,15 @@
 //!
 //! A value that the runtime cannot write fails the pod. So a reply only has values that were checked
 //! against this node and the guard. Every other value is left to a direct write, which can fail safely.
+//!
+//! Kubelet copies the runtime's weight and limits into the pod's status, where the scheduler and
+//! quotas count them. So the weight, and a limit above kubelet's, are written directly too.
 
 use cgwarden_model::{
     policy::Manager,
     setting::{
-        Curve, File, IdSet, Key, Limit, Node, Reading, Resources, Settings, State, Status, Value,
-        v1,
+        Bandwidth, Curve, File, IdSet, Key, Limit, Node, Reading, Resources, Settings, State,
+        Status, Value, v1,
     },
 };
 
@@ -31,6 +34,7 @@ const SAFE_UNIFIED: [File; 7] = [
 ];
 
 /// A snapshot of what a reply depends on, so that it can be made without the engine's lock.
+#[derive(Debug)]
 pub struct ReplyInput {
     pub via: Via,
     pub request: Resources,
@@ -64,10 +68,37 @@ fn edits(ReplyInput { desired, runtime, .. }: &ReplyInput) -> Settings {
     edits
 }
 
+/// Returns the value that a reply has for a desired one, so that the pod's status never shows more
+/// than kubelet has asked for. `None` leaves the request as it is.
+fn within_request(key: &Key, value: &Value, runtime: &RuntimeValues) -> Option<Value> {
+    let requested = runtime.requested.get(key);
+    let rate = |value: &Value| value.bandwidth().map(Bandwidth::rate);
+    match key.file {
+        // An earlier release may have replied with a weight.
+        File::CpuWeight => requested.filter(|_| runtime.replied.contains_key(key)).cloned(),
+        File::CpuMax if requested.is_some_and(|own| rate(value) > rate(own)) => requested.cloned(),
+        File::MemoryMax => {
+            // The runtime writes an earlier reply's limit again unless a reply replaces it.
+            let own = requested
+                .or(runtime.replied.get(key).filter(|_| value.limit() == Some(Limit::Max)));
+            match own {
+                Some(own) if value.limit() > own.limit() => Some(own.clone()),
+                _ => Some(value.clone()).filter(|value| value.limit() != Some(Limit::Max)),
+            }
+        }
+        _ => Some(value.clone()),
+    }
+}
+
 /// Returns the files that must be read before [`reply`], each with its coming value. A container
 /// that nothing claims usually needs none.
 pub fn reply_needs(input: &ReplyInput, node: &Node) -> Vec<(Key, Value)> {
     let (mut values, runtime) = (edits(input), &input.runtime);
+    if let Some(desired) = values.get_mut(&File::MemoryMax.into())
+        && let Some(sent) = within_request(&File::MemoryMax.into(), desired, runtime)
+    {
+        *desired = sent;
+    }
     for (key, value) in &runtime.requested {
         let bounded = matches!(key.file, File::Cpus | File::Mems) && node.is_v1(key.file);
         if bounded || !values.is_empty() && matches!(key.file, File::MemoryMax | File::SwapMax) {
@@ -119,17 +150,21 @@ struct Editor<'a> {
 impl Editor<'_> {
     fn edit(&mut self, key: &Key, value: &Value) {
         let claim = self.desired.get(key).and_then(|desired| desired.winner.as_ref());
-        let value = match self.check(key, value, claim.is_some_and(|claim| claim.force)) {
+        let sent = within_request(key, value, &self.reply.runtime);
+        let force = claim.is_some_and(|claim| claim.force) && sent.as_ref() == Some(value);
+        let checked = self.check(key, value).and_then(|()| match &sent {
+            Some(sent) if !force => self.ask_guard(key, sent),
+            _ => Ok(()),
+        });
+        let value = match checked {
             Ok(())
                 if self.in_force.is_none()
                     && (starves_start(key.file, value) || blocks_runtime(key.file, value)) =>
             {
                 None
             }
-            Ok(()) => Some(value.clone()),
-            // The reply repeats the present limit. Otherwise the runtime would write one that the
-            // guard has refused.
-            Err(status) if status.state == State::Deferred => self.present(key),
+            Ok(()) => sent,
+            Err(status) if status.state == State::Deferred => self.limit_that_spares_usage(key),
             Err(status) => {
                 if let Some(claim) = claim
                     && !key.file.is_reservation()
@@ -148,7 +183,8 @@ impl Editor<'_> {
         }
     }
 
-    fn check(&self, key: &Key, value: &Value, force: bool) -> Result<(), Status> {
+    /// Checks that this node can take a value.
+    fn check(&self, key: &Key, value: &Value) -> Result<(), Status> {
         let node = self.node;
         for (part, value) in v1::to_v1(key, value, &self.decided, node)? {
             if self.observed.parent.get(&part) == Some(&Reading::NoFile) {
@@ -159,16 +195,6 @@ impl Editor<'_> {
             if guard::is_bounded_by_parent(part.file, node) {
                 guard::fits_parent_set(&part, &value, self.observed)?;
             }
-            if let Some(in_force) = self.in_force
-                && !force
-            {
-                guard::spares_usage(
-                    &part,
-                    &value,
-                    self.observed,
-                    in_force.get(&part) != Some(&value),
-                )?;
-            }
         }
         match value.bandwidth() {
             Some(bandwidth) if node.is_v1(key.file) => {
@@ -176,6 +202,40 @@ impl Editor<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    fn ask_guard(&self, key: &Key, value: &Value) -> Result<(), Status> {
+        let Some(in_force) = self.in_force else { return Ok(()) };
+        for (part, value) in v1::to_v1(key, value, &self.decided, self.node)? {
+            guard::spares_usage(&part, &value, self.observed, in_force.get(&part) != Some(&value))?;
+            // A direct write reclaims first, which is safer than the runtime's. Kubelet's own limit
+            // has to pass unless it would kill, because a higher one shows in the pod's status.
+            let is_kubelets = self.reply.runtime.requested.get(key) == Some(&value);
+            let total = self.observed.usage.get(&part).map(|usage| Limit::At(usage.total));
+            if part.file == File::MemoryMax && !is_kubelets && total > value.limit() {
+                return Err(State::Deferred.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the value to send in place of one that the guard has refused. That is the present
+    /// one, unless a memory limit can stay out of the pod's status.
+    fn limit_that_spares_usage(&self, key: &Key) -> Option<Value> {
+        let (present, requested) = (self.present(key)?, self.reply.runtime.requested.get(key));
+        let is_above_request = requested.is_some_and(|own| present.limit() > own.limit());
+        if key.file != File::MemoryMax || !is_above_request && present.limit() != Some(Limit::Max) {
+            return Some(present);
+        }
+        match requested {
+            Some(own) if self.ask_guard(key, own).is_ok() => return Some(own.clone()),
+            None if !self.reply.runtime.replied.contains_key(key) => return None,
+            _ => {}
+        }
+        let file = *v1::files(key.file, self.node).first()?;
+        let used = self.observed.usage.get(&file.into())?.total;
+        let enough = Limit::new((used + used / 4).next_multiple_of(1 << 20));
+        Some(Value::Limit(present.limit().filter(|limit| *limit != Limit::Max).unwrap_or(enough)))
     }
 
     /// Returns the value that the container has now.
@@ -203,14 +263,9 @@ impl Editor<'_> {
             resources.unified.insert(name, key.print(&value, self.curve));
         }
         let sent = match (key.file, &value) {
-            (File::CpuWeight, _) if !in_unified => {
-                let shares = match value.limit().and_then(Limit::amount) {
-                    Some(weight) if !is_v1 => Some(self.curve.shares(weight)),
-                    _ => v1::shares(&value),
-                };
-                let Some(shares) = shares else { return };
+            (File::CpuWeight, Value::Shares(shares)) if !in_unified => {
                 resources.cpu_shares = shares.cast_signed();
-                Value::Shares(shares)
+                value
             }
             (File::CpuMax, Value::Bandwidth(bandwidth)) => {
                 resources.cpu_quota =

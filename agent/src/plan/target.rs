@@ -2,14 +2,14 @@
 
 use cgwarden_model::{
     policy::Manager,
-    setting::{File, Key, Limit, Value},
+    setting::{File, Key, Limit, Status, Value},
 };
 
 use super::{
     context::PlanContext,
     mode::{Purpose, WritePolicy, write_policy},
 };
-use crate::ledger::{CgroupState, WindowKind};
+use crate::ledger::{CgroupState, Window, WindowKind};
 
 /// A runtime needs about this much memory and this many pids to start a container's first process.
 const START_MEMORY: u64 = 12 << 20;
@@ -30,6 +30,10 @@ pub struct Target {
     pub releases: bool,
     /// Whether the desired value is set aside, so that the runtime's update can succeed.
     pub relaxed: bool,
+    /// How the value falls short of the desired one, because of the cgroup's other files.
+    pub shortfall: Option<String>,
+    /// The desired value and the reason why it has to wait, if `value` is the one that is kept meanwhile.
+    pub waiting: Option<Box<(Value, Status)>>,
 }
 
 impl Target {
@@ -54,6 +58,7 @@ impl Target {
 pub fn targets(cgroup: &CgroupState, keys: Vec<Key>, context: PlanContext<'_>) -> Vec<Target> {
     let is_updating =
         matches!(context.open_window(cgroup), Some(WindowKind::Update | WindowKind::Blind));
+    let awaits_retry = is_updating && cgroup.window().is_some_and(Window::awaits_retry);
     // In audit mode a baseline is kept for a later run that enforces.
     let may_release =
         write_policy(context.mode, cgroup.is_paused(), Purpose::Release) != WritePolicy::Audited;
@@ -73,15 +78,22 @@ pub fn targets(cgroup: &CgroupState, keys: Vec<Key>, context: PlanContext<'_>) -
             (Some(winner), None) => Some(winner.value.clone()),
             (None, baseline) => baseline.cloned(),
         };
-        let relaxed = is_updating
-            && is_claimed
-            && value.as_ref().is_some_and(|value| blocks_runtime(key.file, value));
+        let making_way = match &value {
+            Some(value) if is_updating && is_claimed && blocks_runtime(key.file, value) => {
+                Some(Value::number(0))
+            }
+            Some(_) if awaits_retry && key.file == File::CfsQuota => cgroup.quota_before_raise(),
+            _ => None,
+        };
+        let relaxed = making_way.is_some();
         Target {
-            value: if relaxed { Some(Value::number(0)) } else { value },
+            value: making_way.or(value),
             manager: winner.map(|winner| winner.manager.clone()),
             force: winner.is_some_and(|winner| winner.force),
             releases: baseline.is_some(),
             relaxed,
+            shortfall: None,
+            waiting: None,
             key,
         }
     };
@@ -95,7 +107,7 @@ pub(super) fn blocks_runtime(file: File, value: &Value) -> bool {
 }
 
 /// Whether this value leaves the runtime too little to start the container's first process.
-pub(super) fn starves_start(file: File, value: &Value) -> bool {
+pub fn starves_start(file: File, value: &Value) -> bool {
     let below = |least| value.limit().is_some_and(|limit| limit < Limit::At(least));
     match file {
         File::MemoryMax | File::MemoryHigh | File::MemoryLimit | File::Memsw => below(START_MEMORY),

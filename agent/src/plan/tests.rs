@@ -94,7 +94,7 @@ impl Model {
             self.writes.push((self.now, key.file, accepted));
             outcomes.insert(
                 key.clone(),
-                if accepted { Ok(self.read(&key)) } else { Err("EINVAL".into()) },
+                if accepted { Ok(self.read(&key)) } else { Err(State::Refused.because("EINVAL")) },
             );
         }
         let notes = record(&mut self.cgroup, decisions, outcomes, &observed, plan_context);
@@ -305,7 +305,9 @@ proptest! {
             }
             runtime.absorb(&cached);
             Reply { resources: cached, runtime, .. } = reply(&reply_input(&context, &cached, runtime), &Observed::default(), context.node(), Curve::Linear);
-            let expected = asked * percent / 100 / 4096 * 4096;
+            prop_assert_eq!(&runtime.requested[&File::MemoryMax.into()], &Value::number(asked.cast_unsigned()));
+            // A limit above kubelet's is written directly.
+            let expected = (asked * percent / 100 / 4096 * 4096).min(asked);
             prop_assert_eq!((cached.memory, cached.memory_and_swap), (expected, expected + 10 * MI));
         }
     }

@@ -1,6 +1,26 @@
 //! Makes untrusted text safe to use as the value of a metric label.
 
-/// Replaces control characters, and backslashes too, because the exporter does not escape those.
+use cgwarden_model::text::escape_controls;
+
+/// Escapes control characters. The exporter takes two backslashes for one, so each is doubled.
 pub(super) fn label(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || c == '\\', "?")
+    escape_controls(text).replace('\\', "\\\\")
+}
+
+#[cfg(test)]
+mod tests {
+    use metrics_exporter_prometheus::formatting::sanitize_label_value;
+
+    use super::*;
+
+    #[test]
+    fn a_label_shows_its_name_whole_and_has_no_control_character() {
+        for (name, exported) in [
+            ("wéb\u{202e}bew", r"wéb\\u{202e}bew"),
+            ("a\nb\u{1b}", r"a\\nb\\u{1b}"),
+            (r#"a\"b\"#, r#"a\\\"b\\"#),
+        ] {
+            assert_eq!(sanitize_label_value(&label(name)), exported);
+        }
+    }
 }

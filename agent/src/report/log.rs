@@ -13,10 +13,11 @@ pub fn log(event: &Event) {
             ($level:ident, $($fields:tt)*) => { tracing::$level!(namespace, pod, container, $($fields)*) };
         }
     match &event.detail {
-        Detail::Drift { file, wanted, found, action, reason, writer, .. } => {
+        Detail::Drift { file, wanted, found, action, reason, writer, count, .. } => {
+            let count = (*count > 1).then_some(count);
             let (writer, writer_pid) =
                 writer.as_ref().map(|writer| (writer.comm.as_str(), writer.pid)).unzip();
-            log!(warn, file, wanted, found, action, reason, writer, writer_pid, "drift");
+            log!(warn, file, wanted, found, action, reason, writer, writer_pid, count, "drift");
         }
         Detail::Change { file, from, to, manager, action, cause } => {
             log!(info, file, from, to, manager, action, cause = cause.as_deref(), "setting changed")

@@ -13,7 +13,7 @@ use metrics::{
 };
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
-use super::{label::label, scrape::ScrapeSnapshot};
+use super::{bound::Bound, label::label, scrape::ScrapeSnapshot, stderr::LOG_BUFFER};
 
 const BUCKETS: [f64; 13] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -74,7 +74,18 @@ impl Metrics {
                 "cgwarden_observer_lost_events_total",
                 "Kernel events that were lost."
             );
+            describe_counter!(
+                "cgwarden_log_lines_dropped_total",
+                "Log lines that were dropped because standard error was not read."
+            );
+            describe_counter!(
+                "cgwarden_bound_reached_total",
+                "Times that a queue, a pool or a number of connections was at its bound."
+            );
             gauge!("cgwarden_observer_info", "backend" => backend).set(1);
+            for bound in Bound::ALL {
+                counter!("cgwarden_bound_reached_total", "bound" => bound.name()).increment(0);
+            }
             for trigger in Trigger::ALL {
                 counter!("cgwarden_gc_total", "trigger" => trigger.name()).increment(0);
             }
@@ -150,6 +161,12 @@ impl Metrics {
         self.with(|| counter!("cgwarden_store_errors_total").increment(1));
     }
 
+    pub fn bound_reached(&self, bound: Bound) {
+        self.with(|| {
+            counter!("cgwarden_bound_reached_total", "bound" => bound.name()).increment(1)
+        });
+    }
+
     pub fn events_dropped(&self, total: u64) {
         self.with(|| counter!("cgwarden_events_dropped_total").absolute(total));
     }
@@ -191,6 +208,9 @@ impl Metrics {
     }
 
     pub fn render(&self, snapshot: &ScrapeSnapshot) -> String {
+        self.with(|| {
+            counter!("cgwarden_log_lines_dropped_total").absolute(LOG_BUFFER.dropped_lines())
+        });
         let for_this_scrape = PrometheusBuilder::new().build_recorder();
         with_local_recorder(&for_this_scrape, || snapshot.record());
         self.recorder.handle().render() + &for_this_scrape.handle().render()

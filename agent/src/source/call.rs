@@ -12,13 +12,15 @@ use cgwarden_model::{
 };
 use cgwarden_proto::hooks::PodSandboxMetadata;
 use futures_util::future::{join, join_all};
+use tokio::time::timeout_at;
 
 use crate::{
     engine::{
-        Engine,
+        Engine, flush,
         hooks::{self, HookError, HookReply},
     },
     ledger::{PodInfo, RuntimeEvent, Via},
+    report::Bound,
 };
 
 /// The longest name that Kubernetes allows.
@@ -119,7 +121,8 @@ impl Call {
     }
 
     /// Gives the event to the engine. Then it waits until the change is stored and the cgroup is
-    /// ready, but no longer than `reply_timeout` after the call began.
+    /// ready, but no longer than `reply_timeout` after the call began. If the change is not stored
+    /// in time, the reply leaves the resources as they are.
     ///
     /// Only a policy with `failurePolicy: Fail` makes this an error. Bad input gets an empty reply.
     pub async fn finish(
@@ -133,6 +136,9 @@ impl Call {
             .transpose()
             .map(Option::unwrap_or_default);
         self.problems.extend(handled.as_ref().err().map(ToString::to_string));
+        if matches!(handled, Err(HookError::Full(..))) {
+            engine.metrics().bound_reached(Bound::Containers);
+        }
         let (result, mut reply) = match handled {
             Err(HookError::PolicyUnmet(why)) => ("refused", Err(why)),
             handled => (
@@ -144,9 +150,13 @@ impl Call {
             engine.warn(self.name, format!("{}: {}", self.hook, self.problems.join("; ")));
         }
         let reconciles = reply.iter_mut().flat_map(|reply| std::mem::take(&mut reply.reconciles));
-        let done = join(engine.commit().done(), join_all(reconciles));
         // The commit and the reconciles go on even if the reply cannot wait for them.
-        let _ = tokio::time::timeout_at((self.started + reply_timeout).into(), done).await;
+        let written = timeout_at((self.started + reply_timeout).into(), join_all(reconciles));
+        let store_timeout = reply_timeout.min(engine.config().hook_timeout);
+        let (stored, _) = join(flush::stored(engine, self.started, store_timeout), written).await;
+        if let (Err(_), Ok(reply)) = (stored, &mut reply) {
+            hooks::withdraw_edits(engine, reply);
+        }
         let source = if self.via == Via::Proxy { "proxy" } else { "nri" };
         engine.metrics().hook(source, self.hook, result, self.started.elapsed());
         reply

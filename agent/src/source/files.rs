@@ -1,15 +1,16 @@
 //! Watches the policy directory with inotify, and reloads its files when they change.
 
 use std::{
+    collections::{HashMap, HashSet},
     fs, io,
-    os::{fd::AsFd, unix::fs::OpenOptionsExt},
+    os::fd::AsFd,
     path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
-use cgwarden_client::files::{list, load};
-use cgwarden_model::policy::Loaded;
+use cgwarden_client::files::{list, load_listed};
+use cgwarden_model::{document::Problem, policy::Loaded};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
     sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, WatchDescriptor},
@@ -21,63 +22,101 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 /// The longest that a steady stream of events can delay a reload.
 const MAX_DEBOUNCE: Duration = Duration::from_secs(2);
 
+/// How often the files are read while one of their directories cannot be watched.
+const UNWATCHED_POLL: Duration = Duration::from_secs(5);
+/// This many reads empty a full inotify queue of the usual size.
+const MAX_BATCHES: usize = 256;
+/// A change of a file's time looks like a write that is never closed. So a file only counts as
+/// being written for this long after its last change.
+const MAX_WRITING: Duration = Duration::from_mins(10);
+
 /// Watches one directory, which does not have to exist yet.
 pub struct Watcher {
     directory: PathBuf,
     inotify: Inotify,
-    watches: Vec<WatchDescriptor>,
+    /// The real path of each watched directory.
+    watches: HashMap<WatchDescriptor, PathBuf>,
+    /// The files that have been changed and not closed yet, by real path, with the last change's time.
+    being_written: HashMap<PathBuf, Instant>,
+    /// The files that have been changed since the last read began.
+    changed: HashSet<PathBuf>,
+    /// Whether the last read has to be repeated without waiting for an event.
+    is_stale: bool,
+    has_failed_watch: bool,
 }
 
 impl Watcher {
     pub fn new(directory: &Path) -> io::Result<Self> {
-        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
-        Ok(Self { directory: std::path::absolute(directory)?, inotify, watches: Vec::new() })
+        Ok(Self {
+            directory: std::path::absolute(directory)?,
+            inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
+            watches: HashMap::new(),
+            being_written: HashMap::new(),
+            changed: HashSet::new(),
+            is_stale: false,
+            has_failed_watch: false,
+        })
     }
 
     /// Renews the watches and then reads the files, so that no later change is missed.
-    pub fn read(&mut self) -> io::Result<Vec<Loaded>> {
-        let old = std::mem::take(&mut self.watches);
-        // Watch the nearest existing parent too, to see the directory being created or replaced.
-        let parent = self.directory.ancestors().skip(1).find(|parent| parent.is_dir());
-        self.watches.extend(parent.and_then(|parent| self.watch(parent, Mask::empty())));
-        self.watches.extend(self.watch(&self.directory, Mask::IN_CLOSE_WRITE));
-        let paths = match list(&self.directory) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            listed => listed,
+    pub fn read(&mut self) -> Vec<Loaded> {
+        let origin = self.directory.display().to_string();
+        let paths = match self.watch_and_list() {
+            Ok(paths) => paths,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let reason = "the directory is missing; to remove its documents, create it empty";
+                return vec![Loaded::absent(&origin, reason)];
+            }
+            Err(error) => {
+                let problem = Problem::new(format!("cannot list it: {error}"));
+                return vec![Loaded::new(origin, vec![Err(problem)])];
+            }
         };
-        for target in paths
-            .iter()
-            .flatten()
-            .filter(|path| path.is_symlink())
-            .filter_map(|link| fs::canonicalize(link).ok())
-        {
-            self.watches.extend(
-                target.parent().and_then(|parent| self.watch(parent, Mask::IN_CLOSE_WRITE)),
-            );
+        self.changed.clear();
+        let mut files = load_listed(&paths);
+        self.is_stale = self.take_events();
+        self.being_written.retain(|_, changed| changed.elapsed() < MAX_WRITING);
+        // The first part of a policy can be valid, and select more pods than the whole.
+        for (path, file) in paths.iter().zip(&mut files) {
+            let is_partial =
+                |real| self.being_written.contains_key(&real) || self.changed.contains(&real);
+            if fs::canonicalize(path).is_ok_and(is_partial) {
+                *file = Loaded::absent(&file.origin, "the file is still being written");
+            }
         }
-        for stale in old.into_iter().filter(|old| !self.watches.contains(old)) {
+        files
+    }
+
+    fn watch_and_list(&mut self) -> io::Result<Vec<PathBuf>> {
+        let (old, directory) = (std::mem::take(&mut self.watches), self.directory.clone());
+        let contents = Mask::IN_MODIFY | Mask::IN_CLOSE_WRITE;
+        self.has_failed_watch = false;
+        // Watch the nearest existing parent too, to see the directory being created or replaced.
+        if let Some(parent) = directory.ancestors().skip(1).find(|parent| parent.is_dir()) {
+            self.watch(parent, Mask::empty());
+        }
+        self.watch(&directory, contents);
+        let paths = list(&directory);
+        for link in paths.iter().flatten().filter(|path| path.is_symlink()) {
+            if let Some(parent) = fs::canonicalize(link).ok().as_deref().and_then(Path::parent) {
+                self.watch(parent, contents);
+            }
+        }
+        for stale in old.into_keys().filter(|old| !self.watches.contains_key(old)) {
             // The kernel may have dropped the watch along with its directory.
             let _ = self.inotify.rm_watch(stale);
         }
-        // Open without blocking, so that a FIFO with a policy's name cannot hang the agent.
-        let open =
-            |path| fs::File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
-        Ok(paths?.iter().map(|path| load(path, open(path))).collect())
+        paths
     }
 
-    fn watch(&self, directory: &Path, extra: Mask) -> Option<WatchDescriptor> {
+    fn watch(&mut self, directory: &Path, extra: Mask) {
+        let Ok(real) = fs::canonicalize(directory) else { return };
         let add_to_mask = Mask::from_bits_retain(nix::libc::IN_MASK_ADD);
-        self.inotify
-            .add_watch(
-                directory,
-                Mask::IN_CREATE
-                    | Mask::IN_DELETE
-                    | Mask::IN_MOVE
-                    | Mask::IN_ATTRIB
-                    | extra
-                    | add_to_mask,
-            )
-            .ok()
+        let entries = Mask::IN_CREATE | Mask::IN_DELETE | Mask::IN_MOVE | Mask::IN_ATTRIB;
+        match self.inotify.add_watch(&real, entries | extra | add_to_mask) {
+            Ok(watch) => _ = self.watches.insert(watch, real),
+            Err(_) => self.has_failed_watch = true,
+        }
     }
 
     /// Starts a thread that passes the files to `on_reload` after each change, and at least once
@@ -85,11 +124,17 @@ impl Watcher {
     pub fn follow(
         mut self,
         period: Duration,
-        mut on_reload: impl FnMut(io::Result<Vec<Loaded>>) + Send + 'static,
+        mut on_reload: impl FnMut(Vec<Loaded>) + Send + 'static,
     ) -> io::Result<()> {
         let run = move || {
             loop {
-                self.wait(period);
+                if !self.is_stale {
+                    self.wait(if self.has_failed_watch {
+                        period.min(UNWATCHED_POLL)
+                    } else {
+                        period
+                    });
+                }
                 let started = Instant::now();
                 while self.wait(DEBOUNCE) && started.elapsed() < MAX_DEBOUNCE {}
                 on_reload(self.read());
@@ -99,10 +144,32 @@ impl Watcher {
     }
 
     /// Waits for inotify events, and returns whether there were any.
-    fn wait(&self, timeout: Duration) -> bool {
+    fn wait(&mut self, timeout: Duration) -> bool {
         let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
         // An interrupted poll only causes an early reload, so its error is ignored.
         let _ = poll(&mut [PollFd::new(self.inotify.as_fd(), PollFlags::POLLIN)], timeout);
-        self.inotify.read_events().is_ok()
+        self.take_events()
+    }
+
+    /// Notes which files are being written, and returns whether there were any events.
+    fn take_events(&mut self) -> bool {
+        let batches = std::iter::from_fn(|| self.inotify.read_events().ok());
+        let events: Vec<_> = batches.take(MAX_BATCHES).flatten().collect();
+        for event in &events {
+            if event.mask.contains(Mask::IN_Q_OVERFLOW) {
+                self.being_written.clear();
+            }
+            let (Some(directory), Some(name)) = (self.watches.get(&event.wd), &event.name) else {
+                continue;
+            };
+            let path = directory.join(name);
+            if event.mask.contains(Mask::IN_MODIFY) {
+                self.changed.insert(path.clone());
+                self.being_written.insert(path, Instant::now());
+            } else if !event.mask.contains(Mask::IN_ATTRIB) {
+                self.being_written.remove(&path);
+            }
+        }
+        !events.is_empty()
     }
 }

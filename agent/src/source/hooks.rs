@@ -3,8 +3,6 @@
 //! Every reply repeats the request with the agent's edits, because the proxy erases what a reply
 //! leaves out. Requests contain environment variables, so they are never logged.
 
-use std::time::Duration;
-
 use cgwarden_model::identity::{ContainerId, without_scheme};
 use cgwarden_proto::hooks::{
     ContainerResourceHookRequest, ContainerResourceHookResponse, PodSandboxHookRequest,
@@ -20,9 +18,6 @@ use crate::{
     engine::{Engine, hooks::HookReply},
     ledger::{ContainerInfo, RuntimeEvent, Stage, Via},
 };
-
-/// The longest that a reply waits for its commit and for cgroup writes. The proxy has no timeout of its own.
-const REPLY_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Hooks(pub Engine);
 
@@ -60,7 +55,7 @@ impl Hooks {
             }
         });
         let HookReply { inject, .. } = call
-            .finish(&self.0, event, REPLY_TIMEOUT)
+            .finish(&self.0, event, self.0.config().hook_timeout)
             .await
             .map_err(Status::failed_precondition)?;
         labels.extend(inject.pod_labels);
@@ -109,7 +104,7 @@ impl Hooks {
             }
         };
         let HookReply { resources, inject, .. } = call
-            .finish(&self.0, event, REPLY_TIMEOUT)
+            .finish(&self.0, event, self.0.config().hook_timeout)
             .await
             .map_err(Status::failed_precondition)?;
         container_annotations.extend(inject.annotations);

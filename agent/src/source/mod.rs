@@ -7,6 +7,7 @@ pub mod files;
 pub mod gates;
 pub mod hooks;
 pub mod kubernetes;
+pub mod machine;
 pub mod nri;
 pub mod registration;
 pub mod socket;

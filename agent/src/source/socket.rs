@@ -8,10 +8,23 @@ use std::{
         fs::{DirBuilderExt, FileTypeExt, PermissionsExt},
     },
     path::{Path, PathBuf},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
 };
 
-use tokio::net::{UnixListener, UnixStream};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{UnixListener, UnixStream},
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
 use tokio_stream::{Stream, StreamExt, wrappers::UnixListenerStream};
+use tonic::transport::server::Connected;
+
+use crate::{engine::Engine, report::Bound};
+
+/// The most connections to one socket.
+const MAX_CONNECTIONS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,6 +55,62 @@ pub fn listen(path: &Path) -> Result<impl Stream<Item = io::Result<UnixStream>> 
     fs::set_permissions(path, Permissions::from_mode(0o600)).map_err(failed)?;
     Ok(UnixListenerStream::new(listener)
         .filter(|accepted| accepted.as_ref().map_or(true, is_trusted)))
+}
+
+/// Closes each connection beyond [`MAX_CONNECTIONS`] at once, so that its client does not wait.
+pub fn bounded<S: Stream<Item = io::Result<UnixStream>>>(
+    accepted: S,
+    engine: &Engine,
+    bound: Bound,
+) -> impl Stream<Item = io::Result<Counted>> + use<S> {
+    let (room, engine) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), engine.clone());
+    accepted.filter_map(move |accepted| {
+        let Ok(place) = Arc::clone(&room).try_acquire_owned() else {
+            engine.metrics().bound_reached(bound);
+            return None;
+        };
+        Some(accepted.map(|stream| Counted { stream, _place: place }))
+    })
+}
+
+/// A connection that counts against [`MAX_CONNECTIONS`] until it is dropped.
+pub struct Counted {
+    stream: UnixStream,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Connected for Counted {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
+
+impl AsyncRead for Counted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Counted {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
 }
 
 /// Returns the first of `paths` that is currently a socket.

@@ -4,22 +4,27 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use cgwarden_model::{
     event::Event,
-    identity::ManagedId,
+    identity::{ContainerId, ManagedId},
     policy::{NodeInfo, Stored},
     setting::Curve,
 };
 
-use super::format1::{ContainerRecord, PodRecord};
+use super::format1::{ContainerRecord, LeftoverRecord, PodRecord};
 use crate::{
     claims::NodeContext,
     ledger::{Ledger, Managed},
     plan::Pause,
 };
 
+/// The most events of each class that wait for a commit.
+const MAX_EVENTS: usize = 16_384;
+
 /// A copy of what has changed. The store thread turns it into JSON, away from the engine's lock.
 #[derive(Default)]
 pub struct Batch {
     pub(super) records: BTreeMap<ManagedId, Record>,
+    /// `None` deletes a leftover's row.
+    pub(super) leftovers: BTreeMap<ContainerId, Option<LeftoverRecord>>,
     pub(super) curve: Option<Curve>,
     pub(super) context: Option<ContextCopy>,
     pub(super) events: Vec<Event>,
@@ -50,6 +55,9 @@ impl Batch {
         };
         Self {
             records: ids.into_iter().map(|id| (id.clone(), record(&id))).collect(),
+            leftovers: (ledger.leftovers.take_unsaved())
+                .map(|(id, leftover)| (id, leftover.map(Into::into)))
+                .collect(),
             curve: ledger.take_unsaved_curve(),
             context: context.take_unsaved().then(|| ContextCopy {
                 documents: context.catalog().stored().cloned().collect(),
@@ -60,22 +68,35 @@ impl Batch {
         }
     }
 
-    pub fn of_events(events: Vec<Event>) -> Self {
-        Self { events, ..Self::default() }
+    #[must_use]
+    pub fn with_events(self, events: Vec<Event>) -> Self {
+        Self { events, ..self }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.records.is_empty()
+            && self.leftovers.is_empty()
             && self.curve.is_none()
             && self.context.is_none()
             && self.events.is_empty()
     }
 
-    /// Adds later changes. Only the newest copy of each record is kept, so a backlog stays bounded.
-    pub(super) fn merge(&mut self, later: Self) {
+    /// Adds later changes, and returns how many of their events had no room. Only the newest copy
+    /// of each record is kept, so a backlog stays bounded.
+    pub(super) fn merge(&mut self, later: Self) -> u64 {
         self.records.extend(later.records);
+        self.leftovers.extend(later.leftovers);
         self.curve = later.curve.or(self.curve);
         self.context = later.context.or(self.context.take());
-        self.events.extend(later.events);
+        let mut dropped = 0;
+        for event in later.events {
+            let room = if event.is_protected() { 2 * MAX_EVENTS } else { MAX_EVENTS };
+            if self.events.len() < room {
+                self.events.push(event);
+            } else {
+                dropped += 1;
+            }
+        }
+        dropped
     }
 }

@@ -1,190 +1,243 @@
-//! Opens the SQLite database, commits to it and queries it. Every call here can wait for the disk.
+//! Commits to the database and queries it, whatever state its file is in. Every call here can wait
+//! for the disk.
 
-use std::{
-    fs, io,
-    path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::path::{Path, PathBuf};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use parking_lot::Mutex;
+use rusqlite::Connection;
 
 use super::{
     batch::Batch,
-    error::{Error, FORMAT},
-    history::{self, Filter},
+    error::Error,
+    file::{self, FILE_NAME, Writable},
+    history::{self, Filter, Retention},
     rows::{self, Restored},
 };
 
-pub(super) const FILE_NAME: &str = "state.db";
+/// A commit that makes the write-ahead log longer than this waits for a checkpoint.
+const MAX_LOG_BYTES: u64 = 3584 << 10;
+/// How many events of each class are kept in memory while the file cannot be written.
+const MAX_UNSTORED_EVENTS: u32 = 4096;
 
-const SCHEMA: &str = "
-    CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-    CREATE TABLE pods (uid TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE containers (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-    CREATE TABLE events (
-        sequence INTEGER PRIMARY KEY,
-        time INTEGER NOT NULL,
-        type TEXT NOT NULL,
-        namespace TEXT,
-        pod TEXT,
-        container TEXT,
-        uid TEXT,
-        id TEXT,
-        record TEXT NOT NULL
-    );
-    CREATE INDEX drift_by_pod ON events (uid) WHERE type = 'drift';
-";
-
+/// Take the locks in the order of these fields.
 pub struct Database {
-    writer: Mutex<Connection>,
-    /// A second connection for queries and checkpoints, which must not delay a commit. A database in
-    /// memory has none.
-    reader: Option<Mutex<Connection>>,
-    /// How many events are kept.
-    pub history: u32,
+    path: PathBuf,
+    boot: String,
+    /// How many events of each class the history keeps.
+    history: u32,
+    /// This is `None` until the file has been opened for writing.
+    writer: Mutex<Option<Writer>>,
+    /// A second connection for queries and checkpoints, which must not delay a commit.
+    reader: Mutex<Option<Writable>>,
+    unstored: Mutex<UnstoredEvents>,
 }
 
+struct Writer {
+    file: Writable,
+    retention: Retention,
+}
+
+/// The events of the commits that have failed. Their sequence numbers go on from the file's, so a
+/// query reads them as the end of the history.
+#[derive(Default)]
+struct UnstoredEvents {
+    memory: Option<(Connection, Retention)>,
+    last_sequence: i64,
+}
+
+/// The database file has been replaced, so everything has to be stored again. The text says why.
+pub struct Replaced(pub String);
+
 impl Database {
-    /// Opens the database in `directory`. If something is wrong with it, this returns a new one that
-    /// works, and a message that says what happened.
-    pub fn open(directory: &Path, boot: &str) -> Result<(Self, Restored, Option<String>), Error> {
-        let path = directory.join(FILE_NAME);
-        let failure = match Self::open_file(&path, boot) {
-            Ok((database, restored)) => return Ok((database, restored, None)),
-            Err(failure) => failure,
+    /// Opens the database in `directory`, and reads all that can be read of it. The messages say
+    /// what is wrong with it.
+    pub fn open(directory: &Path, boot: &str, history: u32) -> (Self, Restored, Vec<String>) {
+        let database = Self {
+            path: directory.join(FILE_NAME),
+            boot: boot.into(),
+            history,
+            writer: Mutex::default(),
+            reader: Mutex::default(),
+            unstored: Mutex::default(),
         };
-        let problem = format!("cannot use {}: {failure}", path.display());
-        if is_damage(&failure)
-            && let Ok(kept) = set_aside(&path)
-            && let Ok((database, restored)) = Self::open_file(&path, boot)
+        let mut problems = Vec::new();
+        let mut restored = database.open_and_restore(&mut problems);
+        if let Err(damage) = &restored
+            && damage.is_damage()
+            && let Ok(Replaced(message)) = database.replace_unlocked(damage)
         {
-            return Ok((
-                database,
-                restored,
-                Some(format!("{problem}; it is kept as {} and a new one was made", kept.display())),
+            problems = vec![message];
+            restored = database.open_and_restore(&mut problems);
+        }
+        let restored = restored.unwrap_or_else(|error| {
+            problems.push(format!(
+                "cannot use {}: {error}; it is left as it is, and nothing is stored until it can be written",
+                database.path.display()
             ));
-        }
-        let mut connection = Connection::open_in_memory()?;
-        let restored = prepare(&mut connection, boot)?;
-        let message = format!(
-            "{problem}; it is left as it is, and nothing is stored until the agent restarts"
-        );
-        Ok((
-            Self { writer: Mutex::new(connection), reader: None, history: u32::MAX },
-            restored,
-            Some(message),
-        ))
+            let restored = database.read(|file| database.restore(file, &mut problems));
+            restored.unwrap_or_default()
+        });
+        (database, restored, problems)
     }
 
-    fn open_file(path: &Path, boot: &str) -> Result<(Self, Restored), Error> {
-        if path.exists() {
-            // Closing a connection that may write would move a newer release's log into its file.
-            format_of(&Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?)?;
-        }
-        let mut writer = Connection::open(path)?;
-        writer.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 0;
-             PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -256;",
-        )?;
-        let restored = prepare(&mut writer, boot)?;
-        let reader = Connection::open(path)?;
-        reader.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -256;")?;
-        Ok((
-            Self {
-                writer: Mutex::new(writer),
-                reader: Some(Mutex::new(reader)),
-                history: u32::MAX,
-            },
-            restored,
-        ))
+    fn open_and_restore(&self, problems: &mut Vec<String>) -> Result<Restored, Error> {
+        let mut writer = self.writer.lock();
+        self.restore(&self.opened(&mut writer)?.file.connection, problems)
     }
 
-    /// Writes a batch in one transaction.
-    pub(super) fn commit(&self, batch: &Batch) -> Result<(), Error> {
-        let writer = self.writer();
+    fn restore(&self, file: &Connection, problems: &mut Vec<String>) -> Result<Restored, Error> {
+        self.unstored.lock().last_sequence = history::last_sequence(file)?;
+        rows::restore(file, &self.boot, problems)
+    }
+
+    fn opened<'a>(&self, writer: &'a mut Option<Writer>) -> Result<&'a mut Writer, Error> {
+        if let Some(writer) = writer {
+            return Ok(writer);
+        }
+        let mut reader = self.reader.lock();
+        let file = Writable::open(&self.path, &self.boot)?;
+        *reader = Some(file.second_connection(&self.path)?);
+        Ok(writer.insert(Writer { file, retention: Retention::new(self.history) }))
+    }
+
+    fn replace_unlocked(&self, cause: &Error) -> Result<Replaced, Error> {
+        self.replace(&mut self.writer.lock(), cause)
+    }
+
+    fn replace(&self, writer: &mut Option<Writer>, cause: &Error) -> Result<Replaced, Error> {
+        let mut reader = self.reader.lock();
+        (*writer, *reader) = (None, None);
+        let problem = format!("cannot use {}: {cause}", self.path.display());
+        if !cause.is_damage() {
+            return Ok(Replaced(format!("{problem}; everything is stored again")));
+        }
+        let kept = file::replace_damaged(&self.path, &self.boot)?;
+        Ok(Replaced(format!(
+            "{problem}; it is kept as {}, and a new one has what could be read of it",
+            kept.display()
+        )))
+    }
+
+    /// Writes a batch in one transaction. If that fails, its events are kept for the next commit.
+    pub(super) fn commit(&self, batch: &Batch) -> Result<(), (Error, Option<Replaced>)> {
+        let mut writer = self.writer.lock();
+        let Err(error) = self.opened(&mut writer).and_then(|writer| self.write(writer, batch))
+        else {
+            return Ok(());
+        };
+        if let Err(error) = self.unstored.lock().append(batch, self.history) {
+            tracing::error!(%error, "cannot keep events in memory");
+        }
+        let mut replaced = None;
+        if error.is_damage() || matches!(error, Error::Deleted) {
+            replaced = self.replace(&mut writer, &error).ok();
+        }
+        Err((error, replaced))
+    }
+
+    fn write(&self, Writer { file, retention }: &mut Writer, batch: &Batch) -> Result<(), Error> {
+        let (connection, mut next_retention) = (&file.connection, *retention);
+        file.wait_for_thaw();
         // rusqlite's own transactions would compile BEGIN and COMMIT anew each time.
-        writer.prepare_cached("BEGIN")?.execute([])?;
-        let committed = rows::write(&writer, batch)
-            .and_then(|()| history::append(&writer, &batch.events, self.history))
-            .and_then(|()| Ok(writer.prepare_cached("COMMIT")?.execute([])?));
-        if !writer.is_autocommit() {
-            writer.execute_batch("ROLLBACK")?;
+        connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        let mut write = || {
+            rows::write(connection, batch)?;
+            let mut events = self.unstored.lock().rows()?;
+            events.extend(batch.events.iter().map(history::Row::from));
+            let last_sequence = history::append(connection, &events, &mut next_retention)?;
+            connection.prepare_cached("COMMIT")?.execute([])?;
+            Ok((last_sequence, file.log_size()?))
+        };
+        let written: Result<_, Error> = write();
+        if !connection.is_autocommit() {
+            connection.execute_batch("ROLLBACK")?;
         }
-        committed.map(drop)
+        let (last_sequence, log_size) = written?;
+        *retention = next_retention;
+        if let Some(last_sequence) = last_sequence {
+            *self.unstored.lock() = UnstoredEvents { memory: None, last_sequence };
+        }
+        // The log only starts over once all of it has been moved. Under steady load that needs a
+        // moment without commits and queries.
+        if log_size > MAX_LOG_BYTES {
+            let _no_queries = self.reader.lock();
+            log_failed_checkpoint(file.checkpoint());
+        }
+        Ok(())
+    }
+
+    /// Runs a query on the file, even if that cannot be written.
+    fn read<T>(&self, query: impl FnOnce(&Connection) -> Result<T, Error>) -> Result<T, Error> {
+        let reader = self.reader.lock();
+        if let Some(file) = &*reader {
+            file.wait_for_thaw();
+            return query(&file.connection);
+        }
+        let connection = file::open_read_only(&self.path)?;
+        file::format_of(&connection)?;
+        query(&connection)
+    }
+
+    /// Runs a query on the stored history. A file that the agent could not open counts as empty,
+    /// because that has been reported.
+    fn read_history<T>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<Vec<T>, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let is_open = self.reader.lock().is_some();
+        let found = self.read(query);
+        if is_open { found } else { Ok(found.unwrap_or_default()) }
     }
 
     /// Returns the next matching events after the one at `cursor` as JSON, and moves the cursor past them.
     pub fn events(&self, filter: &Filter, cursor: &mut i64) -> Result<Vec<String>, Error> {
-        history::events(&self.reader(), filter, cursor)
+        let page = self.read_history(|file| history::events(file, filter, cursor))?;
+        match &self.unstored.lock().memory {
+            Some((memory, _)) if page.is_empty() => history::events(memory, filter, cursor),
+            _ => Ok(page),
+        }
     }
 
-    /// Returns the newest drift event of each file of a pod and its containers.
+    /// Returns the newest drift events of the files of a pod and its containers, the newest first.
     pub fn last_drifts(&self, pod: &str) -> Result<Vec<serde_json::Value>, Error> {
-        history::last_drifts(&self.reader(), pod)
+        let stored = self.read_history(|file| history::last_drifts(file, pod))?;
+        match &self.unstored.lock().memory {
+            Some((memory, _)) => Ok([history::last_drifts(memory, pod)?, stored].concat()),
+            None => Ok(stored),
+        }
     }
 
-    pub(super) fn writer(&self) -> MutexGuard<'_, Connection> {
-        self.writer.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Moves the write-ahead log into the database file, beside the commits.
+    pub(super) fn checkpoint(&self) {
+        log_failed_checkpoint(self.reader.lock().as_ref().map_or(Ok(()), Writable::checkpoint));
     }
+}
 
-    fn reader(&self) -> MutexGuard<'_, Connection> {
-        self.reader.as_ref().unwrap_or(&self.writer).lock().unwrap_or_else(PoisonError::into_inner)
+/// A failed checkpoint loses nothing, and the next one tries again.
+fn log_failed_checkpoint(result: Result<(), Error>) {
+    if let Err(error) = result {
+        tracing::debug!(%error, "a checkpoint failed");
     }
+}
 
-    /// Moves the write-ahead log into the database file. This syncs, so it can take milliseconds.
-    pub(super) fn checkpoint(&self) -> Result<(), Error> {
-        let move_log = |connection: &Connection| {
-            connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |row| row.get::<_, i64>(1))
+impl UnstoredEvents {
+    fn append(&mut self, batch: &Batch, history: u32) -> Result<(), Error> {
+        if batch.events.is_empty() {
+            return Ok(());
+        }
+        let (memory, retention) = if let Some(memory) = &mut self.memory {
+            memory
+        } else {
+            let memory = Connection::open_in_memory()?;
+            memory.execute_batch(file::SCHEMA)?;
+            self.memory.insert((memory, Retention::new(history.min(MAX_UNSTORED_EVENTS))))
         };
-        let pages = move_log(&self.reader())?;
-        // The log only starts over once all of it has been moved. Under steady load that needs a
-        // moment without commits, so a long log is moved with the writer locked.
-        if pages > 4000 {
-            move_log(&self.writer())?;
-        }
-        Ok(())
+        let mut rows: Vec<_> = batch.events.iter().map(history::Row::from).collect();
+        rows[0].least_sequence = self.last_sequence + 1;
+        history::append(memory, &rows, retention).map(drop)
     }
-}
 
-fn format_of(connection: &Connection) -> Result<i64, Error> {
-    match connection.pragma_query_value(None, "user_version", |row| row.get(0))? {
-        format @ ..=FORMAT => Ok(format),
-        format => Err(Error::Newer(format)),
+    fn rows(&self) -> Result<Vec<history::Row>, Error> {
+        self.memory.as_ref().map_or(Ok(Vec::new()), |(memory, _)| history::all_rows(memory))
     }
-}
-
-fn prepare(connection: &mut Connection, boot: &str) -> Result<Restored, Error> {
-    let transaction = connection.transaction()?;
-    if format_of(&transaction)? == 0 {
-        transaction.execute_batch(SCHEMA)?;
-        transaction.pragma_update(None, "user_version", FORMAT)?;
-    }
-    let restored = rows::restore(&transaction, boot)?;
-    transaction.commit()?;
-    Ok(restored)
-}
-
-fn is_damage(error: &Error) -> bool {
-    match error {
-        Error::Sqlite(error) => matches!(
-            error.sqlite_error_code(),
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
-        ),
-        Error::Record(_) => true,
-        Error::Newer(_) => false,
-    }
-}
-
-/// Renames the database and its log, and returns the new name.
-fn set_aside(path: &Path) -> io::Result<PathBuf> {
-    let stamp = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-    let kept = path.with_file_name(format!("damaged-{stamp}.db"));
-    for extension in ["db", "db-wal", "db-shm"] {
-        let part = path.with_extension(extension);
-        if part.exists() {
-            fs::rename(part, kept.with_extension(extension))?;
-        }
-    }
-    Ok(kept)
 }

@@ -1,5 +1,9 @@
 //! What can go wrong with the database.
 
+use std::io;
+
+use rusqlite::ErrorCode;
+
 /// SQLite's `user_version`. A change to the tables or to a record in `format1` needs a new number
 /// and a migration, unless it only adds a field that has a default.
 pub const FORMAT: i64 = 1;
@@ -8,8 +12,22 @@ pub const FORMAT: i64 = 1;
 pub enum Error {
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
-    #[error("a stored record is damaged: {0}")]
-    Record(#[from] serde_json::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
     #[error("it has format {0}, and this version reads up to {FORMAT}")]
     Newer(i64),
+    #[error("its files have been deleted")]
+    Deleted,
+    #[error("the disk does not answer in time")]
+    Slow,
+}
+
+impl Error {
+    pub(super) fn is_damage(&self) -> bool {
+        let Self::Sqlite(error) = self else { return false };
+        matches!(
+            error.sqlite_error_code(),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+        )
+    }
 }

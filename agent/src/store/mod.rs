@@ -7,8 +7,10 @@
 mod batch;
 mod database;
 mod error;
+mod file;
 mod format1;
 mod history;
+mod queries;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -19,7 +21,8 @@ pub use self::tests::as_after_restart;
 pub use self::{
     batch::Batch,
     database::Database,
+    error::Error,
     history::Filter,
     rows::Restored,
-    thread::{Commit, CommitReport, Store},
+    thread::{Commit, CommitReport, NotStored, Store},
 };

@@ -3,21 +3,24 @@
 use cgwarden_model::{
     identity::ManagedId,
     policy::{Catalog, NodeInfo},
+    setting::quote,
 };
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::Connection;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 
 use super::{
     batch::{Batch, ContextCopy, Record},
     error::Error,
     format1::{
-        ContainerRecord, CurveRecord, DocumentRecord, NodeRecord, PauseRecord, PodRecord, convert,
-        json,
+        ContainerRecord, CurveRecord, DocumentRecord, LeftoverRecord, NodeRecord, PauseRecord,
+        PodRecord, convert, json,
     },
 };
 use crate::{clock::Time, ledger::Ledger, plan::Pause};
 
 /// The state that an earlier run has left.
+#[derive(Default)]
 pub struct Restored {
     pub ledger: Ledger,
     pub catalog: Catalog,
@@ -49,7 +52,15 @@ pub fn write(connection: &Connection, batch: &Batch) -> Result<(), Error> {
             Record::Ended => run(delete, &[key]),
         }?;
     }
-    let set_meta = |key, value: String| run("REPLACE INTO meta VALUES (?, ?)", &[key, &value]);
+    let set_meta =
+        |key: &str, value: String| run("REPLACE INTO meta VALUES (?, ?)", &[key, &value]);
+    for (id, leftover) in &batch.leftovers {
+        let key = format!("leftover/{id}");
+        match leftover {
+            Some(leftover) => set_meta(&key, json(leftover)),
+            None => run("DELETE FROM meta WHERE key = ?", &[&key]),
+        }?;
+    }
     if let Some(curve) = batch.curve {
         set_meta("curve", json(&CurveRecord::from(curve)))?;
     }
@@ -61,43 +72,97 @@ pub fn write(connection: &Connection, batch: &Batch) -> Result<(), Error> {
     Ok(())
 }
 
-/// Drops the pods of an earlier boot, and reads the rest.
-pub fn restore(connection: &Connection, boot: &str) -> Result<Restored, Error> {
-    let mut pause = meta::<Option<PauseRecord>>(connection, "pause")?.flatten().map(Pause::from);
-    if meta::<String>(connection, "boot")?.as_deref() != Some(boot) {
-        connection.execute_batch("DELETE FROM pods; DELETE FROM containers;")?;
-        // The end of a timed pause was a time on the earlier boot's clock.
-        if pause.take_if(|pause| matches!(pause, Pause::Until(end) if *end != Time::MAX)).is_some()
-        {
+/// Drops what an earlier boot has left of its pods, and notes this boot.
+pub fn begin_boot(connection: &Connection, boot: &str) -> Result<(), Error> {
+    let mut reader = Reader { connection, problems: &mut Vec::new() };
+    if !reader.is_of_boot(boot)? {
+        connection.execute_batch(
+            "DELETE FROM pods; DELETE FROM containers; DELETE FROM meta WHERE key GLOB 'leftover/*';",
+        )?;
+        if reader.pause()?.is_some_and(ends_with_boot) {
             connection.execute_batch("DELETE FROM meta WHERE key = 'pause'")?;
         }
     }
     // The boot id is written at every start, so that a database that cannot be written shows now.
     connection.execute("REPLACE INTO meta VALUES ('boot', ?)", [json(&boot)])?;
-    let pods = records::<PodRecord, _>(connection, "SELECT record FROM pods")?;
-    let containers = records::<ContainerRecord, _>(connection, "SELECT record FROM containers")?;
-    let curve = meta::<CurveRecord>(connection, "curve")?.map(Into::into);
-    let documents = meta::<Vec<DocumentRecord>>(connection, "policies")?;
-    Ok(Restored {
-        ledger: Ledger::restore(pods, containers, curve),
-        catalog: Catalog::restore(convert(documents.unwrap_or_default())),
-        cluster: meta::<NodeRecord>(connection, "node")?.map(Into::into).unwrap_or_default(),
-        pause,
-    })
+    Ok(())
 }
 
-fn records<R: DeserializeOwned + Into<T>, T>(
+/// The end of a timed pause is a time on one boot's clock.
+fn ends_with_boot(pause: Pause) -> bool {
+    matches!(pause, Pause::Until(end) if end != Time::MAX)
+}
+
+/// Reads what holds in this boot. A record that cannot be read is skipped, and added to `problems`.
+pub fn restore(
     connection: &Connection,
-    sql: &str,
-) -> Result<Vec<T>, Error> {
-    let mut query = connection.prepare(sql)?;
-    let rows = query.query_map([], |row| row.get::<_, String>(0))?;
-    rows.map(|text| Ok(serde_json::from_str::<R>(&text?)?.into())).collect()
+    boot: &str,
+    problems: &mut Vec<String>,
+) -> Result<Restored, Error> {
+    let mut reader = Reader { connection, problems };
+    let (mut pause, curve) =
+        (reader.pause()?, reader.meta::<CurveRecord>("curve")?.map(Into::into));
+    let mut ledger = Ledger::restore(Vec::new(), Vec::new(), curve);
+    if reader.is_of_boot(boot)? {
+        let pods: Vec<PodRecord> = reader.records("pod", "SELECT uid, record FROM pods")?;
+        let containers: Vec<ContainerRecord> =
+            reader.records("container", "SELECT id, record FROM containers")?;
+        let leftovers: Vec<LeftoverRecord> =
+            reader.records("value", "SELECT key, value FROM meta WHERE key GLOB 'leftover/*'")?;
+        ledger = Ledger::restore(convert(pods), convert(containers), curve);
+        ledger.leftovers = leftovers.into_iter().filter_map(LeftoverRecord::parse).collect();
+    } else {
+        pause.take_if(|pause| ends_with_boot(*pause));
+    }
+    let documents: Vec<Box<RawValue>> = reader.meta("policies")?.unwrap_or_default();
+    let documents = documents.iter().enumerate().filter_map(|(index, text)| {
+        reader.parse::<DocumentRecord>("document", &index.to_string(), text.get().as_bytes())
+    });
+    let (catalog, refused) = Catalog::restore(convert(documents.collect::<Vec<_>>()));
+    let cluster = reader.meta::<NodeRecord>("node")?.map(Into::into).unwrap_or_default();
+    problems.extend(refused.iter().map(|(origin, problem)| {
+        format!("a stored document cannot be read, and is skipped: {}", problem.in_file(origin))
+    }));
+    Ok(Restored { ledger, catalog, cluster, pause })
 }
 
-fn meta<T: DeserializeOwned>(connection: &Connection, key: &str) -> Result<Option<T>, Error> {
-    let text: Option<String> = connection
-        .query_row("SELECT value FROM meta WHERE key = ?", [key], |row| row.get(0))
-        .optional()?;
-    Ok(text.map(|text| serde_json::from_str(&text)).transpose()?)
+struct Reader<'a> {
+    connection: &'a Connection,
+    problems: &'a mut Vec<String>,
+}
+
+impl Reader<'_> {
+    /// A damaged boot id counts as this boot's. A pod that has ended is soon dropped anyway.
+    fn is_of_boot(&mut self, boot: &str) -> Result<bool, Error> {
+        Ok(self.meta::<String>("boot")?.is_none_or(|stored| stored == boot))
+    }
+
+    fn pause(&mut self) -> Result<Option<Pause>, Error> {
+        Ok(self.meta::<Option<PauseRecord>>("pause")?.flatten().map(Pause::from))
+    }
+
+    fn meta<R: DeserializeOwned>(&mut self, key: &'static str) -> Result<Option<R>, Error> {
+        let sql = format!("SELECT key, value FROM meta WHERE key = '{key}'");
+        Ok(self.records("value", &sql)?.pop())
+    }
+
+    /// `sql` selects each record's key and its JSON.
+    fn records<R: DeserializeOwned>(&mut self, kind: &str, sql: &str) -> Result<Vec<R>, Error> {
+        let (mut query, mut records) = (self.connection.prepare(sql)?, Vec::new());
+        let mut rows = query.query([])?;
+        while let Some(row) = rows.next()? {
+            let key = row.get_ref(0)?.as_str().unwrap_or_default();
+            records.extend(self.parse(kind, key, row.get_ref(1)?.as_bytes().unwrap_or_default()));
+        }
+        Ok(records)
+    }
+
+    fn parse<R: DeserializeOwned>(&mut self, kind: &str, key: &str, text: &[u8]) -> Option<R> {
+        let report = |error| {
+            let key = quote(key);
+            self.problems
+                .push(format!("the stored {kind} {key} is damaged, and is skipped: {error}"))
+        };
+        serde_json::from_slice(text).map_err(report).ok()
+    }
 }

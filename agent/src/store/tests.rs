@@ -1,17 +1,16 @@
 //! Tests of the database, of the store thread and of the stored format.
 
-use std::{cell::RefCell, fs};
+use std::{cell::RefCell, fs, os::unix::fs::FileExt, path::Path, time::Duration};
 
 use cgwarden_model::{
     event::{Detail, Event},
     identity::{ContainerId, Level, ManagedId, Name, Target},
     setting::{Curve, File, Key, Node, Value},
 };
-use futures_util::FutureExt;
 use rusqlite::Connection;
 
 use super::{
-    database::FILE_NAME,
+    file::FILE_NAME,
     format1::{ContainerRecord, PodRecord, json},
     *,
 };
@@ -45,8 +44,19 @@ fn warning(pod: &str, message: &str) -> Event {
     Event::new(name, Detail::Warning { message: message.into() })
 }
 
-fn append(store: &Database, events: impl IntoIterator<Item = Event>) {
-    store.commit(&Batch::of_events(events.into_iter().collect())).unwrap();
+/// Returns the problems as one text, if there are any.
+fn open(folder: &Path, boot: &str) -> (Database, Restored, Option<String>) {
+    let (database, restored, problems) = Database::open(folder, boot, 500);
+    (database, restored, Some(problems.join("; ")).filter(|text| !text.is_empty()))
+}
+
+fn connect(folder: &Path) -> Connection {
+    Connection::open(folder.join(FILE_NAME)).unwrap()
+}
+
+/// Returns whether the events were stored.
+fn append(store: &Database, events: impl IntoIterator<Item = Event>) -> bool {
+    store.commit(&Batch::default().with_events(events.into_iter().collect())).is_ok()
 }
 
 fn history(store: &Database, filter: &Filter) -> Vec<String> {
@@ -67,15 +77,13 @@ fn folder_with(sql: &str) -> tempfile::TempDir {
 #[test]
 fn format_1_opens_whole() {
     let folder = folder_with(FORMAT_1);
-    let (store, Restored { ledger, catalog, .. }, problem) =
-        Database::open(folder.path(), "boot-1").unwrap();
+    let (store, Restored { ledger, catalog, .. }, problem) = open(folder.path(), "boot-1");
     assert_eq!((problem, catalog.policies().len(), ledger.pods().len()), (None, 1, 1));
     assert_eq!(history(&store, &Filter::default()).len(), 2);
 
     // Whatever was stored is still there when the records are written again.
     let stored = |table: &str| -> serde_json::Value {
-        let text: String = store
-            .writer()
+        let text: String = connect(folder.path())
             .query_row(&format!("SELECT record FROM {table}"), [], |row| row.get(0))
             .unwrap();
         serde_json::from_str(&text).unwrap()
@@ -90,8 +98,8 @@ fn format_1_opens_whole() {
 }
 
 /// Returns every row of the tables that hold state, as JSON.
-fn state_rows(database: &Database) -> Vec<(String, serde_json::Value)> {
-    let connection = database.writer();
+fn state_rows(folder: &Path) -> Vec<(String, serde_json::Value)> {
+    let connection = connect(folder);
     let sql = "SELECT * FROM pods UNION ALL SELECT * FROM containers UNION ALL SELECT * FROM meta ORDER BY 1";
     let mut query = connection.prepare(sql).unwrap();
     let rows = query.query_map([], |row| <(String, String)>::try_from(row)).unwrap();
@@ -103,7 +111,7 @@ fn state_rows(database: &Database) -> Vec<(String, serde_json::Value)> {
 #[test]
 fn every_field_of_format_1_is_read_and_written_back_unchanged() {
     let (old_folder, new_folder) = (folder_with(FORMAT_1_FULL), tempfile::tempdir().unwrap());
-    let (old, restored, problem) = Database::open(old_folder.path(), "boot-1").unwrap();
+    let (old, restored, problem) = open(old_folder.path(), "boot-1");
     let Restored { ledger, catalog, cluster, pause } = restored;
     assert_eq!((problem, history(&old, &Filter::default()).len()), (None, 1));
 
@@ -118,16 +126,16 @@ fn every_field_of_format_1_is_read_and_written_back_unchanged() {
     let mut context =
         NodeContext::new(NodeOptions::default(), Node::example_v2().into(), catalog, cluster, None);
     context.set_asked_pause(pause);
-    let (new, ..) = Database::open(new_folder.path(), "boot-1").unwrap();
-    new.commit(&Batch::of_unsaved(&mut ledger, &mut context)).unwrap();
-    assert_eq!(state_rows(&new), state_rows(&old));
+    let (new, ..) = open(new_folder.path(), "boot-1");
+    assert!(new.commit(&Batch::of_unsaved(&mut ledger, &mut context)).is_ok());
+    assert_eq!(state_rows(new_folder.path()), state_rows(old_folder.path()));
 }
 
 /// A round trip cannot show that two fields of one type were swapped both ways.
 #[test]
 fn the_fields_of_format_1_keep_their_meaning() {
     let folder = folder_with(FORMAT_1_FULL);
-    let ledger = Database::open(folder.path(), "boot-1").unwrap().1.ledger;
+    let ledger = open(folder.path(), "boot-1").1.ledger;
     let (pod, container) = ledger.container_with_pod(&ContainerId::new("c0").unwrap()).unwrap();
     let mebibytes = |value: Option<&Value>| Some(value?.limit()?.amount()? >> 20);
     let high = container.cgroup.known(&File::MemoryHigh.into());
@@ -149,7 +157,7 @@ fn the_fields_of_format_1_keep_their_meaning() {
 #[test]
 fn a_failed_commit_releases_its_waiters_and_its_records_go_with_the_next() {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store::new(Database::open(folder.path(), "boot").unwrap().0);
+    let store = Store::new(open(folder.path(), "boot").0);
     let ((mut ledger, ..), mut context) =
         (Ledger::example(), NodeContext::example(Node::example_v2(), &[]));
     let reports = RefCell::new(Vec::new());
@@ -162,21 +170,134 @@ fn a_failed_commit_releases_its_waiters_and_its_records_go_with_the_next() {
                     "failed again"
                 }
             }
+            CommitReport::Replaced(_) => "replaced",
             CommitReport::Recovered => "recovered",
         })
     };
     ledger.edit_pod(&PodInfo::example().uid);
     store.submit(Batch::of_unsaved(&mut ledger, &mut context));
-    for query_only in [true, true, false] {
-        store.database().writer().pragma_update(None, "query_only", query_only).unwrap();
-        let mut done = Box::pin(store.flush().done());
-        assert_eq!((&mut done).now_or_never(), None);
-        assert!(store.commit_submitted(report));
-        assert_eq!(done.now_or_never(), Some(()));
+    let other_process = connect(folder.path());
+    for (sql, is_stored) in [("BEGIN IMMEDIATE", false), ("", false), ("ROLLBACK", true)] {
+        other_process.execute_batch(sql).unwrap();
+        store.submit(Batch::default().with_events(vec![warning("web", sql)]));
+        let (early, commit) = (store.flush(), store.flush());
+        assert!(matches!(early.wait(Duration::ZERO), Err(NotStored::Late { .. })));
+        store.commit_submitted(report);
+        let result = commit.wait(Duration::ZERO).map_err(|why| why.to_string());
+        assert_eq!(result, if is_stored { Ok(()) } else { Err("database is locked".into()) });
     }
     assert_eq!(reports.take(), ["failed", "failed again", "recovered"]);
-    assert_eq!(Database::open(folder.path(), "boot").unwrap().1.ledger.pods().len(), 1);
-    assert_eq!(store.flush().done().now_or_never(), Some(()), "nothing is left to wait for");
+    assert_eq!(store.flush().wait(Duration::ZERO), Ok(()), "nothing is left to wait for");
+    drop((store, other_process));
+    let (database, Restored { ledger, .. }, _) = open(folder.path(), "boot");
+    assert_eq!((ledger.pods().len(), history(&database, &Filter::default()).len()), (1, 3));
+}
+
+#[test]
+fn a_follower_sees_each_event_once_whether_or_not_it_could_be_stored_at_first() {
+    let folder = tempfile::tempdir().unwrap();
+    let (database, other_process) = (open(folder.path(), "boot").0, connect(folder.path()));
+    let mut cursor = 0;
+    for (sql, is_stored) in [("", true), ("BEGIN IMMEDIATE", false), ("ROLLBACK", true)] {
+        other_process.execute_batch(sql).unwrap();
+        assert_eq!(append(&database, [warning("web", sql)]), is_stored);
+        let page = database.events(&Filter::default(), &mut cursor).unwrap();
+        assert!(page.len() == 1 && page[0].contains(&format!("\"{sql}\"")), "{page:?}");
+    }
+}
+
+#[test]
+fn a_damaged_record_is_skipped_and_the_others_are_read() {
+    for (damage, named) in [
+        (
+            "UPDATE containers SET record = json_set(record, '$.unit.window.kind', 'new') WHERE id = 'c0'",
+            "container \"c0\"",
+        ),
+        ("INSERT INTO pods VALUES ('bad', x'ff')", "pod \"bad\""),
+        ("UPDATE meta SET value = '\"cubic\"' WHERE key = 'curve'", "value \"curve\""),
+        (
+            "UPDATE meta SET value = json_insert(value, '$[#]', 7) WHERE key = 'policies'",
+            "document",
+        ),
+    ] {
+        let whole = open(folder_with(FORMAT_1_FULL).path(), "boot-1").1;
+        let folder = folder_with(&format!(
+            "{FORMAT_1_FULL}; {damage};
+            INSERT INTO events (time, type, uid, record) VALUES (0, 'drift', 'u', '{{');"
+        ));
+        let (database, Restored { ledger, catalog, pause, .. }, problem) =
+            open(folder.path(), "boot-1");
+        let problem = problem.unwrap();
+        assert!(
+            problem.starts_with(&format!("the stored {named}")) && !problem.contains("; "),
+            "{problem}"
+        );
+        assert_eq!(
+            (ledger.ids().len(), catalog.policies().len(), pause),
+            (
+                whole.ledger.ids().len() - usize::from(named.contains("c0")),
+                whole.catalog.policies().len(),
+                whole.pause
+            )
+        );
+        assert_eq!(history(&database, &Filter::default()).len(), 1);
+        assert!(database.last_drifts("u").is_ok());
+    }
+}
+
+#[test]
+fn damage_to_the_pages_of_the_history_loses_no_state() {
+    let folder = folder_with(FORMAT_1_FULL);
+    let sql = "SELECT (rootpage - 1) * page_size FROM sqlite_schema, pragma_page_size WHERE name = 'events'";
+    let offset: u32 = connect(folder.path()).query_row(sql, [], |row| row.get(0)).unwrap();
+    let file = fs::File::options().write(true).open(folder.path().join(FILE_NAME)).unwrap();
+    file.write_all_at(&[b'x'; 100], offset.into()).unwrap();
+    let (database, Restored { ledger, pause, .. }, problem) = open(folder.path(), "boot-1");
+    assert!(problem.unwrap().contains("it is kept as"));
+    assert!(ledger.containers().len() > 0 && pause.is_some());
+    assert!(append(&database, [warning("web", "")]));
+}
+
+#[test]
+fn a_commit_to_deleted_files_does_not_count_as_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = open(folder.path(), "boot").0;
+    for file in fs::read_dir(&folder).unwrap() {
+        fs::remove_file(file.unwrap().path()).unwrap();
+    }
+    assert!(matches!(database.commit(&Batch::default()), Err((Error::Deleted, Some(_)))));
+    assert!(append(&database, [warning("web", "")]) && folder.path().join(FILE_NAME).exists());
+}
+
+#[test]
+fn the_write_ahead_log_stays_within_four_mebibytes_without_the_query_thread() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = open(folder.path(), "boot").0;
+    for _ in 0..1500 {
+        assert!(append(&database, [warning("web", &"x".repeat(4000))]));
+        assert!(fs::metadata(folder.path().join("state.db-wal")).unwrap().len() <= 4 << 20);
+    }
+}
+
+#[test]
+fn other_events_never_evict_oom_and_operator_events() {
+    let folder = tempfile::tempdir().unwrap();
+    let database = open(folder.path(), "boot").0;
+    let paused = |index: u64| {
+        let (manager, file, value, reason) = (None, None, None, None);
+        let detail =
+            Detail::Operator { action: "paused", manager, file, value, ttl: Some(index), reason };
+        Event::new(Name::default(), detail)
+    };
+    let operators =
+        || history(&database, &Filter { types: vec!["operator".into()], ..Filter::default() });
+    append(&database, (0..3).map(paused));
+    append(&database, (0..2000).map(|_| warning("web", "")));
+    assert_eq!((operators().len(), history(&database, &Filter::default()).len()), (3, 503));
+    for first in [3, 403] {
+        append(&database, (first..first + 400).map(paused));
+    }
+    assert!(operators().len() == 500 && operators()[0].contains("\"ttl\":303"));
 }
 
 fn contains(whole: &serde_json::Value, part: &serde_json::Value) -> bool {
@@ -194,8 +315,7 @@ fn contains(whole: &serde_json::Value, part: &serde_json::Value) -> bool {
 #[test]
 fn another_boot_drops_the_pods_and_keeps_the_rest() {
     let folder = folder_with(FORMAT_1);
-    let (store, Restored { ledger, catalog, .. }, _) =
-        Database::open(folder.path(), "boot-2").unwrap();
+    let (store, Restored { ledger, catalog, .. }, _) = open(folder.path(), "boot-2");
     assert_eq!(
         (ledger.ids().len(), catalog.policies().len(), history(&store, &Filter::default()).len()),
         (0, 1, 2)
@@ -206,8 +326,8 @@ fn another_boot_drops_the_pods_and_keeps_the_rest() {
 fn a_newer_format_is_left_untouched() {
     let folder = folder_with("CREATE TABLE future (x); PRAGMA user_version = 99;");
     let before = fs::read(folder.path().join(FILE_NAME)).unwrap();
-    let (store, _, problem) = Database::open(folder.path(), "boot").unwrap();
-    append(&store, [warning("web", "in memory")]);
+    let (store, _, problem) = open(folder.path(), "boot");
+    assert!(!append(&store, [warning("web", "in memory")]));
     assert!(problem.unwrap().contains("format 99"));
     assert_eq!(
         (
@@ -222,17 +342,16 @@ fn a_newer_format_is_left_untouched() {
 fn a_damaged_file_is_kept_beside_a_new_one() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(FILE_NAME), [b'x'; 8192]).unwrap();
-    let problem = Database::open(folder.path(), "boot").unwrap().2.unwrap();
-    let kept = problem.split(' ').find(|word| word.contains("damaged-")).unwrap();
+    let problem = open(folder.path(), "boot").2.unwrap();
+    let kept = problem.split([' ', ',']).find(|word| word.contains("damaged-")).unwrap();
     assert_eq!(fs::read(kept).unwrap(), [b'x'; 8192]);
-    assert_eq!(Database::open(folder.path(), "boot").unwrap().2, None);
+    assert_eq!(open(folder.path(), "boot").2, None);
 }
 
 #[test]
 fn the_history_keeps_only_the_newest_events() {
     let folder = tempfile::tempdir().unwrap();
-    let (mut store, ..) = Database::open(folder.path(), "boot").unwrap();
-    store.history = 500;
+    let (store, ..) = open(folder.path(), "boot");
     append(&store, (0..507).map(|index| warning("web", &format!("#{index}"))));
     let kept = history(&store, &Filter::default());
     assert!(kept.len() == 500 && kept[0].contains("\"#7\""), "{}", kept[0]);
@@ -241,7 +360,7 @@ fn the_history_keeps_only_the_newest_events() {
 #[test]
 fn a_target_is_text_and_never_a_pattern() {
     let folder = tempfile::tempdir().unwrap();
-    let (store, ..) = Database::open(folder.path(), "boot").unwrap();
+    let (store, ..) = open(folder.path(), "boot");
     append(&store, [warning("web", ""), warning("' OR 1=1 --", "")]);
     for (target, count) in [
         ("shop/web", 1),

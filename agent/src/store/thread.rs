@@ -2,73 +2,154 @@
 
 use std::{
     io,
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
-    thread::{self, JoinHandle},
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
 };
 
-use tokio::sync::{oneshot, watch};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use tokio::sync::{Notify, watch};
 
-use super::{batch::Batch, database::Database, error::Error};
+use super::{
+    batch::Batch,
+    database::{Database, Replaced},
+    error::Error,
+    queries::Queries,
+};
 
 /// This many commits make about two megabytes of log.
 const COMMITS_PER_CHECKPOINT: u32 = 200;
+/// A commit that has failed is tried again this often, and sooner if someone waits for it.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The handle of the store thread. None of its methods waits for the disk, apart from the queries
-/// of [`Self::database`].
+/// The handle of the store thread. None of its methods waits for the disk without a timeout.
 #[derive(Clone)]
 pub struct Store(Arc<StoreInner>);
 
 struct StoreInner {
-    database: Database,
+    database: Arc<Database>,
+    queries: Queries,
     inbox: Mutex<Inbox>,
     wakeup: Condvar,
+    /// These two wake the threads and the tasks that wait for a commit.
+    commit_ended: (Condvar, Notify),
     /// Ticks whenever events have been added to the history.
     history: watch::Sender<()>,
 }
 
+/// Each submitted batch gets the next number. The other numbers say how far the thread has come.
 #[derive(Default)]
 struct Inbox {
     batch: Batch,
-    /// These are dropped once `batch` has been committed, or its commit has failed.
-    waiters: Vec<oneshot::Sender<()>>,
-    /// Whether anything has arrived since the last commit started.
+    submitted: u64,
+    stored: u64,
+    /// The number of the last commit if that failed, and its error.
+    failed: Option<(u64, Arc<str>)>,
+    /// Whether a commit is to start at once.
     has_work: bool,
-    is_committing: bool,
-    is_failing: bool,
+    committing_since: Option<Instant>,
+    /// Whether a waiter has given up since the last commit that worked.
+    is_late: bool,
+    dropped_events: u64,
 }
 
-/// Ends once everything that was submitted before it has been committed, or has failed to be.
-pub struct Commit(oneshot::Receiver<()>);
+/// Stands for everything that was submitted before it.
+pub struct Commit {
+    store: Store,
+    number: u64,
+}
+
+/// Why a change is not in the database. The store thread goes on trying.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotStored {
+    #[error("{0}")]
+    Failed(Arc<str>),
+    /// `is_first` is false if another waiter has given up since the last commit that worked.
+    #[error("the disk does not answer in time")]
+    Late { is_first: bool },
+}
 
 /// A commit that the agent has to report.
 pub enum CommitReport {
     /// `is_first` is false if the commit before it failed too.
     Failed { error: Error, is_first: bool },
-    /// A commit worked after one that had failed.
+    /// The database file was damaged or deleted. Everything has to be submitted again.
+    Replaced(String),
+    /// A commit worked after one that had failed or was late.
     Recovered,
 }
 
 impl Commit {
-    pub async fn done(self) {
-        // The sender is dropped and never used.
-        let _ = self.0.await;
+    /// Waits until the changes are stored, but not beyond `timeout` after `since`.
+    pub async fn stored(self, since: Instant, timeout: Duration) -> Result<(), NotStored> {
+        loop {
+            let ended = self.store.0.commit_ended.1.notified();
+            let deadline = match self.check(&mut self.store.inbox(), since, timeout) {
+                Progress::Ended(result) => return result,
+                Progress::WaitUntil(deadline) => deadline,
+            };
+            // The next check finds out whether the time is up.
+            let _ = tokio::time::timeout_at(deadline.into(), ended).await;
+        }
     }
 
-    /// Blocks the thread, which must not be one that runs async tasks.
-    pub fn wait(self) {
-        let _ = self.0.blocking_recv();
+    /// Blocks the thread until the changes are stored, but no longer than `timeout`.
+    pub fn wait(self, timeout: Duration) -> Result<(), NotStored> {
+        let (since, mut inbox) = (Instant::now(), self.store.inbox());
+        loop {
+            match self.check(&mut inbox, since, timeout) {
+                Progress::Ended(result) => return result,
+                Progress::WaitUntil(end) => {
+                    _ = self.store.0.commit_ended.0.wait_until(&mut inbox, end)
+                }
+            }
+        }
+    }
+
+    fn check(&self, inbox: &mut Inbox, since: Instant, timeout: Duration) -> Progress {
+        if inbox.stored >= self.number {
+            return Progress::Ended(Ok(()));
+        }
+        if let Some((_, error)) = inbox.failed.as_ref().filter(|(failed, _)| *failed >= self.number)
+        {
+            return Progress::Ended(Err(NotStored::Failed(Arc::clone(error))));
+        }
+        // Nobody waits for a commit that has already taken longer than the timeout.
+        let deadline = inbox.committing_since.map_or(since, |start| start.min(since)) + timeout;
+        if Instant::now() < deadline {
+            return Progress::WaitUntil(deadline);
+        }
+        let is_first = !std::mem::replace(&mut inbox.is_late, true);
+        Progress::Ended(Err(NotStored::Late { is_first }))
     }
 }
 
+enum Progress {
+    Ended(Result<(), NotStored>),
+    WaitUntil(Instant),
+}
+
 impl Store {
-    /// Submitted changes wait until [`Self::spawn`] has started the thread.
+    /// Submitted changes and queries wait until [`Self::spawn`] has started the threads.
     pub fn new(database: Database) -> Self {
-        let (inbox, wakeup, history) = (Mutex::default(), Condvar::new(), watch::Sender::new(()));
-        Self(Arc::new(StoreInner { database, inbox, wakeup, history }))
+        Self(Arc::new(StoreInner {
+            database: Arc::new(database),
+            queries: Queries::new(),
+            inbox: Mutex::default(),
+            wakeup: Condvar::new(),
+            commit_ended: (Condvar::new(), Notify::new()),
+            history: watch::Sender::new(()),
+        }))
     }
 
-    pub fn database(&self) -> &Database {
-        &self.0.database
+    /// Runs a query on the query thread, and blocks for its result, but no longer than `timeout`.
+    pub fn query<T: Send + 'static>(
+        &self,
+        timeout: Duration,
+        query: impl FnOnce(&Database) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        self.0.queries.run(timeout, query)
     }
 
     /// Returns a receiver that changes whenever the history has grown.
@@ -76,114 +157,116 @@ impl Store {
         self.0.history.subscribe()
     }
 
+    /// Returns how many events have been dropped because too many waited for the disk.
+    pub fn dropped_events(&self) -> u64 {
+        self.inbox().dropped_events
+    }
+
     /// Hands changes to the store thread. They are committed in the order of these calls.
     pub fn submit(&self, batch: Batch) {
+        if batch.is_empty() {
+            return;
+        }
         let mut inbox = self.inbox();
-        inbox.batch.merge(batch);
-        self.wake(inbox);
+        let has_events = !batch.events.is_empty();
+        inbox.dropped_events += inbox.batch.merge(batch);
+        inbox.submitted += 1;
+        // Even a commit that fails makes its events visible.
+        if inbox.failed.is_none() || has_events {
+            self.wake(inbox);
+        }
     }
 
     /// Returns a [`Commit`] for everything that has been submitted so far.
     pub fn flush(&self) -> Commit {
-        let (sender, receiver) = oneshot::channel();
         let mut inbox = self.inbox();
-        if inbox.is_committing || !inbox.batch.is_empty() {
-            inbox.waiters.push(sender);
+        // The disk may work again, so an earlier failure is not the answer.
+        inbox.submitted += u64::from(inbox.failed.is_some());
+        let commit = Commit { store: self.clone(), number: inbox.submitted };
+        if inbox.failed.is_some() {
             self.wake(inbox);
         }
-        Commit(receiver)
+        commit
     }
 
     fn wake(&self, mut inbox: MutexGuard<'_, Inbox>) {
-        let is_asleep = !inbox.has_work && !inbox.is_committing;
         inbox.has_work = true;
         drop(inbox);
-        if is_asleep {
-            self.0.wakeup.notify_one();
-        }
+        self.0.wakeup.notify_one();
     }
 
     fn inbox(&self) -> MutexGuard<'_, Inbox> {
-        self.0.inbox.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.inbox.lock()
     }
 
-    /// Starts the store thread, which runs for as long as the process.
+    /// Starts the store thread and the query thread, which run for as long as the process.
     pub fn spawn(&self, report: impl Fn(CommitReport) + Send + 'static) -> io::Result<()> {
+        self.0.queries.spawn(Arc::clone(&self.0.database))?;
         let store = self.clone();
         let run = move || {
-            let mut checkpoints = Checkpoints::default();
-            loop {
-                drop(store.0.wakeup.wait_while(store.inbox(), |inbox| !inbox.has_work));
-                if store.commit_submitted(&report) {
-                    checkpoints.count_commit(&store);
+            for commits in (1..=COMMITS_PER_CHECKPOINT).cycle() {
+                store.wait_for_work();
+                store.commit_submitted(&report);
+                // A checkpoint syncs, and a hook may be waiting for the next commit.
+                if commits == COMMITS_PER_CHECKPOINT {
+                    store.0.queries.run_later(Database::checkpoint);
                 }
             }
         };
         thread::Builder::new().name("cgwarden-store".into()).spawn(run).map(drop)
     }
 
-    /// Commits what has been submitted, and returns whether there was anything. This is one round
-    /// of the store thread.
-    pub fn commit_submitted(&self, report: impl Fn(CommitReport)) -> bool {
-        let (mut batch, waiters) = {
-            let mut inbox = self.inbox();
-            (inbox.has_work, inbox.is_committing) = (false, !inbox.batch.is_empty());
-            (std::mem::take(&mut inbox.batch), std::mem::take(&mut inbox.waiters))
-        };
-        if batch.is_empty() {
-            return false;
+    fn wait_for_work(&self) {
+        let (mut inbox, is_idle) = (self.inbox(), |inbox: &mut Inbox| !inbox.has_work);
+        if inbox.failed.is_none() {
+            return self.0.wakeup.wait_while(&mut inbox, is_idle);
         }
+        let retry = Instant::now() + RETRY_INTERVAL;
+        MutexGuard::unlocked(&mut inbox, || thread::sleep(MIN_RETRY_INTERVAL));
+        self.0.wakeup.wait_while_until(&mut inbox, is_idle, retry);
+    }
+
+    /// Commits what has been submitted. This is one round of the store thread.
+    pub fn commit_submitted(&self, report: impl Fn(CommitReport)) {
+        let mut inbox = self.inbox();
+        inbox.has_work = false;
+        let number = inbox.submitted;
+        if number == inbox.stored {
+            return;
+        }
+        inbox.committing_since = Some(Instant::now());
+        let mut batch = std::mem::take(&mut inbox.batch);
+        drop(inbox);
         let result = self.0.database.commit(&batch);
         if !batch.events.is_empty() {
             self.0.history.send_replace(());
         }
+        // The database keeps the events of a commit that has failed.
+        batch.events.clear();
 
+        if let Err((_, Some(Replaced(message)))) = &result {
+            // This comes first, so that the next commit that works has every record.
+            report(CommitReport::Replaced(message.clone()));
+        }
         let mut inbox = self.inbox();
-        inbox.is_committing = false;
-        let was_failing = std::mem::replace(&mut inbox.is_failing, result.is_err());
-        if result.is_err() {
-            // The records go with the next commit. The events have been logged, and are dropped.
-            batch.events.clear();
-            batch.merge(std::mem::take(&mut inbox.batch));
-            inbox.batch = batch;
-        }
-        drop(inbox);
-        match result {
-            Err(error) => report(CommitReport::Failed { error, is_first: !was_failing }),
-            Ok(()) if was_failing => report(CommitReport::Recovered),
-            Ok(()) => {}
-        }
-        drop(waiters);
-        true
-    }
-}
-
-/// Runs each checkpoint on a thread of its own, because it syncs and a hook may be waiting for the
-/// next commit.
-#[derive(Default)]
-struct Checkpoints {
-    commits: u32,
-    running: Option<JoinHandle<()>>,
-}
-
-impl Checkpoints {
-    fn count_commit(&mut self, store: &Store) {
-        self.commits += 1;
-        if self.commits < COMMITS_PER_CHECKPOINT
-            || self.running.as_ref().is_some_and(|last| !last.is_finished())
-        {
-            return;
-        }
-        let store = store.clone();
-        let run = move || {
-            if let Err(error) = store.database().checkpoint() {
-                tracing::debug!(%error, "a checkpoint failed");
+        inbox.committing_since = None;
+        let was_failing = inbox.failed.take().is_some();
+        let outcome = match result {
+            Ok(()) => {
+                inbox.stored = number;
+                let was_late = std::mem::take(&mut inbox.is_late);
+                (was_failing || was_late).then_some(CommitReport::Recovered)
+            }
+            Err((error, _)) => {
+                inbox.failed = Some((number, error.to_string().into()));
+                std::mem::swap(&mut inbox.batch, &mut batch);
+                inbox.batch.merge(std::mem::take(&mut batch));
+                Some(CommitReport::Failed { error, is_first: !was_failing })
             }
         };
-        // If the thread cannot start, the next commit tries again.
-        self.running = thread::Builder::new().name("cgwarden-wal".into()).spawn(run).ok();
-        if self.running.is_some() {
-            self.commits = 0;
-        }
+        drop(inbox);
+        self.0.commit_ended.0.notify_all();
+        self.0.commit_ended.1.notify_waiters();
+        outcome.into_iter().for_each(report);
     }
 }

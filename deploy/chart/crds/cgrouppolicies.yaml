@@ -73,6 +73,7 @@ spec:
                         minimum: 1
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   cpuset:
                     description: The CPUs and memory nodes to run on.
                     properties:
@@ -86,6 +87,7 @@ spec:
                         description: Use the lists as they are, instead of their intersection with what kubelet gave.
                         type: boolean
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   hugetlb:
                     additionalProperties:
                       x-kubernetes-int-or-string: true
@@ -119,6 +121,7 @@ spec:
                       required:
                       - device
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   memory:
                     description: Memory protection, throttling and limits.
@@ -149,6 +152,7 @@ spec:
                         pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   oomScoreAdj:
                     description: From -1000 to 1000. Set when a container is created, and not for pods.
                     maximum: 1000
@@ -160,6 +164,7 @@ spec:
                     description: "Other cgroup v2 files by name, such as `pids.max: 512`."
                     type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               failurePolicy:
                 description: >-
                   Fail refuses to create a container whose settings cannot be met. Ignore lets it
@@ -174,6 +179,7 @@ spec:
                   later policy or operator can change them.
                 items:
                   type: string
+                nullable: true
                 type: array
               inject:
                 description: Additions to new pods and containers.
@@ -199,12 +205,14 @@ spec:
                     description: Sandbox labels, as the runtime sees them. Only behind the hook proxy.
                     type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               mode:
                 default: Enforce
                 description: Enforce writes the settings. Audit only reports what would change.
                 enum:
                 - Enforce
                 - Audit
+                nullable: true
                 type: string
               onShrink:
                 description: >-
@@ -242,6 +250,7 @@ spec:
                         minimum: 1
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   cpuset:
                     description: The CPUs and memory nodes to run on.
                     properties:
@@ -255,6 +264,7 @@ spec:
                         description: Use the lists as they are, instead of their intersection with what kubelet gave.
                         type: boolean
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   hugetlb:
                     additionalProperties:
                       x-kubernetes-int-or-string: true
@@ -288,6 +298,7 @@ spec:
                       required:
                       - device
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   memory:
                     description: Memory protection, throttling and limits.
@@ -318,6 +329,7 @@ spec:
                         pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
                         x-kubernetes-int-or-string: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   oomScoreAdj:
                     description: From -1000 to 1000. Set when a container is created, and not for pods.
                     maximum: 1000
@@ -329,6 +341,7 @@ spec:
                     description: "Other cgroup v2 files by name, such as `pids.max: 512`."
                     type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               priority:
                 default: 0
                 description: >-
@@ -338,24 +351,30 @@ spec:
                 type: integer
               selector:
                 description: Which pods and containers the policy is for. `{}` selects all.
+                nullable: false
                 properties:
                   containers:
                     description: The container has one of these names. The `pod` section does not depend on this.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   kubeDirector:
                     description: >-
                       The pod is a member of a KubeDirector cluster, with this app and role if those
                       are given.
+                    nullable: true
                     properties:
                       app:
                         description: The name of its `KubeDirectorApp`.
+                        nullable: true
                         type: string
                       role:
                         description: The id of its role.
+                        nullable: true
                         type: string
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   matchExpressions:
                     description: The pod's labels meet all of these requirements.
                     items:
@@ -380,26 +399,34 @@ spec:
                       - key
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                     type: array
                   matchLabels:
                     additionalProperties:
+                      nullable: true
                       type: string
                     description: The pod has all of these labels.
+                    nullable: true
                     type: object
                   namespaces:
                     description: The pod is in one of these namespaces.
                     items:
                       type: string
+                    nullable: true
                     type: array
                   nodeLabels:
                     additionalProperties:
+                      nullable: true
                       type: string
                     description: The node has all of these labels.
+                    nullable: true
                     type: object
                   percent:
                     description: "A canary: only this share of the matching pods. A pod stays in as the share grows."
                     maximum: 100
                     minimum: 0
+                    nullable: true
                     type: integer
                   qosClasses:
                     description: The pod has one of these classes.
@@ -410,23 +437,28 @@ spec:
                       - Burstable
                       - BestEffort
                       type: string
+                    nullable: true
                     type: array
                   runtimeHandlers:
                     description: The pod runs under one of these handlers. "" is the default one.
                     items:
                       type: string
+                    nullable: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               transitionRules:
                 description: >-
                   Names of `PodTransitionRule` objects in each pod's namespace, which gate this
                   policy's changes to running pods.
                 items:
                   type: string
+                nullable: true
                 type: array
             required:
             - selector
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             description: >-
               What the agents make of this policy. One of them writes it, a few seconds after
@@ -466,6 +498,7 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-preserve-unknown-fields: true
     served: true
     storage: true
     subresources:

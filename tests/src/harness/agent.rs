@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     fs::{self, File},
     path::PathBuf,
-    process::{Child, Command, Output},
+    process::{Child, Command, Output, Stdio},
     sync::atomic::{AtomicU16, Ordering},
     thread,
 };
@@ -39,7 +39,9 @@ pub struct Agent {
     pub folder: PathBuf,
     /// The `cgwarden` beside this program, unless a scenario names another.
     pub program: PathBuf,
-    flags: Vec<String>,
+    pub flags: Vec<String>,
+    /// Whether hooks have the default `--hook-timeout`. Otherwise it is long enough for emulation.
+    pub has_real_deadline: bool,
     pub runtime: tokio::runtime::Runtime,
     running: RefCell<Option<Running>>,
 }
@@ -80,6 +82,7 @@ impl Agent {
             folder,
             program: std::env::current_exe().unwrap().with_file_name("cgwarden"),
             flags: flags.split_whitespace().map(Into::into).collect(),
+            has_real_deadline: false,
             runtime,
             running: RefCell::default(),
         }
@@ -122,6 +125,9 @@ impl Agent {
             command.env("KUBECONFIG", self.folder.join("kubeconfig"));
         }
         command.env("CGWARDEN_METRICS_ADDR", self.address()).env("CGWARDEN_RESYNC", "1h");
+        if !self.has_real_deadline {
+            command.env("CGWARDEN_HOOK_TIMEOUT", "15s");
+        }
         command.env("CGWARDEN_OBSERVER", if confinement.is_some() { "auto" } else { "ebpf" });
         command
     }
@@ -129,6 +135,10 @@ impl Agent {
     /// Starts the process, and waits until it is ready.
     pub fn launch(&self, confinement: Option<&str>) {
         let log = File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
+        self.launch_with_log(confinement, log.into());
+    }
+
+    pub fn launch_with_log(&self, confinement: Option<&str>, log: Stdio) {
         let mut process =
             self.command(confinement).arg("run").args(&self.flags).stderr(log).spawn().unwrap();
         until("the agent to be ready", || {
@@ -294,7 +304,7 @@ impl Agent {
         })
     }
 
-    fn address(&self) -> String {
+    pub fn address(&self) -> String {
         format!("127.0.0.1:{}", 20_000 + self.number)
     }
 
@@ -321,6 +331,11 @@ impl Agent {
         let output = self.cli(arguments);
         assert_eq!(output.status.code(), Some(1), "{output:?}");
         String::from_utf8(output.stderr).unwrap()
+    }
+
+    /// Opens the agent's database, as another program would.
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.folder.join("state/state.db")).unwrap()
     }
 
     pub fn log(&self) -> String {

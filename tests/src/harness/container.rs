@@ -4,10 +4,12 @@ use std::{
     fs,
     io::{BufRead, BufReader, Write},
     ops::Deref,
+    os::fd::AsFd,
     process::{Child, Command, Stdio},
 };
 
 use cgwarden_proto::hooks::{ContainerMetadata, ContainerResourceHookRequest};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tonic::Status;
 
 use super::{
@@ -147,6 +149,13 @@ impl Container<'_> {
         self.workload.as_mut().unwrap().order(order)
     }
 
+    /// Fills the page cache by reading this many MiB of a file that no other container has read.
+    pub fn read_file(&mut self, mebibytes: u64) -> Option<String> {
+        let path = format!("/data/{}", self.id);
+        fs::File::create(&path).unwrap().set_len(mebibytes << 20).unwrap();
+        self.order(&format!("dd if={path} of=/dev/null bs=64k"))
+    }
+
     /// Calls the hook for an update, and stops before the runtime writes anything.
     pub fn announce_update(&mut self, update: &Resources) {
         overlay(self.request.container_resources.as_mut().unwrap(), update);
@@ -233,7 +242,11 @@ impl Workload {
     /// Sends an order. Returns the process's answer, or `None` if the process died.
     pub fn order(&mut self, order: &str) -> Option<String> {
         writeln!(self.0.stdin.as_mut()?, "{order}").ok()?;
-        BufReader::new(self.0.stdout.as_mut()?).lines().next()?.ok()
+        let answers = self.0.stdout.as_mut()?;
+        let timeout = PollTimeout::try_from(super::patience()).unwrap();
+        let ready = poll(&mut [PollFd::new(answers.as_fd(), PollFlags::POLLIN)], timeout);
+        assert_ne!(ready, Ok(0), "the workload has stalled in `{order}`");
+        BufReader::new(answers).lines().next()?.ok()
     }
 }
 

@@ -28,6 +28,9 @@ impl Cri {
     /// A value in every container's environment, which the agent must never log or store.
     pub const SECRET: &str = "hunter2";
 
+    /// The server answers with an error for a container of this name.
+    pub const BROKEN: &str = "broken";
+
     pub fn serve(agent: &Agent) -> Self {
         let (cri, socket) = (
             Self::default(),
@@ -55,6 +58,10 @@ impl Cri {
             .remove(&container.id)
             .map_or_else(|| container.resources().clone(), |(_, created)| created);
         all.insert(container.id.clone(), (container.request.clone(), created));
+    }
+
+    pub fn remove(&self, container: &Container<'_>) {
+        self.0.lock().unwrap().remove(&container.id);
     }
 
     fn list<T>(&self, item: impl Fn(&String, &ContainerResourceHookRequest) -> T) -> Vec<T> {
@@ -98,6 +105,9 @@ impl RuntimeService for Cri {
     ) -> Result<Response<ContainerStatusResponse>, Status> {
         let found = self.0.lock().unwrap().get(&request.get_ref().container_id).cloned();
         let (now, created) = found.ok_or_else(|| Status::not_found("no such container"))?;
+        if now.container_meta.is_some_and(|meta| meta.name == Self::BROKEN) {
+            return Err(Status::internal("the shim is gone"));
+        }
         let created = json!({
             "cpu_period": created.cpu_period,
             "cpu_quota": created.cpu_quota,

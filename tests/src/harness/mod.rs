@@ -4,11 +4,13 @@ mod agent;
 mod cgroup;
 mod container;
 mod cri;
+mod flood;
 mod metrics;
 pub mod nri;
 mod pod;
 mod runtime;
 mod terminal;
+mod trouble;
 pub mod ttrpc;
 mod typed;
 mod webhook;
@@ -30,10 +32,12 @@ pub use self::{
     cgroup::{Cgroup, Files, files, is_v2},
     container::{Container, Workload},
     cri::Cri,
+    flood::Flood,
     nri::NriSocket,
     pod::{Driver, Pod},
     runtime::{Runtime, merge},
     terminal::Terminal,
+    trouble::{BlockedLog, StateDisk},
     typed::{TypedCgroup, TypedLimits},
     webhook::Webhook,
 };

@@ -29,6 +29,8 @@ const STATE_CHANGES: [(&str, i32); 8] = [
     ("RemoveContainer", 11),
 ];
 
+pub const BEFORE_0_7: &str = "0.6";
+
 pub struct NriSocket(UnixListener);
 
 /// One connection from the agent's NRI plugin.
@@ -47,7 +49,7 @@ impl NriSocket {
     }
 
     /// Accepts the plugin and runs the handshake up to Configure. An empty `nri_version` stands for
-    /// NRI before 0.12, which does not send one.
+    /// NRI before 0.12, which does not send one, and [`BEFORE_0_7`] for one that sends no timeout either.
     pub fn configure(&self, nri_version: &str) -> Nri {
         let mut link = Ttrpc::new(wait_for("the plugin to connect", || self.0.accept()).0);
         let (stream, call, body) = link.receive().unwrap();
@@ -57,11 +59,13 @@ impl NriSocket {
             (stream, request.method.as_str(), plugin.plugin_idx.len()),
             (TO_RUNTIME, "RegisterPlugin", 2)
         );
+        let has_timeout = nri_version != BEFORE_0_7;
+        let nri_version = if has_timeout { nri_version } else { "" };
         let configure = ConfigureRequest {
             runtime_name: "containerd".into(),
             runtime_version: "2.2.7".into(),
             // Under emulation the usual 2 s would make each scenario a race.
-            request_timeout: 15_000,
+            request_timeout: if has_timeout { 15_000 } else { 0 },
             nri_version: nri_version.into(),
         };
         link.request(TO_PLUGIN, "Configure", &configure);

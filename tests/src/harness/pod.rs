@@ -1,6 +1,11 @@
 //! Plays kubelet's part, which is to create and remove a pod's cgroup.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::{
+    io,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+use super::{files, is_v2};
 
 use cgwarden_proto::hooks::{PodSandboxHookRequest, PodSandboxMetadata};
 
@@ -38,6 +43,15 @@ impl Agent {
         self.pod_with_uid(name, format!("{:08x}-811c-4da9-aa3c-d1f42ef404c9", unique()), driver)
     }
 
+    /// Makes a pod for one container with these resources, with the values that kubelet gives the
+    /// pod and its tier. It calls no hook.
+    pub fn limited_pod(&self, name: &str, resources: &Resources) -> Pod<'_> {
+        let pod = self.unannounced_pod(name, Driver::Systemd);
+        pod.cgroup.parent().write(files().weight, if is_v2() { 39 } else { 1024 });
+        pod.try_resize(resources).unwrap();
+        pod
+    }
+
     pub fn pod_with_uid(&self, name: &str, uid: String, driver: Driver) -> Pod<'_> {
         let root = format!("node{}", self.number);
         let path = match driver {
@@ -69,6 +83,15 @@ impl<'a> Pod<'a> {
     /// Starts a container with a process in it, through containerd and runc.
     pub fn run(&self, name: &str, resources: Resources) -> Container<'a> {
         self.container(name, resources, Runtime::default()).started()
+    }
+
+    /// Writes a pod's weight, quota and memory limit as kubelet does, up to the first refusal.
+    pub fn try_resize(&self, resources: &Resources) -> io::Result<()> {
+        let shares = resources.cpu_shares;
+        let weight = if is_v2() { (Runtime::default().weight)(shares) } else { shares };
+        self.cgroup.try_write(files().weight, weight)?;
+        self.cgroup.try_write(files().quota, resources.cpu_quota)?;
+        self.cgroup.try_write(files().memory, resources.memory_limit_in_bytes)
     }
 
     /// Stops the sandbox, and removes the cgroup.

@@ -125,8 +125,14 @@ fn churn(pods: usize, containers_each: usize) {
     agent.expect_nothing_tracked();
     until_eq("the series of containers", &0, || agent.series("oom_kills_total").len());
     agent.expect_metric("gc_total", (pods * containers_each).try_into().unwrap());
-    until_eq("open files", &open_before, descriptors);
-    assert_eq!(map_entries(&agent), 0);
+    // The first count can include a file that a thread was just reading.
+    crate::harness::until("no more open files than before", || descriptors() <= open_before);
+    // The directories above the pods are watched for as long as they exist, and so is each root.
+    for above in ["/kubepods/burstable", "/kubepods", ""] {
+        Cgroup(format!("/node{}{above}", agent.number)).remove();
+    }
+    let roots = if crate::harness::is_v2() { 1..=1 } else { 6..=7 };
+    crate::harness::until("only the roots to be watched", || roots.contains(&map_entries(&agent)));
     assert!(
         database() <= halfway + halfway / 10 + (32 << 10),
         "{halfway} bytes grew to {}",

@@ -8,6 +8,7 @@ use crate::harness::{Agent, Container, Cri, Resources, Runtime, files, usual};
 super::scenarios! {
     a_missed_resize_to_double_is_halved,
     a_missed_resize_to_a_replaced_reply_is_halved,
+    a_reply_that_a_missed_resize_replaced_is_no_longer_an_echo,
 }
 
 fn start() -> (Agent, Cri) {
@@ -59,4 +60,15 @@ fn a_missed_resize_to_a_replaced_reply_is_halved() {
 
     resize_while_down(&agent, &cri, &mut app, 40_000);
     app.expect(files().quota, 20_000);
+}
+
+fn a_reply_that_a_missed_resize_replaced_is_no_longer_an_echo() {
+    let (agent, cri) = start();
+    let mut app = run(&agent, &cri);
+    resize_while_down(&agent, &cri, &mut app, 120_000);
+    app.expect(files().quota, 60_000);
+
+    // The runtime now holds 120000, so it cannot be handing back the old reply of 40000.
+    app.update(&quota(40_000));
+    assert_eq!(app.read(files().quota), "20000");
 }

@@ -101,12 +101,12 @@ fn the_proxy_can_find_and_inspect_the_service() {
 }
 
 fn a_reply_changes_only_what_a_policy_sets() {
-    let agent = Agent::with_policy("container: {cpu: {weight: 200}}");
+    let agent = Agent::with_policy("container: {cpu: {weight: 200, limit: 200m}}");
     let asked = Resources { oom_score_adj: 1000, cpuset_mems: "0".into(), ..usual() };
     let mut app = agent.pod("web").container("app", asked, Runtime::default());
     app.request.container_envs = [("A".into(), "x=y".into()), ("B".into(), String::new())].into();
     let mut expected = app.request.clone();
-    expected.container_resources.as_mut().unwrap().cpu_shares = if is_v2() { 5220 } else { 2048 };
+    expected.container_resources.as_mut().unwrap().cpu_quota = 20_000;
 
     let app = app.started();
     assert_eq!(app.request, expected);

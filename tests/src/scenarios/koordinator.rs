@@ -47,9 +47,10 @@ fn a_batch_pod_is_limited_from_the_start_and_covers_each_container() {
     let mut app = pod.container("app", with_quota(200_000), Runtime::default());
     app.hook(Hook::PreCreate);
     let Resources { cpu_shares, cpu_quota, memory_limit_in_bytes, .. } = *app.resources();
-    assert_eq!([cpu_shares, cpu_quota, memory_limit_in_bytes], [512, 100_000, 64 * MI]);
+    assert_eq!([cpu_shares, cpu_quota, memory_limit_in_bytes], [2, 100_000, 64 * MI]);
     app.request.container_resources = Some(with_quota(200_000));
     let mut app = app.started();
+    assert_eq!(app.read(files().weight), if crate::harness::is_v2() { "20" } else { "512" });
     let mut sidecar = pod.container("sidecar", with_quota(200_000), Runtime::default());
     sidecar.hook(Hook::PreCreate);
     pod.cgroup.expect(files().quota, 300_000);
@@ -88,7 +89,8 @@ fn a_pinned_pod_is_not_throttled_and_stays_pinned() {
     pod.cgroup.expect(files().quota, "max");
 
     app.update(&Resources { cpuset_cpus: "0".into(), ..Resources::default() });
-    assert_eq!((app.resources().cpuset_cpus.as_str(), app.resources().cpu_quota), ("1", -1));
+    assert_eq!((app.resources().cpuset_cpus.as_str(), app.resources().cpu_quota), ("1", 100_000));
+    app.expect(files().quota, "max");
 }
 
 /// The node guest has no cgroup v1, so this stands in for an API server with one annotated node.

@@ -5,10 +5,12 @@ mod commands;
 mod contract;
 mod crashes;
 mod cri;
+mod deadlines;
 mod diagnostics;
 mod disks;
 mod downtime;
 mod drift;
+mod durability;
 mod effects;
 mod fairness;
 pub mod floors;
@@ -17,14 +19,20 @@ mod hardening;
 mod hooks;
 mod koordinator;
 mod layouts;
+mod limits;
 mod nri;
 mod oom;
 mod ownership;
+mod pod_resizes;
 mod policies;
+mod reports;
 mod restarts;
+mod safeguards;
+mod soak;
 mod storms;
 mod toolkit;
 mod traces;
+mod twins;
 mod updates;
 
 use std::{fs, process::ExitCode};
@@ -49,6 +57,7 @@ pub enum Needs {
     /// The scenario needs the whole guest, so it runs alone, after the others.
     Solitude,
     TimeAndSolitude,
+    V2AndSolitude,
 }
 
 pub struct Scenario {
@@ -68,7 +77,10 @@ macro_rules! scenarios {
 use scenarios;
 
 /// The modules whose scenarios mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 26] = [
+const MODULES: [(&str, &[Scenario]); 34] = [
+    ("soak", soak::SCENARIOS),
+    ("twins", twins::SCENARIOS),
+    ("pod_resizes", pod_resizes::SCENARIOS),
     ("traces", traces::SCENARIOS),
     ("crashes", crashes::SCENARIOS),
     ("updates", updates::SCENARIOS),
@@ -77,6 +89,10 @@ const MODULES: [(&str, &[Scenario]); 26] = [
     ("nri", nri::SCENARIOS),
     ("cri", cri::SCENARIOS),
     ("koordinator", koordinator::SCENARIOS),
+    ("deadlines", deadlines::SCENARIOS),
+    ("durability", durability::SCENARIOS),
+    ("safeguards", safeguards::SCENARIOS),
+    ("reports", reports::SCENARIOS),
     ("hooks", hooks::SCENARIOS),
     ("layouts", layouts::SCENARIOS),
     ("effects", effects::SCENARIOS),
@@ -94,6 +110,7 @@ const MODULES: [(&str, &[Scenario]); 26] = [
     ("contract", contract::SCENARIOS),
     ("disks", disks::SCENARIOS),
     ("hardening", hardening::SCENARIOS),
+    ("limits", limits::SCENARIOS),
     ("storms", storms::SCENARIOS),
 ];
 
@@ -108,7 +125,7 @@ pub fn run() -> ExitCode {
     {
         let lacking = match scenario.needs {
             Needs::V1 if is_v2() => " (needs cgroup v1)",
-            Needs::V2 if !is_v2() => " (needs cgroup v2)",
+            Needs::V2 | Needs::V2AndSolitude if !is_v2() => " (needs cgroup v2)",
             Needs::Linux5_15 if is_old => " (needs Linux 5.15)",
             Needs::Time | Needs::TimeAndSolitude if !with_slow => " (needs --all)",
             _ => "",
@@ -122,7 +139,10 @@ pub fn run() -> ExitCode {
                 (scenario.run)();
                 Ok(())
             });
-            let list = if matches!(scenario.needs, Needs::Solitude | Needs::TimeAndSolitude) {
+            let list = if matches!(
+                scenario.needs,
+                Needs::Solitude | Needs::TimeAndSolitude | Needs::V2AndSolitude
+            ) {
                 &mut alone
             } else {
                 &mut together

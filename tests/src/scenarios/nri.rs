@@ -41,6 +41,8 @@ fn a_busy_or_silent_runtime_still_gets_the_plugin() {
     let mut silent = socket.configure("0.12.0");
     assert_eq!((silent.mask, silent.link.receive()), (0x7ff, None));
 
+    agent.expect_event("warning", "ready without NRI");
+
     let mut nri = socket.configure("");
     let app = planned(&agent, usual());
     app.make();
@@ -56,10 +58,10 @@ fn a_busy_or_silent_runtime_still_gets_the_plugin() {
         containers: container.into_iter().collect(),
         more: true,
     });
-    assert_eq!((agent.http("/readyz").unwrap().0, agent.containers().len()), (503, 0));
+    assert_eq!((agent.metric("connected peer=\"nri\""), agent.containers().len()), (0, 0));
     others.extend(pod);
     nri.synchronize(&SynchronizeRequest { pods: others, containers: Vec::new(), more: false });
-    expect_readiness(&agent, 200);
+    agent.expect_metric("connected peer=\"nri\"", 1);
     app.expect("pids.max", 99);
 
     assert_eq!(nri.start(&mut planned(&agent, usual())).env.len(), 2);

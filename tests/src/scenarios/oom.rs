@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Hook, MI, Resources, Runtime, Workload, files, is_v2, with_memory};
+use crate::harness::{
+    Agent, Cgroup, Hook, MI, Resources, Runtime, Workload, files, is_v2, with_memory,
+};
 
 super::scenarios! {
     a_killed_child_is_reported_though_its_container_lives,
@@ -12,6 +14,11 @@ super::scenarios! {
     kills_during_downtime_are_recovered,
     a_kill_for_the_whole_node_names_its_container needs Solitude,
     inotify_names_victims_from_the_kernel_log needs Solitude,
+    kills_below_a_container_count_for_it_at_any_depth,
+    inotify_counts_kills_below_a_container_too needs Solitude,
+    a_childs_own_limit_is_named,
+    of_two_equal_limits_the_containers_is_named,
+    a_kill_within_a_cpusets_memory_nodes_is_told_apart needs Solitude,
 }
 
 fn names(event: &Value) -> Vec<&str> {
@@ -157,4 +164,72 @@ fn a_kill_for_the_whole_node_names_its_container() {
 fn inotify_names_victims_from_the_kernel_log() {
     let agent = Agent::start("--observer inotify");
     check_child_and_main_process(&agent);
+}
+
+fn kills_below_a_container_count_for_it_at_any_depth() {
+    check_kills_below_a_container(&Agent::start(""));
+}
+
+fn inotify_counts_kills_below_a_container_too() {
+    check_kills_below_a_container(&Agent::start("--observer inotify"));
+}
+
+fn check_kills_below_a_container(agent: &Agent) {
+    let mut app = agent.pod("web").run("app", with_memory(16));
+    // On v2 a cgroup that has processes cannot give controllers to its children.
+    app.workload = None;
+    let cluster =
+        format!("kubepods/burstable/pod0badc0de-811c-4da9-aa3c-d1f42ef404c9/{}", "ab".repeat(32));
+    for (count, path) in (1..).zip([cluster, ["deep"; 20].join("/")]) {
+        let mut process = Workload::spawn(&Cgroup::make(&app.child(&path).0), 0);
+        assert_eq!(process.order("take 32"), None);
+        let event = agent.expect_events("oom", count).pop().unwrap();
+        assert_eq!(json!([event["id"], event["count"]]), json!([app.id, 1]));
+    }
+    assert_eq!(agent.events("oom")[0]["limit"], "container");
+    agent.expect_metric("oom_kills_total container=\"app\"", 2);
+}
+
+fn a_childs_own_limit_is_named() {
+    let agent = Agent::start("");
+    let mut app = agent.pod("web").run("app", with_memory(64));
+    app.workload = None;
+    let child = Cgroup::make(&app.child("jobs/small").0);
+    child.write(files().memory, 8 * MI);
+    child.write(files().swap, if is_v2() { 0 } else { 8 * MI });
+    assert_eq!(Workload::spawn(&child, 0).order("take 16"), None);
+    let event = agent.expect_events("oom", 1).remove(0);
+    assert_eq!(
+        [&event["limit"], &event["child"]["cgroup"], &event["child"]["limits"][files().memory]],
+        ["child", "jobs/small", "8388608"]
+    );
+    let printed = agent.done("events --type oom");
+    assert!(printed.contains("8Mi") && !printed.contains("64Mi"), "{printed}");
+}
+
+fn of_two_equal_limits_the_containers_is_named() {
+    let agent = Agent::start("");
+    let pod = agent.limited_pod("web", &with_memory(32));
+    pod.cgroup.write(files().swap, if is_v2() { 0 } else { 32 * MI });
+    let mut app = pod.run("app", with_memory(32));
+    // The pause container's memory makes the pod reach its limit first.
+    let mut pause = Workload::spawn(&Cgroup::make(&pod.cgroup.child("pause").0), -998);
+    pause.order("take 2").unwrap();
+    app.order("hog 64").unwrap();
+    assert_eq!(agent.expect_events("oom", 1)[0]["limit"], "container");
+}
+
+fn a_kill_within_a_cpusets_memory_nodes_is_told_apart() {
+    // With swap on the node, the kernel goes on trying to reclaim from a cgroup that may not swap.
+    crate::init::shell("swapoff /dev/nvme0n1");
+    for observer in ["ebpf", "inotify"] {
+        let agent = Agent::start(&format!("--observer {observer}"));
+        let mut app =
+            agent.pod("web").run("app", Resources { cpuset_mems: "1".into(), ..unlimited() });
+        let _decoys = Workload::decoys();
+        assert_eq!(app.order("take 256"), None);
+        let event = agent.expect_event("oom", "workload");
+        assert_eq!([&event["container"], &event["limit"]], ["app", "numa"], "{observer}");
+    }
+    crate::init::shell("swapon /dev/nvme0n1");
 }

@@ -119,7 +119,7 @@ fn with_pod_lifts_the_pod_until_a_resize() {
     let mut app = pod.run("app", usual());
     assert_eq!(app.read(files().memory), (128 * MI).to_string());
     app.update(&Resources { cpu_quota: 20_000, ..usual() });
-    assert_eq!(app.read(files().memory), (128 * MI).to_string());
+    app.expect(files().memory, 128 * MI);
 
     // Kubelet raises the pod first, with no hook.
     pod.cgroup.write(files().memory, 112 * MI);
@@ -244,7 +244,7 @@ fn restore_leaves_what_no_agent_would_have() {
 
     let report = agent.done("restore");
     assert_eq!((snapshot(&app), snapshot(&pod.cgroup)), (snapshot(&twin), snapshot(&other.cgroup)));
-    assert!(report.contains("shop/web/app  cpu.weight, cpu.max"), "{report}");
+    assert!(report.contains("shop/web/app  cpu.max, memory."), "{report}");
     let registration = agent.folder.join("hookserver.d/cgwarden.json");
     agent.kill();
     agent.launch(None);

@@ -5,14 +5,16 @@ use std::{collections::BTreeMap, fs};
 use fastrand::Rng;
 
 use crate::harness::{
-    Agent, Cgroup, Container, Driver, Hook, MI, Resources, Runtime, Workload, files, is_v2, usual,
-    with_memory,
+    Agent, Cgroup, Container, Driver, Flood, Hook, MI, Resources, Runtime, Workload, files, is_v2,
+    usual, with_memory,
 };
 
 super::scenarios! {
     ten_oom_kills_are_each_counted_once,
     two_hundred_oom_kills_are_each_counted_once needs TimeAndSolitude,
     an_inotify_overflow_is_counted_and_everything_is_repaired needs Solitude,
+    forty_kills_around_an_overflow_are_all_counted,
+    kills_beside_a_write_flood_are_all_counted needs TimeAndSolitude,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -133,4 +135,40 @@ fn an_inotify_overflow_is_counted_and_everything_is_repaired() {
     agent.expect_metric("drift_total action=\"repaired\"", 24);
     assert!(apps.iter().all(|app| app.read(files().quota) == "50000"));
     assert!(agent.metric("observer_lost_events_total backend=\"inotify\"") > lost);
+}
+
+/// Checks the count in the metric and in the history, after the container has ended.
+fn assert_kill_count(agent: &Agent, mut app: Container<'_>, kills: i64) {
+    agent.expect_metric("oom_kills_total", kills);
+    app.exit();
+    agent.expect_events("collected", 1);
+    let counts = agent.events("oom").into_iter().map(|event| event["count"].as_i64().unwrap());
+    assert_eq!([counts.sum(), agent.metric("oom_kills_total")], [kills; 2]);
+}
+
+fn forty_kills_around_an_overflow_are_all_counted() {
+    let agent = Agent::start("--event-buffer 8Ki");
+    let mut app = agent.pod("web").run("app", with_memory(4));
+    let kill =
+        |app: &mut Container<'_>, times| (0..times).for_each(|_| drop(app.order("hog 8").unwrap()));
+    kill(&mut app, 10);
+    agent.while_frozen(|| {
+        (0..20).for_each(|_| app.write(files().quota, 50_000));
+        kill(&mut app, 20);
+    });
+    kill(&mut app, 10);
+    assert_kill_count(&agent, app, 40);
+    assert!(agent.metric("observer_lost_events_total") > 0);
+}
+
+fn kills_beside_a_write_flood_are_all_counted() {
+    let agent = Agent::start("--event-buffer 8Ki");
+    let flooded = agent.pod("db").run("app", usual()).cgroup;
+    let mut app = agent.pod("web").run("app", with_memory(4));
+    let flood = Flood::start(1, move || flooded.write(files().quota, 7000));
+    for _ in 0..160 {
+        app.order("hog 8").unwrap();
+    }
+    drop(flood);
+    assert_kill_count(&agent, app, 160);
 }

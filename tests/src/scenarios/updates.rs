@@ -23,6 +23,8 @@ fn a_percentage_follows_a_resize_and_never_compounds() {
     let values = |app: &crate::harness::Cgroup| [app.read(files().quota), app.read(files().memory)];
     for cpus in ["0", "1", "0-1"] {
         app.update(&Resources { cpuset_cpus: cpus.into(), ..Resources::default() });
+        // A limit above kubelet's is written after the runtime's.
+        app.expect(files().quota, 100_000);
         assert_eq!(
             (values(&app), app.read("cpuset.cpus")),
             (["100000".into(), (32 * MI).to_string()], cpus.into())
@@ -31,6 +33,7 @@ fn a_percentage_follows_a_resize_and_never_compounds() {
         agent.launch(None);
     }
     app.update(&Resources { cpu_quota: 80_000, ..with_memory(128) });
+    app.expect(files().quota, 160_000);
     assert_eq!(values(&app), ["160000".into(), (64 * MI).to_string()]);
 
     // The proxy still holds our edits, and hands them back in the next update.

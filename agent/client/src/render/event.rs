@@ -31,8 +31,9 @@ pub fn event(event: &Value) -> String {
     };
     let what = match kind {
         "drift" => format!(
-            "{writer} set {file} to {}; {}, wanted {}{because}",
+            "{writer} set {file} to {}{}; {}, wanted {}{because}",
             value("found"),
+            event["count"].as_u64().map(|count| format!(" ({count} times)")).unwrap_or_default(),
             text("action"),
             value("wanted")
         ),
@@ -108,6 +109,12 @@ fn describe_kill(event: &Value) -> String {
     let limit = match event["limit"].as_str() {
         Some("container") => format!("at the container's limit{}", amount(&event["limits"])),
         Some("pod") => format!("at the pod's limit{}", amount(&event["pod_limits"])),
+        Some("child") => format!(
+            "at the limit{} of the container's own cgroup {}",
+            amount(&event["child"]["limits"]),
+            event["child"]["cgroup"].as_str().unwrap_or_default()
+        ),
+        Some("numa") => "when its NUMA nodes ran out of memory".into(),
         Some("ancestor") => "at a limit above the pod".into(),
         Some("node") => "when the node ran out of memory".into(),
         _ => "at an unknown limit".into(),

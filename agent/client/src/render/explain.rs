@@ -18,7 +18,10 @@ pub fn explain(response: &ExplainResponse, colour: bool) -> String {
         ..
     } = response;
     let settings_of = |id: Option<&String>| {
-        settings.iter().filter(|setting| setting.id.as_ref() == id).collect::<Vec<_>>()
+        settings
+            .iter()
+            .filter(|setting| setting.id.as_ref() == id && !setting.redundant)
+            .collect::<Vec<_>>()
     };
     let mut sections = Vec::new();
     if !settings_of(None).is_empty() {
@@ -57,9 +60,12 @@ pub fn explain(response: &ExplainResponse, colour: bool) -> String {
 
 /// Renders one line of the list of claims on a file. A `*` marks the claim that is in force.
 fn describe_claim(file: &str, claim: &Claim) -> String {
-    let Claim { manager, value, owner, time, expires, reason, .. } = claim;
-    let value =
-        value.as_ref().map_or("nothing that can be met".into(), |value| readable(file, value));
+    let Claim { manager, value, audited_value, owner, time, expires, reason, .. } = claim;
+    let value = match (value, audited_value) {
+        (Some(value), _) => readable(file, value),
+        (None, Some(audited)) => format!("{} (only audited)", readable(file, audited)),
+        (None, None) => "nothing that can be met".into(),
+    };
     let part = |words: &str, text: &Option<String>| {
         text.as_ref().map(|text| format!("{words}{text}")).unwrap_or_default()
     };

@@ -1,15 +1,11 @@
 //! Makes single names and values fit for a terminal.
 
-use cgwarden_model::setting::File;
+use cgwarden_model::{setting::File, text::escape_controls};
 
 /// Escapes the characters that could move the cursor, start a line or reverse the direction of the
 /// text.
 pub fn plain(text: &str) -> String {
-    let needs_escape =
-        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars()
-        .map(|c| if needs_escape(c) { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
+    escape_controls(text)
 }
 
 /// Formats a kernel value as people write it, such as `64Mi`. The value of a file that this version

@@ -6,6 +6,9 @@ use serde::de::DeserializeOwned;
 
 use super::{Problem, Tree};
 
+/// A document's problems beyond this many are not recorded, and neither are its notes.
+const MAX_PROBLEMS: usize = 100;
+
 /// Collects every problem of one document, each with its line and field.
 pub struct Checker<'a> {
     tree: &'a Tree,
@@ -44,14 +47,28 @@ impl<'a> Checker<'a> {
 
     /// Records an error against the field `step`.
     pub fn refuse(&mut self, step: impl fmt::Display, message: impl fmt::Display) {
-        let problem = self.problem_at(step, message);
-        self.problems.push(problem);
+        if self.problems.len() < MAX_PROBLEMS {
+            let problem = self.problem_at(step, message);
+            self.problems.push(problem);
+        }
     }
 
     /// Records a warning against the field `step`.
     pub fn note(&mut self, step: impl fmt::Display, message: impl fmt::Display) {
-        let note = self.problem_at(step, message);
-        self.notes.push(note);
+        if self.notes.len() < MAX_PROBLEMS {
+            let note = self.problem_at(step, message);
+            self.notes.push(note);
+        }
+    }
+
+    /// Returns the node that is being checked, as it was written.
+    pub fn written(&self) -> Option<&'a Tree> {
+        self.path.iter().try_fold(self.tree, |tree, field| tree.get(field))
+    }
+
+    /// Forgets the errors, so that [`Self::finish`] accepts whatever could be built.
+    pub fn overlook_problems(&mut self) {
+        self.problems.clear();
     }
 
     fn problem_at(&mut self, step: impl fmt::Display, message: impl fmt::Display) -> Problem {

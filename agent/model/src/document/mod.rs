@@ -4,6 +4,7 @@ mod checker;
 mod de;
 mod problem;
 mod schema;
+mod size;
 mod text;
 mod tree;
 
@@ -13,6 +14,7 @@ pub(crate) use self::{
 };
 pub use self::{
     problem::Problem,
-    text::{MAX_FILE_BYTES, parse},
+    size::Size,
+    text::{MAX_FILE_BYTES, is_blank, parse},
     tree::{Shape, Tree},
 };

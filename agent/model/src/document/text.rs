@@ -9,14 +9,15 @@ use serde::{
 use serde_saphyr::{NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
 use super::{
-    Problem,
+    Problem, Size,
     tree::{Shape, Tree},
 };
 
 /// The size of the largest file that is parsed. It equals the size limit of a ConfigMap.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
-const MAX_NODES: usize = 50_000;
+const MAX_NODES: usize = Size::MAX_FILE.values;
+const MAX_TEXT_MEBIBYTES: usize = Size::MAX_FILE.bytes >> 20;
 const MAX_ALIASES: usize = 1000;
 
 /// Parses a file. Returns each object in it, or the reason why that object cannot be read.
@@ -26,19 +27,32 @@ pub fn parse(bytes: &[u8]) -> Vec<Result<Tree, Problem>> {
         Err(problem) => return vec![Err(problem)],
     };
     let mut objects = Vec::new();
-    let mut nodes_left = MAX_NODES;
+    let mut left = Size::MAX_FILE;
     for (lines_before, document) in split(&text) {
-        match parse_document(document, lines_before, &mut nodes_left) {
-            Ok(tree) => objects.extend(tree.into_objects().into_iter().map(Ok)),
-            Err(problem) => objects.push(Err(problem)),
+        match parse_document(document, lines_before, &mut left) {
+            Ok(tree) => {
+                let Size { values, bytes } = tree.size();
+                left.values = left.values.saturating_sub(values);
+                left.bytes = left.bytes.saturating_sub(bytes);
+                objects.extend(tree.into_objects().into_iter().map(Ok));
+            }
+            Err(problem) => {
+                left.values = left.values.saturating_sub(1);
+                objects.push(Err(problem));
+            }
         }
-        if nodes_left == 0 {
+        if left.values == 0 || left.bytes == 0 {
             return vec![Err(Problem::new(format!(
-                "the file has over {MAX_NODES} values, aliases expanded"
+                "the file has over {MAX_NODES} values or {MAX_TEXT_MEBIBYTES} MiB of text, aliases expanded"
             )))];
         }
     }
     objects
+}
+
+/// Returns whether a file has nothing but white space, as after a command that failed to write it.
+pub fn is_blank(bytes: &[u8]) -> bool {
+    decode(bytes).is_ok_and(|text| text.trim().is_empty())
 }
 
 /// Decodes UTF-8, or the UTF-16 that PowerShell writes. Normalizes line ends and removes byte order
@@ -95,10 +109,18 @@ fn split(text: &str) -> Vec<(u64, &str)> {
     documents
 }
 
-fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Result<Tree, Problem> {
+fn parse_document(text: &str, lines_before: u64, left: &mut Size) -> Result<Tree, Problem> {
     let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_nodes: *nodes_left, max_aliases: MAX_ALIASES },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: *nodes_left },
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: left.values,
+            max_aliases: MAX_ALIASES,
+            // This counts a scalar again for each of its aliases.
+            max_total_scalar_bytes: left.bytes,
+            max_recorded_anchor_bytes: 2 * left.bytes,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: left.values },
         non_finite_float_policy: NonFiniteFloatPolicy::AsString,
         with_snippet: false,
     };
@@ -113,13 +135,13 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
         // The parser may have expanded many nodes before it failed. Charge the file's budget for
         // them, so that a file cannot repeat that work in every document.
         if error.budget_breach().is_some() || text.contains('&') && text.contains('*') {
-            *nodes_left = nodes_left.saturating_sub(MAX_NODES / 8);
+            left.values = left.values.saturating_sub(MAX_NODES / 8);
         }
         if error.budget_breach().is_some()
             || ["too complex", "recursion limit"].iter().any(|words| cause.contains(words))
         {
             let limits =
-                format!("{MAX_DEPTH} levels, {MAX_ALIASES} aliases and {MAX_NODES} values");
+                format!("{MAX_DEPTH} levels, {MAX_ALIASES} aliases, and {MAX_NODES} values and {MAX_TEXT_MEBIBYTES} MiB of text with the aliases expanded");
             return Problem::new(format!("the document exceeds the limits of {limits}"))
                 .at_line(lines_before + line);
         }
@@ -140,13 +162,12 @@ fn parse_document(text: &str, lines_before: u64, nodes_left: &mut usize) -> Resu
             .at_line(lines_before + second.referenced.line()));
     }
     let empty = Tree { line: lines_before + 1, shape: Shape::Null };
-    Ok(documents.pop().map_or(empty, |raw| convert(raw, text, lines_before, nodes_left)))
+    Ok(documents.pop().map_or(empty, |raw| convert(raw, text, lines_before)))
 }
 
-fn convert(raw: Spanned<Raw>, source: &str, lines_before: u64, nodes_left: &mut usize) -> Tree {
-    *nodes_left = nodes_left.saturating_sub(1);
+fn convert(raw: Spanned<Raw>, source: &str, lines_before: u64) -> Tree {
     let line = lines_before + raw.referenced.line();
-    let mut child = |raw| convert(raw, source, lines_before, nodes_left);
+    let child = |raw| convert(raw, source, lines_before);
     let shape = match raw.value {
         Raw::Null => Shape::Null,
         Raw::Text(text) => Shape::Text(text),

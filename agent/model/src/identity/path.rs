@@ -66,7 +66,12 @@ impl PodUid {
     /// Finds the innermost pod on a path. Returns its uid, and the number of path components up to
     /// and including its directory.
     pub fn on_path(names: &[String]) -> Option<(Self, usize)> {
-        (1..=names.len()).rev().find_map(|depth| {
+        Self::all_on_path(names).last()
+    }
+
+    /// Finds every pod on a path like [`Self::on_path`], the outermost first.
+    pub fn all_on_path(names: &[String]) -> impl Iterator<Item = (Self, usize)> {
+        (1..=names.len()).filter_map(|depth| {
             let (uid, _) = pod_at_end(&names[..depth])?;
             Some((Self::new(&uid.replace('_', "-")).ok()?, depth))
         })

@@ -1,12 +1,21 @@
 //! The documents that are in force, which are the last valid version of each.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
 
 use super::{Id, Kind, Object, Policy, labels};
-use crate::document::{self, Problem, Tree};
+use crate::document::{self, Problem, Size, Tree};
 
 /// The most documents that are loaded, counting all kinds and sources together.
 const MAX_DOCUMENTS: usize = 2000;
+/// A file's problems beyond this many are only counted.
+const MAX_PROBLEMS_PER_FILE: usize = 20;
+
+/// A problem, with the origin of the document that has it.
+pub type Finding = (String, Problem);
 
 /// The documents of one file, parsed but not yet validated.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,13 +24,29 @@ pub struct Loaded {
     pub origin: String,
     /// Each document, or the reason why it cannot be parsed.
     pub documents: Vec<Result<Arc<Tree>, Problem>>,
+    /// Why the file or directory shows no documents, if that need not mean that they were deleted.
+    /// This is only a problem if it had some.
+    absence: Option<&'static str>,
 }
 
 impl Loaded {
+    /// Wraps documents that are already parsed.
+    pub fn new(origin: String, documents: Vec<Result<Arc<Tree>, Problem>>) -> Self {
+        Self { origin, documents, absence: None }
+    }
+
+    /// Stands for a file or directory whose documents stay as they are, for this reason.
+    pub fn absent(origin: &str, reason: &'static str) -> Self {
+        Self { origin: origin.into(), documents: Vec::new(), absence: Some(reason) }
+    }
+
     /// Parses the contents of a file.
     pub fn parse(origin: &str, bytes: &[u8]) -> Self {
+        if document::is_blank(bytes) {
+            return Self::absent(origin, "the file is empty; to remove its documents, delete it");
+        }
         let documents = document::parse(bytes).into_iter().map(|tree| tree.map(Arc::new));
-        Self { origin: origin.into(), documents: documents.collect() }
+        Self::new(origin.into(), documents.collect())
     }
 }
 
@@ -37,7 +62,7 @@ pub struct Stored {
 
 impl From<Stored> for Loaded {
     fn from(Stored { origin, document }: Stored) -> Self {
-        Self { origin, documents: vec![Ok(document)] }
+        Self::new(origin, vec![Ok(document)])
     }
 }
 
@@ -66,7 +91,7 @@ impl TryFrom<Arc<Tree>> for Version {
     type Error = &'static str;
 
     fn try_from(document: Arc<Tree>) -> Result<Self, Self::Error> {
-        match Object::compile(&document) {
+        match Object::compile_stored(&document) {
             Ok((_, Object::Policy(policy), _)) => Ok(Self { policy, document }),
             _ => Err("an approved policy is not valid"),
         }
@@ -85,6 +110,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Returns the document's file, and the directory of that file.
+    fn origins(&self) -> impl Iterator<Item = &str> {
+        Path::new(&self.stored.origin).ancestors().take(2).filter_map(Path::to_str)
+    }
+
     /// Returns whether the document came from the Kubernetes API and not from a file.
     pub fn is_from_cluster(&self, kind: Kind) -> bool {
         self.stored.origin.starts_with(&kind.cluster_origin(""))
@@ -104,35 +134,59 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Rebuilds a catalog from persisted documents.
-    pub fn restore(stored: Vec<Stored>) -> Self {
-        Self::default().reloaded(stored.into_iter().map(Loaded::from).collect()).0
+    /// Rebuilds a catalog from persisted documents, and returns it with the problems of those that
+    /// this version cannot read.
+    pub fn restore(stored: Vec<Stored>) -> (Self, Vec<Finding>) {
+        let (mut catalog, mut problems) = (Self::default(), Vec::new());
+        for stored in stored {
+            match Object::compile_stored(&stored.document) {
+                Ok((id, object, notes)) => {
+                    catalog.entries.insert(id, Arc::new(Entry { stored, object, notes }));
+                }
+                Err(found) => {
+                    problems.extend(found.into_iter().map(|one| (stored.origin.clone(), one)))
+                }
+            }
+        }
+        (catalog.indexed(), problems)
     }
 
     /// Builds the catalog for these files, and returns it with each problem and its origin. A
     /// document that has become invalid keeps the version that it has in `self`.
-    pub fn reloaded(&self, files: Vec<Loaded>) -> (Self, Vec<(String, Problem)>) {
-        let mut next = Self::default();
-        let mut problems = Vec::new();
-        let (mut broken_ids, mut broken_origins) = (Vec::new(), Vec::new());
-        for Loaded { origin, documents } in files {
+    pub fn reloaded(&self, files: Vec<Loaded>) -> (Self, Vec<Finding>) {
+        let (mut next, mut problems, mut size) = (Self::default(), Vec::new(), Size::default());
+        let (mut broken_ids, mut broken_origins) = (BTreeSet::new(), BTreeSet::new());
+        let used_origins: BTreeSet<_> =
+            self.entries.values().flat_map(|entry| entry.origins()).collect();
+        for Loaded { origin, mut documents, absence } in files {
+            if let Some(reason) = absence.filter(|_| used_origins.contains(&*origin)) {
+                documents.push(Err(Problem::new(reason)));
+            }
+            let mut count = 0;
             for document in documents {
                 let id = document.as_ref().ok().and_then(|tree| Id::of(tree));
                 let added = document
                     .map_err(|problem| vec![problem])
-                    .and_then(|tree| next.add(&origin, tree));
+                    .and_then(|tree| next.add(&origin, tree, self, &mut size));
                 let Err(found) = added else { continue };
-                problems.extend(found.into_iter().map(|problem| (origin.clone(), problem)));
+                let room = MAX_PROBLEMS_PER_FILE.saturating_sub(count);
+                count += found.len();
+                problems.extend(found.into_iter().take(room).map(|one| (origin.clone(), one)));
                 match id.filter(|id| self.entries.contains_key(id)) {
-                    Some(id) => broken_ids.push(id),
+                    Some(id) => broken_ids.insert(id),
                     // The name is unreadable or mistyped, so the broken document could be any of
                     // those that this file had. Keep them all.
-                    None => broken_origins.push(origin.clone()),
-                }
+                    None => broken_origins.insert(origin.clone()),
+                };
+            }
+            if count > MAX_PROBLEMS_PER_FILE {
+                let more = count - MAX_PROBLEMS_PER_FILE;
+                problems
+                    .push((origin, Problem::new(format!("{more} more problems are not shown"))));
             }
         }
         for (id, entry) in &self.entries {
-            if broken_ids.contains(id) || broken_origins.contains(&entry.stored.origin) {
+            if broken_ids.contains(id) || entry.origins().any(|one| broken_origins.contains(one)) {
                 next.entries.entry(id.clone()).or_insert_with(|| Arc::clone(entry));
             }
         }
@@ -158,17 +212,32 @@ impl Catalog {
         self
     }
 
-    fn add(&mut self, origin: &str, document: Arc<Tree>) -> Result<(), Vec<Problem>> {
+    /// `size` is that of the documents that have been added so far.
+    fn add(
+        &mut self,
+        origin: &str,
+        document: Arc<Tree>,
+        old: &Self,
+        size: &mut Size,
+    ) -> Result<(), Vec<Problem>> {
         let refuse = |message: String| Err(vec![Problem::new(message).at_line(document.line)]);
         if self.entries.len() == MAX_DOCUMENTS {
             return refuse(format!("at most {MAX_DOCUMENTS} documents are loaded"));
+        }
+        let total = *size + document.size();
+        if !total.fits_in(Size::MAX_TOTAL) {
+            return refuse(Size::total_exceeded().message);
         }
         let (id, object, notes) = Object::compile(&document)?;
         if let Some(first) = self.entries.get(&id) {
             return refuse(format!("{id} is already defined in {}", first.stored.origin));
         }
         let stored = Stored { origin: origin.to_owned(), document };
-        self.entries.insert(id, Arc::new(Entry { stored, object, notes }));
+        // Sharing an unchanged entry makes it quick to compare the two catalogs.
+        let unchanged = old.entries.get(&id).filter(|entry| entry.stored == stored).cloned();
+        self.entries
+            .insert(id, unchanged.unwrap_or_else(|| Arc::new(Entry { stored, object, notes })));
+        *size = total;
         Ok(())
     }
 
@@ -269,10 +338,8 @@ impl Catalog {
         let tree = |(kind, name, spec): &(Kind, &str, &str)| {
             Ok(Arc::new(super::object::example(*kind, name, spec)))
         };
-        let (catalog, problems) = Self::default().reloaded(vec![Loaded {
-            origin: "f".into(),
-            documents: documents.iter().map(tree).collect(),
-        }]);
+        let (catalog, problems) = Self::default()
+            .reloaded(vec![Loaded::new("f".into(), documents.iter().map(tree).collect())]);
         assert_eq!(problems, []);
         catalog
     }
@@ -291,7 +358,7 @@ mod tests {
     fn reload(catalog: &mut Catalog, files: &[(&str, String)]) -> (String, usize) {
         let load = |(origin, text): &(&str, String)| Loaded::parse(origin, text.as_bytes());
         let (next, problems) = catalog.reloaded(files.iter().map(load).collect());
-        *catalog = Catalog::restore(next.stored().cloned().collect());
+        *catalog = Catalog::restore(next.stored().cloned().collect()).0;
         let names: Vec<_> =
             catalog.policies().iter().map(|p| format!("{}{}", p.name, p.priority)).collect();
         (names.join(" "), problems.len())
@@ -316,6 +383,38 @@ mod tests {
             ("a1 b3".into(), 1)
         );
         assert_eq!(reload(catalog, &[]), (String::new(), 0));
+    }
+
+    #[test]
+    fn only_deleting_a_file_or_a_document_removes_it() {
+        let catalog = &mut Catalog::default();
+        assert_eq!(reload(catalog, &[("/d/f", " \n".into())]), (String::new(), 0));
+        reload(catalog, &[("/d/f", policy("a", "1"))]);
+        for blank in ["", "\u{feff}\r\n"] {
+            assert_eq!(reload(catalog, &[("/d/f", blank.into())]), ("a1".into(), 1));
+        }
+        for (directory, kept) in [("/d", 1), ("/other", 0)] {
+            let (next, problems) = catalog.reloaded(vec![Loaded::absent(directory, "it is away")]);
+            assert_eq!((next.policies().len(), problems.len()), (kept, kept));
+        }
+        assert_eq!(reload(catalog, &[("/d/f", "# nothing\n".into())]), (String::new(), 0));
+    }
+
+    #[test]
+    fn a_stored_policy_that_validation_now_rejects_stays_in_force() {
+        let text = policy("a", "1").replace("{}", "{namespaces: }");
+        let document = Loaded::parse("f", text.as_bytes()).documents.remove(0).unwrap();
+        assert!(Version::try_from(Arc::clone(&document)).is_ok());
+        let (mut catalog, problems) =
+            Catalog::restore(vec![Stored { origin: "f".into(), document }]);
+        assert_eq!(problems, []);
+        assert_eq!(reload(&mut catalog, &[("f", text)]), ("a1".into(), 1));
+    }
+
+    #[test]
+    fn the_problems_of_a_file_are_capped() {
+        let stray = serde_json::to_string(&vec!["text"; 10_000]).unwrap();
+        assert_eq!(reload(&mut Catalog::default(), &[("f", stray)]).1, MAX_PROBLEMS_PER_FILE + 1);
     }
 
     #[test]

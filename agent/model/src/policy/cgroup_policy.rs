@@ -74,7 +74,7 @@ impl Policy {
     pub fn fails_in(&self, namespace: &str) -> bool {
         self.on_failure == FailurePolicy::Fail
             && (namespace != "kube-system"
-                || self.selector.namespaces.iter().any(|n| n == namespace))
+                || self.selector.namespaces.iter().flatten().any(|n| n == namespace))
     }
 
     /// Returns the devices that must be resolved in [`Node::disks`](crate::setting::Node::disks).

@@ -5,7 +5,9 @@ use super::{
     amount::Amount,
     cgroup_policy::Rules,
     manifest::check_name,
+    notes,
     parse::{bandwidth, burst, check_io_limit, rules_for},
+    slips,
     spec::{Document, Inject, Io, Section, Text},
 };
 use crate::{
@@ -17,6 +19,7 @@ use crate::{
 impl Policy {
     pub(super) fn compile(checker: &mut Checker<'_>) -> Option<Self> {
         let Document { metadata, spec, .. } = checker.read()?;
+        slips::check(checker);
         let policy = checker.within("spec", |checker| {
             match &spec.selector {
                 Some(selector) => checker.within("selector", |checker| selector.check(checker)),
@@ -122,15 +125,24 @@ fn compile_section(section: &Section, level: Level<()>, checker: &mut Checker<'_
         ("unified", name.as_str(), File::unified(name).and_then(|file| parse(file, text)))
     });
 
-    let mut rules = Rules::default();
+    let (mut rules, mut fields) = (Rules::default(), Vec::new());
     for (group, field, parsed) in typed.chain(hugetlb).chain(unified) {
+        fields.extend(parsed.iter().flatten().map(|(key, _)| (group, field, key.clone())));
         let added = parsed.and_then(|parsed| {
             parsed.into_iter().try_for_each(|(key, rule)| add(&mut rules, key, rule, level))
         });
         checker.within(group, |checker| checker.take(field, added));
     }
+    for (group, field, key) in fields {
+        if let Some(note) = notes::on_rule(&key, &rules.files) {
+            checker.within(group, |checker| checker.note(field, note));
+        }
+    }
     for (index, entry) in io.iter().enumerate() {
         checker.item("io", index, |checker| add_io(&mut rules, entry, checker));
+        if let Some(note) = rules.io.get(&entry.device).and_then(notes::on_io) {
+            checker.within("io", |checker| checker.note(index, note));
+        }
     }
     if let Some(score) = oom_score_adj {
         match level {

@@ -8,7 +8,12 @@ use schemars::{
 };
 use serde_json::{Value, json};
 
-use super::spec::{KIND, Spec, Text};
+use super::{
+    slips::GUARDED_FIELDS,
+    spec::{KIND, Spec, Text},
+};
+
+const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 
 /// The API group of `CgroupPolicy`.
 pub const GROUP: &str = "cgwarden.io";
@@ -59,6 +64,7 @@ pub fn definition() -> Value {
                     "description": "A CgroupPolicy gives pods cgroup settings, which cgwarden keeps in force on every node.",
                     "type": "object",
                     "required": ["spec"],
+                    KEEP_UNKNOWN: true,
                     "properties": {"spec": spec(), "status": status()},
                 }},
             }],
@@ -67,7 +73,10 @@ pub fn definition() -> Value {
 }
 
 /// Returns the schema of `spec`. Kubernetes accepts only structural schemas, which have no
-/// references and leave unknown fields to the API server.
+/// references and cannot forbid unknown fields.
+///
+/// The API server would drop an unknown field or a null without a word, and so turn a misspelt
+/// selector into one for every pod. It is told to keep them, so that the policy is invalid.
 fn spec() -> Value {
     let tidy = |schema: &mut Schema| {
         for keyword in ["$schema", "title", "format", "default", "nullable"] {
@@ -75,6 +84,7 @@ fn spec() -> Value {
         }
         if schema.get("additionalProperties") == Some(&json!(false)) {
             schema.remove("additionalProperties");
+            schema.insert(KEEP_UNKNOWN.into(), json!(true));
         }
         // schemars describes an optional field that has no type of its own as "this or null". Keep
         // only the first choice.
@@ -98,7 +108,21 @@ fn spec() -> Value {
     spec["properties"]["priority"]["default"] = json!(0);
     spec["properties"]["priority"]["format"] = json!("int32");
     spec["properties"]["mode"]["default"] = json!("Enforce");
+    for field in GUARDED_FIELDS {
+        keep_nulls(&mut spec["properties"][field]);
+    }
+    // A selector without a value counts as missing, which the API server refuses by itself.
+    spec["properties"]["selector"]["nullable"] = json!(false);
     spec
+}
+
+fn keep_nulls(schema: &mut Value) {
+    schema["nullable"] = json!(true);
+    if let Some(values) = schema.get_mut("additionalProperties") {
+        keep_nulls(values);
+    }
+    let fields = schema.get_mut("properties").and_then(Value::as_object_mut);
+    fields.into_iter().flat_map(|fields| fields.values_mut()).for_each(keep_nulls);
 }
 
 fn status() -> Value {

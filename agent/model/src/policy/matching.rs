@@ -54,8 +54,8 @@ impl Policy {
 
 impl Selector {
     fn matches(&self, policy: &str, subject: &Subject<'_>) -> bool {
-        let allows = |names: &[String], name: Option<&str>| {
-            names.is_empty() || names.iter().any(|n| Some(n.as_str()) == name)
+        let allows = |names: &Option<Vec<String>>, name: Option<&str>| {
+            names.as_ref().is_none_or(|names| names.iter().any(|n| Some(n.as_str()) == name))
         };
         allows(&self.namespaces, Some(subject.namespace))
             && allows(&self.runtime_handlers, subject.runtime_handler)
@@ -63,8 +63,8 @@ impl Selector {
                 Level::Pod => true,
                 Level::Container(name) => allows(&self.containers, Some(name)),
             }
-            && (self.qos_classes.is_empty()
-                || subject.qos.is_some_and(|qos| self.qos_classes.contains(&qos)))
+            && (self.qos_classes.as_ref())
+                .is_none_or(|classes| subject.qos.is_some_and(|qos| classes.contains(&qos)))
             && labels::has_all(subject.labels, &self.match_labels)
             && self.match_expressions.iter().all(|requirement| requirement.is_met(subject.labels))
             && self.kube_director.as_ref().is_none_or(|Membership { app, role }| {

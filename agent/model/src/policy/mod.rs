@@ -16,10 +16,12 @@ mod labels;
 mod manager;
 mod manifest;
 mod matching;
+mod notes;
 mod object;
 mod parse;
 mod rule;
 mod selector;
+mod slips;
 mod spec;
 mod subject;
 pub mod transition;
@@ -35,6 +37,7 @@ pub use self::{
     flow::{FlowSchema, PriorityLevel},
     labels::LabelSelector,
     manager::Manager,
+    notes::MAX_MEMORY_MIN_PERCENT,
     object::{Id, Kind, Object},
     parse::typed_rules,
     rule::{Basis, Rule},

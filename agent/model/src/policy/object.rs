@@ -130,6 +130,16 @@ impl Object {
     /// Validates a document. Returns its id, the object and any warnings, or else all of its
     /// errors.
     pub fn compile(tree: &Tree) -> Result<(Id, Self, Vec<Problem>), Vec<Problem>> {
+        Self::compile_as(tree, false)
+    }
+
+    /// Compiles a stored document. It was valid when it was stored, so it stays in force as far as
+    /// it can be read, even if this version's validation is stricter.
+    pub fn compile_stored(tree: &Tree) -> Result<(Id, Self, Vec<Problem>), Vec<Problem>> {
+        Self::compile_as(tree, true)
+    }
+
+    fn compile_as(tree: &Tree, is_stored: bool) -> Result<(Id, Self, Vec<Problem>), Vec<Problem>> {
         let mut checker = Checker::new(tree);
         let Some(kind) = checker.take("kind", Kind::of(tree)) else { return checker.finish(None) };
         let name = tree.text(&["metadata", "name"]).unwrap_or_default();
@@ -149,6 +159,9 @@ impl Object {
             }
             let longest = if kind == Kind::App { 63 } else { 253 };
             checker.within("metadata", |checker| checker.take("name", check_name(name, longest)));
+        }
+        if is_stored && object.is_some() {
+            checker.overlook_problems();
         }
         let notes = std::mem::take(&mut checker.notes);
         checker.finish(Id::of(tree).zip(object).map(|(id, object)| (id, object, notes)))

@@ -7,8 +7,8 @@ use super::{
 use crate::{
     identity::Level,
     setting::{
-        Bandwidth, Curve, DEFAULT_PERIOD, File, IdSet, Key, Limit, MIN_QUOTA, Node, Settings,
-        State, Status, Value, v1,
+        Bandwidth, Curve, DEFAULT_PERIOD, Device, File, IdSet, Key, Limit, MIN_QUOTA, Node,
+        Settings, State, Status, Value, v1,
     },
 };
 
@@ -108,7 +108,7 @@ impl Rule {
                 Value::Limit(quota),
                 Some(format!("{burst} was clamped to the quota, {quota}")),
             )),
-            _ => Ok((value, None)),
+            _ => Ok((value, basis.why_without_effect(key))),
         }
     }
 }
@@ -142,6 +142,27 @@ impl Basis<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Returns why the kernel takes a value for this setting and then ignores it.
+    fn why_without_effect(self, key: &Key) -> Option<String> {
+        let covers = |disks: &[Device]| match key.line.as_deref() {
+            None | Some("default") => !disks.is_empty(),
+            Some(line) => disks.iter().any(|disk| disk.to_string() == line),
+        };
+        let reason = match key.file {
+            File::IoWeight if !covers(&self.node.io_cost_disks) => {
+                "it needs the disk's cost model; write `MAJ:MIN enable=1` to the root cgroup's io.cost.qos"
+            }
+            File::IoBfqWeight if !covers(&self.node.bfq_disks) => {
+                "it needs the disk to use the BFQ scheduler"
+            }
+            File::IoMax if self.level == Level::Pod && self.node.is_v1(key.file) => {
+                "on cgroup v1 a pod's limits do not cover its containers; set them under container"
+            }
+            _ => return None,
+        };
+        Some(reason.into())
     }
 
     fn bytes(self, amount: Amount, file: File) -> Result<Limit, Status> {

@@ -193,6 +193,11 @@ impl File {
         Err(Invalid(format!("{} {why}", quote(name))))
     }
 
+    /// Returns the file whose value changes with a write to the file of this name.
+    pub fn written_through(name: &str) -> Option<Self> {
+        if name == "cpu.weight.nice" { Some(Self::CpuWeight) } else { Self::named(name) }
+    }
+
     /// Returns whether the file limits huge page reservations, which some kernels do not support.
     pub fn is_reservation(self) -> bool {
         matches!(self, Self::HugetlbRsvdMax(_) | Self::HugetlbRsvdLimit(_))

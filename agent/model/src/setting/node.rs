@@ -17,6 +17,10 @@ pub struct Node {
     pub mems: IdSet,
     /// Whether the node has swap space.
     pub has_swap: bool,
+    /// The disks whose weights are in effect, because `io.cost.qos` is enabled for them.
+    pub io_cost_disks: Vec<Device>,
+    /// The disks that use the BFQ scheduler.
+    pub bfq_disks: Vec<Device>,
     /// For each device that a policy names, its whole disk or the reason why none was found.
     pub disks: BTreeMap<String, Result<Device, String>>,
 }
@@ -38,6 +42,8 @@ impl Node {
             cpus: (0..8).collect(),
             mems: IdSet::from_iter([0]),
             has_swap: true,
+            io_cost_disks: Vec::new(),
+            bfq_disks: Vec::new(),
             disks: BTreeMap::new(),
         }
     }

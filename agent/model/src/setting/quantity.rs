@@ -15,9 +15,10 @@ pub struct Quantity {
 }
 
 impl Quantity {
-    /// Returns a count of bytes or items. Refuses an `m` suffix, which is probably a typo for `Mi`.
+    /// Returns a count of bytes or items. An `m` suffix is refused as a typo for `Mi`, unless the
+    /// number is as large as those with which Kubernetes prints amounts such as `1.2Gi`.
     pub fn whole(&self) -> Result<u64, Invalid> {
-        if let Some(number) = &self.milli {
+        if let Some(number) = self.milli.as_ref().filter(|_| self.rounded_up() < 1024) {
             return Err(Invalid(format!(
                 "\"{number}m\" means {number} thousandths; did you mean {number}Mi?"
             )));

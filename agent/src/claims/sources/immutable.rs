@@ -10,8 +10,14 @@ pub fn claims(inputs: &Inputs<'_>, claims: &mut Claims) {
         Claimed::Pod { .. } => return,
         Claimed::Container { immutable, .. } => immutable,
     };
-    for (key, manager, value) in immutable.iter().flat_map(|file| &file.claims) {
-        let claim = Claim::for_rule(manager.clone(), Rule::Fixed(value.clone()), inputs.context);
-        claims.add(key.clone(), claim);
+    for file in immutable {
+        for (key, manager, value) in &file.claims {
+            // Kubelet may have given some of the CPUs to another pod since.
+            let rule = match value.ids() {
+                Some(ids) => Rule::Ids { ids: ids.clone(), r#override: file.overrides },
+                None => Rule::Fixed(value.clone()),
+            };
+            claims.add(key.clone(), Claim::for_rule(manager.clone(), rule, inputs.context));
+        }
     }
 }

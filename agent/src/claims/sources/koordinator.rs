@@ -16,7 +16,7 @@ pub fn claims(Inputs { context, subject, cgroup, .. }: &Inputs<'_>, claims: &mut
             koordinator.pod_rules(&members(containers, creations), context.node())
         }
         Claimed::Container { name, runtime, .. } => {
-            koordinator.container_rules(name, &runtime.requested)
+            koordinator.container_rules(name, &runtime.requested, context.node())
         }
     };
     for (key, rule) in rules {

@@ -75,7 +75,7 @@ fn hooks(tree: &Tree) -> Vec<Finding> {
             NO_EBPF,
         )
     };
-    match Ebpf::probe(tree.has_memory_on_v1()) {
+    match Ebpf::probe(tree.has_memory_on_v1(), || tree.write_nothing()) {
         Err(error) => vec![failed("ebpf", error)],
         Ok(programs) => programs
             .into_iter()

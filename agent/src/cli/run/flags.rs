@@ -57,6 +57,9 @@ pub struct Run {
         default_value = "ignore"
     )]
     pub(super) hook_failure_policy: OnFailure,
+    /// How long a hook waits for the disk, and behind the proxy for cgroup writes too
+    #[arg(long, env = "CGWARDEN_HOOK_TIMEOUT", value_name = "DURATION", default_value = "350ms", value_parser = period)]
+    pub(super) hook_timeout: Duration,
     /// Adjust nothing through NRI, and write every value directly. For use beside a plugin that sets the same fields
     #[arg(long, env = "CGWARDEN_NRI_DIRECT_ONLY", value_parser = BoolishValueParser::new())]
     pub(super) nri_direct_only: bool,
@@ -122,7 +125,7 @@ pub struct Run {
     #[arg(long, env = "CGWARDEN_MAX_CONTAINERS", value_name = "COUNT", default_value = "10000", value_parser = clap::value_parser!(u32).range(1..))]
     pub(super) max_containers: u32,
 
-    /// How many events the history keeps
+    /// How many events the history keeps, and how many OOM and operator events besides
     #[arg(long, env = "CGWARDEN_HISTORY", value_name = "COUNT", default_value = "50000", value_parser = clap::value_parser!(u32).range(1..))]
     pub(super) history: u32,
 

@@ -34,36 +34,40 @@ use crate::{
     engine::{self, Config, Engine, policies},
     observer::{Ebpf, Inotify, Observer},
     plan::{self, Pause},
-    report,
+    report::{self, Bound, LOG_BUFFER},
     source::{
         files::Watcher,
         hooks::Hooks,
+        machine,
         registration::{OnFailure, Registrar},
         socket,
     },
     store::{Database, Restored},
 };
 
+/// A client's further calls wait in the client.
+const MAX_CALLS_PER_CONNECTION: u32 = 128;
+
 /// The stored state and the policy files, as they are at the start.
 struct FromDisk {
     store: Database,
     restored: Restored,
-    store_problem: Option<String>,
+    store_problems: Vec<String>,
     watcher: Watcher,
-    policies: io::Result<Vec<Loaded>>,
+    policies: Vec<Loaded>,
 }
 
 impl Run {
     pub async fn run(self) -> anyhow::Result<()> {
-        memory::disable_huge_pages();
         self.start_logging();
-        // Abort on any panic. An agent that has lost a thread would look healthy and do nothing,
-        // whereas a restart loses no state.
-        let report_panic = std::panic::take_hook();
-        std::panic::set_hook(Box::new(move |panic| {
-            report_panic(panic);
-            std::process::abort();
-        }));
+        let result = Box::pin(self.serve()).await;
+        LOG_BUFFER.drain();
+        result
+    }
+
+    async fn serve(self) -> anyhow::Result<()> {
+        memory::disable_huge_pages();
+        abort_on_panic();
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let _lock = lock(&self.state_dir)?;
@@ -76,12 +80,13 @@ impl Run {
             let reading = scope.spawn(|| self.read_disk());
             (self.observer(&tree, &mut warnings), reading.join().expect("a panic aborts"))
         });
-        let (observer, FromDisk { store, restored, store_problem, watcher, policies }) =
+        let (observer, FromDisk { store, restored, store_problems, watcher, policies }) =
             (observer?, from_disk?);
         let backend = observer.backend();
         if let Err(error) = privileges::drop_unneeded(backend == "ebpf", &self.host.host_root) {
             warnings.push(format!("cannot give up the capabilities that are not needed: {error}"));
         }
+        LOG_BUFFER.spawn()?;
         let peers = Peers::find(&self, &tree, &mut warnings).await?;
 
         // Bind the sockets only after the slow steps. The proxy skips a hook server whose socket is
@@ -98,7 +103,7 @@ impl Run {
             observer,
             (store, restored),
         )?;
-        if store_problem.is_some() {
+        if !store_problems.is_empty() {
             engine.metrics().store_error();
         }
         let registrar = Registrar {
@@ -106,23 +111,24 @@ impl Run {
             socket: self.hook_socket.clone(),
             on_failure: self.hook_failure_policy,
         };
-        let registered = if engine.read(|state| state.context.mode().restores()) {
-            registrar.withdraw().map(|()| false)
-        } else {
-            registrar.register()
-        };
-        let is_registered = registered
-            .map_err(|error| warnings.push(format!("not registered with the hook proxy: {error}")))
-            == Ok(true);
+        let is_registered = register(&engine, &registrar, &mut warnings);
         warnings
             .into_iter()
-            .chain(store_problem)
+            .chain(store_problems)
             .for_each(|warning| engine.warn(Name::default(), warning));
-        self.follow_policies(&engine, watcher, policies)?;
+        policies::load_files(&engine, policies);
+        let loader = engine.clone();
+        watcher.follow(self.resync, move |files| policies::load_files(&loader, files))?;
         if is_registered && self.hook_failure_policy == OnFailure::Ignore {
             policies::note_proxy_ignores_refusals(&engine);
         }
         let peers = peers.start(&engine)?;
+        if !engine.tree().is_plain_folder()
+            && let Err(error) = machine::follow(engine.clone())
+        {
+            let message = format!("changes of CPUs, swap and disks only show at a resync: {error}");
+            engine.warn(Name::default(), message);
+        }
         let metrics_addr = scrapes.local_addr()?;
         report::spawn_server(scrapes, engine.clone())?;
         memory::trim_heap();
@@ -132,16 +138,17 @@ impl Run {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(hooks::DESCRIPTORS)
         };
-        let hook_server = Server::builder()
+        let builder = || Server::builder().max_concurrent_streams(MAX_CALLS_PER_CONNECTION);
+        let hook_server = builder()
             .add_service(hooks::runtime_hook_service_server::RuntimeHookServiceServer::new(Hooks(
                 engine.clone(),
             )))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
-            .serve_with_incoming(hook_calls);
-        let admin_server = Server::builder().serve_with_incoming(
-            admin::admin_server::AdminServer::new(Admin(engine.clone(), registrar.clone())),
-            admin_calls,
+            .serve_with_incoming(socket::bounded(hook_calls, &engine, Bound::HookConnections));
+        let admin_server = builder().serve_with_incoming(
+            admin::admin_server::AdminServer::new(Admin::new(engine.clone(), registrar.clone())),
+            socket::bounded(admin_calls, &engine, Bound::AdminConnections),
         );
         let result = tokio::select! {
             served = hook_server => served.context("the hook socket failed"),
@@ -160,26 +167,26 @@ impl Run {
             // The error is ignored, because the next agent replaces a socket that is left behind.
             let _ = fs::remove_file(socket);
         }
-        engine::stop(&engine).await;
+        engine::stop(&engine);
         tracing::info!("stopped; every cgroup keeps its values");
         result
     }
 
     fn read_disk(&self) -> anyhow::Result<FromDisk> {
         let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?;
-        let (mut store, restored, store_problem) = Database::open(&self.state_dir, boot.trim())?;
-        store.history = self.history;
+        let (store, restored, store_problems) =
+            Database::open(&self.state_dir, boot.trim(), self.history);
         let mut watcher =
             Watcher::new(&self.policy_dir).context("cannot watch the policy directory")?;
         let policies = watcher.read();
-        Ok(FromDisk { store, restored, store_problem, watcher, policies })
+        Ok(FromDisk { store, restored, store_problems, watcher, policies })
     }
 
     fn start_logging(&self) {
         let is_terminal = io::stderr().is_terminal();
         let logs = tracing_subscriber::fmt()
             .with_env_filter(&self.log_level)
-            .with_writer(io::stderr)
+            .with_writer(|| &LOG_BUFFER)
             .with_target(false)
             .log_internal_errors(false);
         if self.log_format == LogFormat::Json || self.log_format == LogFormat::Auto && !is_terminal
@@ -217,6 +224,7 @@ impl Run {
             resync: self.resync,
             gc_grace: self.gc_grace,
             linger: self.linger,
+            hook_timeout: self.hook_timeout,
             max_containers: self.max_containers as usize,
             host_root: self.host.host_root.clone(),
             systemd_socket: peers.dbus.clone(),
@@ -233,7 +241,9 @@ impl Run {
             let loaded = if tree.is_plain_folder() {
                 Err(anyhow::anyhow!("the cgroup root is a plain folder"))
             } else {
-                Ebpf::load(self.event_buffer, tree.has_memory_on_v1()).map_err(anyhow::Error::from)
+                Ebpf::load(self.event_buffer, tree.has_memory_on_v1())
+                    .and_then(|mut ebpf| ebpf.self_test(|| tree.write_nothing()).map(|()| ebpf))
+                    .map_err(anyhow::Error::from)
             };
             match loaded {
                 Ok(ebpf) => return Ok(Box::new(ebpf)),
@@ -253,28 +263,31 @@ impl Run {
         }
         Ok(Box::new(inotify))
     }
+}
 
-    /// Loads the policies now, and again on each change.
-    fn follow_policies(
-        &self,
-        engine: &Engine,
-        watcher: Watcher,
-        first: io::Result<Vec<Loaded>>,
-    ) -> anyhow::Result<()> {
-        let (engine, directory) = (engine.clone(), self.policy_dir.clone());
-        let on_reload = move |files| match files {
-            Ok(files) => policies::load_files(&engine, files),
-            Err(error) => engine.warn(
-                Name::default(),
-                format!(
-                    "cannot list {}; the policies stay as they are: {error}",
-                    directory.display()
-                ),
-            ),
-        };
-        on_reload(first);
-        Ok(watcher.follow(self.resync, on_reload)?)
-    }
+/// Registers with the hook proxy, unless the node is restored. Returns whether it is registered.
+fn register(engine: &Engine, registrar: &Registrar, warnings: &mut Vec<String>) -> bool {
+    let registered = if engine.read(|state| state.context.mode().restores()) {
+        registrar.withdraw().map(|()| false)
+    } else {
+        registrar.register()
+    };
+    registered.unwrap_or_else(|error| {
+        warnings.push(format!("not registered with the hook proxy: {error}"));
+        false
+    })
+}
+
+/// An agent that has lost a thread would look healthy and do nothing, whereas a restart loses no state.
+fn abort_on_panic() {
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        // The alarm ends the process if the report blocks, because nobody reads standard error.
+        nix::unistd::alarm::set(3);
+        LOG_BUFFER.drain();
+        report_panic(panic);
+        std::process::abort();
+    }));
 }
 
 /// Locks the state directory. The agent keeps the lock until it exits, so that no second agent uses

@@ -13,7 +13,8 @@ use crate::{
     clock::Time,
     engine::state::{Journal, State},
     ledger::{
-        Container, ContainerInfo, Ledger, RuntimeValues, Stage, Via, WindowChange, WindowKind,
+        CgroupState, Container, ContainerInfo, Ledger, RuntimeValues, Stage, Via, WindowChange,
+        WindowKind,
     },
 };
 
@@ -99,7 +100,7 @@ fn track(
         return Err(HookError::Full(limit, "containers"));
     }
     pod::track(state, pod_info, limit, now)?;
-    let State { ledger, schedule, journal, oom, gc, .. } = state;
+    let State { ledger, schedule, journal, oom, .. } = state;
     let pod = ledger.edit_pod(&pod_info.uid).ok_or(HookError::NoPod)?;
     if stage == Stage::Stopped {
         // If the pod's directory does not exist by now, it never will.
@@ -120,7 +121,7 @@ fn track(
         container.cgroup.change_window(WindowChange::Open(WindowKind::Start), now);
     }
     ledger.add_container(container);
-    gc.cancel(&info.id);
+
     warn_about_refusals(ledger, journal, &info.id, &Refusals::new());
     // A kill may have been waiting to learn whose cgroup it hit.
     oom.attribute_kills(ledger, schedule, now);
@@ -179,9 +180,9 @@ fn merge_resources(
     stage: Stage,
     info: &ContainerInfo,
 ) {
-    let declared = ledger
-        .container_with_pod(&info.id)
-        .and_then(|(pod, container)| pod.spec.as_ref()?.as_kubelet_asks(&container.name));
+    let Some((pod, container)) = ledger.container_with_pod(&info.id) else { return };
+    let declared = pod.spec.as_ref().and_then(|spec| spec.as_kubelet_asks(&container.name));
+    let has_missed_resize = pod.resized_at > container.changed_at;
     let (Some(resources), Some(container)) = (&info.resources, ledger.edit_container(&info.id))
     else {
         return;
@@ -193,7 +194,12 @@ fn merge_resources(
         (Via::Proxy, _) if runtime.requested.is_empty() => runtime.absorb(resources),
         // Outside an update, a hook only repeats what the proxy remembers.
         (Via::Proxy, _) => return,
-        _ => runtime.refresh(resources, info.created.as_ref()),
+        _ => {
+            runtime.refresh(resources, info.created.as_ref());
+            if let Some(declared) = declared.as_ref().filter(|_| has_missed_resize) {
+                runtime.follow_spec(declared);
+            }
+        }
     }
     if via == Via::Proxy {
         runtime.oom_score_adj.get_or_insert(resources.oom_score_adj);
@@ -214,9 +220,10 @@ fn warn_about_refusals(ledger: &Ledger, journal: &mut Journal, id: &ContainerId,
 }
 
 /// Whether the runtime's update has to wait for a reconcile of this cgroup. The update fails on a
-/// cgroup that is idle or has burst, and it must not overlap with the agent's call to systemd.
+/// cgroup that is idle or has burst, it can kill in one whose `memory.min` is above the new limit,
+/// and it must not overlap with the agent's call to systemd.
 fn could_fail_update(State { ledger, systemd, .. }: &State, id: &ManagedId) -> bool {
-    let manages = |file| ledger.cgroup(id).is_some_and(|cgroup| cgroup.manages(file));
-    systemd.is_in_flight(id)
-        || [File::CpuIdle, File::CpuBurst, File::CfsBurst].into_iter().any(manages)
+    let is_in_the_way =
+        |cgroup: &CgroupState| cgroup.can_block_updates() || cgroup.manages(File::MemoryMin);
+    systemd.is_in_flight(id) || ledger.cgroup(id).is_some_and(is_in_the_way)
 }

@@ -7,8 +7,9 @@ use super::{
     reply::{HookError, HookReply},
 };
 use crate::{
-    engine::handle::{CGROUPS_PER_LOCK, Engine},
+    engine::{handle::Engine, state::CGROUPS_PER_LOCK},
     ledger::{ContainerInfo, Creation, RuntimeEvent, RuntimeValues, Stage, Via},
+    report::Bound,
 };
 
 /// Applies an event, and returns the edits for its reply. It waits for neither the disk nor a
@@ -40,11 +41,11 @@ pub fn handle(engine: &Engine, via: Via, event: RuntimeEvent) -> Result<HookRepl
             let applied = engine
                 .update(|state, now| container::apply(state, via, stage, &info, limit, now))?;
             engine.metrics().late_containers(applied.was_missed.into());
-            let resources = match &info.resources {
+            let reply = match &info.resources {
                 Some(request) if applied.needs_edit => edit::update(engine, via, &info.id, request),
                 _ => None,
             };
-            Ok(HookReply { resources, reconciles: applied.reconciles, ..HookReply::default() })
+            Ok(HookReply { reconciles: applied.reconciles, ..reply.unwrap_or_default() })
         }
     }
 }
@@ -67,6 +68,7 @@ pub fn handle_all(engine: &Engine, via: Via, containers: &[(Stage, ContainerInfo
     }
     engine.metrics().late_containers(missed);
     if let Some(error) = full {
+        engine.metrics().bound_reached(Bound::Containers);
         engine.warn(Name::default(), error.to_string());
     }
 }

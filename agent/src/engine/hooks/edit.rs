@@ -3,60 +3,26 @@
 //! Each edit takes a snapshot, reads the few files that it depends on without the lock, and then
 //! notes in the ledger what it has replied.
 
-use std::sync::Arc;
-
 use cgwarden_model::{
-    identity::{ContainerId, Level, ManagedId, PodPath, PodUid},
+    identity::{ContainerId, Level, ManagedId, PodUid},
     policy::{Inject, Manager},
-    setting::{self, Curve, Node, Resources, Settings},
+    setting::{self, File, Resources, Settings},
 };
 
 use super::{
     pod,
-    reply::{HookError, HookReply},
+    reply::{Edited, HookError, HookReply, Withdrawal},
+    snapshot::Snapshot,
 };
 use crate::{
-    cgroup::{ManagedDir, Tree},
     claims::{self, Inputs},
     clock::Time,
-    engine::{
-        handle::Engine,
-        read::{self, Ancestors},
-        state::State,
+    engine::{handle::Engine, state::State},
+    ledger::{
+        Container, Creation, DesiredSettings, Ledger, Managed, Pod, PodInfo, RuntimeValues, Via,
     },
-    ledger::{Creation, Managed, Pod, PodInfo, Via},
-    plan::{self, Purpose, Reply, ReplyInput, WritePolicy, write_policy},
+    plan::{Purpose, Reply, ReplyInput, WritePolicy, write_policy},
 };
-
-/// Everything that one edit depends on, apart from the cgroup's files.
-struct Snapshot {
-    input: ReplyInput,
-    pod_path: Option<PodPath>,
-    /// A container that is being created has none.
-    dirs: Vec<ManagedDir>,
-    node: Arc<Node>,
-    curve: Curve,
-}
-
-impl Snapshot {
-    fn new(input: ReplyInput, pod: &Pod, dirs: Vec<ManagedDir>, inputs: &Inputs<'_>) -> Self {
-        let node = Arc::clone(inputs.context.node());
-        Self { input, pod_path: pod.path.clone(), dirs, node, curve: inputs.curve }
-    }
-
-    /// Reads the files that the reply depends on, if there are any, and makes the reply.
-    fn reply(&self, tree: &Tree) -> Reply {
-        let Self { input, dirs, node, curve, .. } = self;
-        let needs = plan::reply_needs(input, node);
-        let values = needs.iter().map(|(key, value)| (key, Some(value)));
-        let mut observed = read::read_files(tree, dirs, values, node, &Ancestors::None);
-        if let Some(pod) = self.pod_path.as_ref().map(PodPath::as_str) {
-            observed.parent =
-                read::with_companions(&tree.caching(pod), pod, needs.iter().map(|(key, _)| key));
-        }
-        plan::reply(input, &observed, node, *curve)
-    }
-}
 
 /// What policies do to a new container besides its resources.
 struct Additions {
@@ -83,6 +49,7 @@ pub fn create(
     let Some((snapshot, additions)) = snapshot else { return Ok(HookReply::default()) };
 
     let (mut resources, mut inject) = (request.clone(), Inject::default());
+
     if matches!(additions.write_policy, WritePolicy::Allowed | WritePolicy::DirectOnly) {
         let reply = snapshot.reply(engine.tree());
         check_failure_policies(&reply, &additions.failing)?;
@@ -96,6 +63,8 @@ pub fn create(
         }
     }
     creation.runtime.oom_score_adj = Some(resources.oom_score_adj);
+    let edited = Edited::Creation(pod.uid.clone(), creation.name.clone());
+    let withdrawal = (resources != *request).then(|| Box::new(Withdrawal { edited, snapshot }));
 
     engine.update(|state, now| {
         state.ledger.edit_pod(&pod.uid).ok_or(HookError::NoPod)?.add_creation(creation);
@@ -108,6 +77,7 @@ pub fn create(
             resources: (resources != *request).then_some(resources),
             inject,
             reconciles,
+            withdrawal,
         })
     })
 }
@@ -140,16 +110,33 @@ fn snapshot_creation(
         write_policy: write_policy(context.mode(), is_paused, Purpose::CreateReply(via)),
         failing: failing.map(|policy| policy.manager()).collect(),
         inject: context.injection(&inputs.subject),
-        oom_score_adj: context.oom_score_adj(&inputs.subject).map(|(_, score)| score),
+        oom_score_adj: if via == Via::Nri && context.connections().nri_ignores_oom_score {
+            None
+        } else {
+            context.oom_score_adj(&inputs.subject).map(|(_, score)| score)
+        },
     };
     let input = ReplyInput {
         via,
         request: request.clone(),
-        desired: claims::rank(&inputs).desired,
+        desired: desired_in_reply(ledger, pod, &inputs),
         runtime: creation.runtime.clone(),
         in_force: None,
     };
     Ok(Some((Snapshot::new(input, pod, Vec::new(), &inputs), additions)))
+}
+
+/// Leaves a cpuset to a direct write if a container of the pod has exclusive CPUs, because the kernel
+/// can then refuse it.
+fn desired_in_reply(ledger: &Ledger, pod: &Pod, inputs: &Inputs<'_>) -> DesiredSettings {
+    let mut desired = claims::rank(inputs).desired;
+    let is_exclusive = |one: &Container| {
+        one.cgroup.manages(File::CpusExclusive) || one.cgroup.manages(File::Partition)
+    };
+    if ledger.containers_of(pod).any(is_exclusive) {
+        desired.remove(&File::Cpus.into());
+    }
+    desired
 }
 
 /// Refuses the container if a claim of one of the `failing` policies cannot be met.
@@ -163,13 +150,39 @@ fn check_failure_policies(reply: &Reply, failing: &[Manager]) -> Result<(), Hook
     if fatal.is_empty() { Ok(()) } else { Err(HookError::PolicyUnmet(fatal.join("; "))) }
 }
 
-/// Returns an update request with the desired values in it, or `None` if it stays as it is.
+/// Takes back the edits of a reply that has not been stored, and leaves them to direct writes.
+///
+/// After a crash the agent would take such an edit for the runtime's own value, and apply a
+/// percentage to it a second time.
+pub fn withdraw_edits(engine: &Engine, reply: &mut HookReply) {
+    let Some(withdrawal) = reply.withdrawal.take() else { return };
+    let Withdrawal { edited, snapshot } = *withdrawal;
+    let Reply { resources, runtime, .. } = snapshot.without_claims().reply(engine.tree());
+    // The OOM score and the other additions cannot be made later and cannot compound, so they stay.
+    if let Some(sent) = &mut reply.resources {
+        *sent = Resources { oom_score_adj: sent.oom_score_adj, ..resources };
+    }
+    engine.update(|State { ledger, .. }, _| {
+        let noted = match &edited {
+            Edited::Update(id) => ledger.edit_container(id).map(|container| &mut container.runtime),
+            Edited::Creation(uid, name) => ledger.edit_pod(uid).and_then(|pod| {
+                Some(&mut pod.creations.iter_mut().find(|one| one.name == *name)?.runtime)
+            }),
+        };
+        if let Some(noted) = noted {
+            let (oom_score_adj, has_additions) = (noted.oom_score_adj, noted.has_additions);
+            *noted = RuntimeValues { oom_score_adj, has_additions, ..runtime };
+        }
+    });
+}
+
+/// Returns the reply to an update request, or `None` if the request stays as it is.
 pub fn update(
     engine: &Engine,
     via: Via,
     id: &ContainerId,
     request: &Resources,
-) -> Option<Resources> {
+) -> Option<HookReply> {
     loop {
         let now = engine.clock().now();
         let snapshot = engine.read(|state| snapshot_update(state, via, id, request, now))?;
@@ -188,7 +201,10 @@ pub fn update(
                 true
             });
         if is_noted {
-            return (resources != *request).then_some(resources);
+            let withdrawal =
+                Some(Box::new(Withdrawal { edited: Edited::Update(id.clone()), snapshot }));
+            let reply = |resources| HookReply { resources, withdrawal, ..HookReply::default() };
+            return (resources != *request).then(|| reply(Some(resources)));
         }
     }
 }
@@ -215,7 +231,7 @@ fn snapshot_update(
     let input = ReplyInput {
         via,
         request: request.clone(),
-        desired: claims::rank(&inputs).desired,
+        desired: desired_in_reply(ledger, pod, &inputs),
         runtime: container.runtime.clone(),
         in_force: Some(in_force),
     };

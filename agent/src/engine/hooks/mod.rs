@@ -8,8 +8,10 @@ mod dispatch;
 mod edit;
 mod pod;
 mod reply;
+mod snapshot;
 
 pub use self::{
     dispatch::{handle, handle_all},
+    edit::withdraw_edits,
     reply::{HookError, HookReply},
 };

@@ -1,7 +1,13 @@
 //! The engine's answer to an event from the runtime.
 
-use cgwarden_model::{policy::Inject, setting::Resources};
+use cgwarden_model::{
+    identity::{ContainerId, PodUid},
+    policy::Inject,
+    setting::Resources,
+};
 use tokio::sync::oneshot;
+
+use super::snapshot::Snapshot;
 
 /// The edits to make to a request.
 #[derive(Debug, Default)]
@@ -11,6 +17,22 @@ pub struct HookReply {
     pub inject: Inject,
     /// Each of these ends once a cgroup is in the state that the runtime should find it in.
     pub reconciles: Vec<oneshot::Receiver<()>>,
+    /// How to take back the edits of `resources`, if they cannot be stored in time.
+    pub withdrawal: Option<Box<Withdrawal>>,
+}
+
+/// What it takes to make a reply again, without its edits.
+#[derive(Debug)]
+pub struct Withdrawal {
+    pub(super) edited: Edited,
+    pub(super) snapshot: Snapshot,
+}
+
+#[derive(Debug)]
+pub(super) enum Edited {
+    /// The creation of the container with this name.
+    Creation(PodUid, String),
+    Update(ContainerId),
 }
 
 /// Why the engine did not accept an event.

@@ -51,8 +51,6 @@ pub struct Running {
     pub directory: String,
     /// Its limits are this many hundredths of a CPU, and this many times 64 MiB.
     pub size: i64,
-    /// The memory limits that kubelet gave it before, or that another process wrote.
-    pub earlier_limits: Vec<i64>,
 }
 
 pub struct Node {
@@ -163,13 +161,14 @@ impl Node {
         policy: &str,
         has_cri: bool,
     ) -> (Engine, Kernel) {
-        let (database, restored, problem) = Database::open(folder, "boot").unwrap();
-        assert_eq!(problem, None);
+        let (database, restored, problems) = Database::open(folder, "boot", u32::MAX);
+        assert_eq!(problems, [] as [&str; 0]);
         let config = Config {
             node: NodeOptions::default(),
             resync: Duration::from_hours(1000),
             gc_grace: Duration::from_secs(10),
             linger: Duration::from_mins(1),
+            hook_timeout: Duration::ZERO,
             max_containers: 1000,
             host_root: folder.into(),
             systemd_socket: None,
@@ -272,12 +271,7 @@ impl Node {
         let named_parent = lies.map_or(&*parent, |index| BYSTANDERS[index % BYSTANDERS.len()]);
         let path = PodPath::new(named_parent, &uid).ok();
         let pod = PodInfo { name: uid.to_string(), uid, path, ..PodInfo::example() };
-        let container = Running {
-            pod: pod.clone(),
-            directory: format!("{parent}/{id}"),
-            size,
-            earlier_limits: Vec::new(),
-        };
+        let container = Running { pod: pod.clone(), directory: format!("{parent}/{id}"), size };
         let (name, resources) = (id.clone(), Some(container.resources()));
         let known_id = (self.via == Via::Nri).then(|| ContainerId::new(&id).unwrap());
         self.hooks.push(RuntimeEvent::Creating { pod, name, attempt: 0, id: known_id, resources });
@@ -313,6 +307,7 @@ impl Node {
                 labels: BTreeMap::new(),
                 annotations: Annotations::default(),
                 spec: PodSpec::default(),
+                is_resizing: false,
             });
             object.spec.containers.push(container.declared(id));
         }
@@ -338,7 +333,7 @@ impl Node {
             Step::Start { pod, size, lies } => self.start(pod, size, lies),
             Step::Resize { container, size } => {
                 let Some((id, mut container)) = self.pick(container) else { return };
-                container.earlier_limits.push(std::mem::replace(&mut container.size, size) << 26);
+                container.size = size;
                 self.call(&id, &container, &[Stage::Updating, Stage::Updated]);
                 self.write_as_runtime(&id, container);
             }
@@ -347,11 +342,8 @@ impl Node {
                 self.exit(&id, &container);
             }
             Step::Overwrite(container, file) => {
-                let Some((id, container)) = self.pick(container) else { return };
+                let Some((_, container)) = self.pick(container) else { return };
                 let file = file % FILES.len();
-                if FILES[file].0 == "memory.max" {
-                    self.running.get_mut(&id).unwrap().earlier_limits.push(4096);
-                }
                 self.write(&container.directory, FILES[file].0, ["7000 100000", "4096", "7"][file]);
             }
             Step::Hook(call, fate) => {
@@ -387,8 +379,8 @@ impl Node {
             self.take(&Step::Hook(0, Fate::Once));
             self.take(&Step::Event(0, Fate::Once));
         }
-        self.take(&Step::PodObjects);
         for _ in 0..15 {
+            self.take(&Step::PodObjects);
             assert!(self.work(1000, None), "the loop never comes to rest");
             self.take(&Step::Wait(20));
             self.take(&Step::Cri);

@@ -2,42 +2,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use cgwarden_model::{
-    event::Detail,
-    identity::ManagedId,
-    policy::Loaded,
-    setting::{File, State, Value},
-};
+use cgwarden_model::{event::Detail, identity::ManagedId, policy::Loaded, setting::State};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{
-    node::{BYSTANDERS, FILES, Node, POLICY, Running},
+    node::{BYSTANDERS, FILES, Node, POLICY},
     step::{Step, steps},
 };
 use crate::{
     engine::{policies, status},
     ledger::Via,
 };
-
-/// Returns half of the container's memory limit.
-///
-/// There is one exception, which "The runtime's values" in `docs/architecture.md` states: CRI's
-/// report of a limit that equals one of the agent's last replies is taken for that reply. The
-/// container then keeps half of the limit that the agent last took for the runtime's, which can be
-/// a foreign write that it adopted while CRI was silent. The percentage must still never apply twice.
-fn allowed_memory_limits(node: &Node, id: &str, container: &Running) -> Vec<String> {
-    let (key, limit) =
-        (File::MemoryMax.into(), Value::number(container.size.cast_unsigned() << 26));
-    let equals_a_reply = node.engine.read(|state| {
-        let runtime = &state.ledger.container(id).expect("the container is tracked").runtime;
-        [&runtime.replied, &runtime.previously_replied]
-            .iter()
-            .any(|replies| replies.get(&key) == Some(&limit))
-    });
-    let earlier = if equals_a_reply { &container.earlier_limits[..] } else { &[] };
-    let half_in_whole_pages = |limit: &i64| (limit / 2 / 4096 * 4096).to_string();
-    earlier.iter().chain([&(container.size << 26)]).map(half_in_whole_pages).collect()
-}
 
 /// Takes the steps, lets the node calm down, and checks that everything is as the policy says.
 fn converges(via: Via, steps: &[Step]) -> Result<(), TestCaseError> {
@@ -50,8 +25,7 @@ fn converges(via: Via, steps: &[Step]) -> Result<(), TestCaseError> {
         let (directory, [cpu, memory, pids]) =
             (&container.directory, node.read(&container.directory));
         prop_assert_eq!((cpu, &*pids), (format!("{} 100000", container.size * 1000), "64"));
-        let allowed = allowed_memory_limits(&node, id, container);
-        prop_assert!(allowed.contains(&memory), "{id} has {memory}, and not one of {allowed:?}");
+        prop_assert_eq!(memory, (container.size << 25).to_string(), "the memory limit of {}", id);
         prop_assert_eq!(
             node.read(directory.rsplit_once('/').unwrap().0),
             ["max 100000", "max", "99"]
@@ -69,7 +43,9 @@ fn converges(via: Via, steps: &[Step]) -> Result<(), TestCaseError> {
     prop_assert_eq!(BTreeMap::from_iter(tracked), expected.collect::<BTreeMap<_, _>>());
     let pods: HashSet<_> = node.running.values().map(|container| &container.pod.uid).collect();
     prop_assert_eq!(node.engine.read(|state| state.ledger.pods().len()), pods.len());
-    prop_assert_eq!(node.kernel.ring().watched.len(), pods.len() + node.running.len());
+    // The root and `kubepods` are watched once there has been a pod.
+    let others = node.kernel.ring().watched.len() - pods.len() - node.running.len();
+    prop_assert!(others == 2 || others == 0 && pods.is_empty(), "{others} other watches");
     Ok(())
 }
 

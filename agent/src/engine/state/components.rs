@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{
-    cri_queries::CriQueries, gc::Gc, journal::Journal, locations::Locations,
-    lost_events::LostEvents, oom_tracker::OomTracker, policy_status::PolicyStatus,
-    readiness::Readiness, resolver::Resolver, rollouts::Rollouts, schedule::Schedule,
-    systemd_sync::SystemdSync,
+    cri_queries::CriQueries, journal::Journal, locations::Locations, lost_events::LostEvents,
+    oom_tracker::OomTracker, policy_status::PolicyStatus, readiness::Readiness, reclaims::Reclaims,
+    resolver::Resolver, rollouts::Rollouts, schedule::Schedule, systemd_sync::SystemdSync,
 };
 use crate::{
     claims::NodeContext,
@@ -27,7 +26,7 @@ pub struct State {
     pub schedule: Schedule,
     pub journal: Journal,
     pub oom: OomTracker,
-    pub gc: Gc,
+    pub reclaims: Reclaims,
     pub systemd: SystemdSync,
     pub cri: CriQueries,
     pub policy_status: PolicyStatus,
@@ -55,7 +54,7 @@ impl State {
             schedule,
             journal: Journal::default(),
             oom: OomTracker::default(),
-            gc: Gc::default(),
+            reclaims: Reclaims::default(),
             systemd: SystemdSync::new(config.systemd_socket.is_some()),
             cri: CriQueries::default(),
             policy_status: PolicyStatus::default(),

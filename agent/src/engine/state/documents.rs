@@ -11,15 +11,17 @@ pub struct DocumentSources {
 }
 
 impl DocumentSources {
-    /// The cluster's objects from the store stay in force until the API server has listed them.
+    /// The documents from the store stay in force until their source has listed them.
     pub fn restore(catalog: &Catalog, has_kubernetes: bool) -> Self {
-        let mut cluster = BTreeMap::<_, Vec<_>>::new();
+        let (mut files, mut cluster) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (id, entry) in catalog.entries() {
-            if has_kubernetes && entry.is_from_cluster(id.kind) {
+            if !entry.is_from_cluster(id.kind) {
+                files.push(entry.stored.clone().into());
+            } else if has_kubernetes {
                 cluster.entry(id.kind).or_default().push(entry.stored.clone().into());
             }
         }
-        Self { files: Vec::new(), cluster }
+        Self { files, cluster }
     }
 
     pub fn set_files(&mut self, files: Vec<Loaded>) {

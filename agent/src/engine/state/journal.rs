@@ -10,7 +10,7 @@ use cgwarden_model::{
 use super::wakeup::Wakeup;
 use crate::ledger::{Ledger, Managed, OperatorClaim};
 
-/// Events beyond this many are dropped, and counted.
+/// Events beyond this many are dropped, and counted. Protected events have as much room again.
 const MAX_EVENTS: usize = 16_384;
 /// The longest that an event waits for a backlog of repairs to clear.
 const MAX_DELAY: Duration = Duration::from_millis(500);
@@ -35,8 +35,9 @@ impl Journal {
     }
 
     pub fn report(&mut self, name: Name, detail: Detail) {
-        if self.events.len() < MAX_EVENTS {
-            self.events.push(Event::new(name, detail));
+        let event = Event::new(name, detail);
+        if self.events.len() < if event.is_protected() { 2 * MAX_EVENTS } else { MAX_EVENTS } {
+            self.events.push(event);
             self.wake();
         } else {
             self.dropped += 1;

@@ -1,6 +1,6 @@
 //! Where each managed cgroup's directories are, and whose each watched directory is.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use cgwarden_common::CgroupId;
 use cgwarden_model::identity::ManagedId;
@@ -12,6 +12,10 @@ pub struct Locations {
     anchor: u64,
     by_id: HashMap<ManagedId, CgroupLocation>,
     owners: HashMap<CgroupId, ManagedId>,
+    /// The watched directories above the pods, by their path below the root.
+    ancestors: HashMap<CgroupId, Arc<str>>,
+    /// The watches that the observer could not add.
+    failed: Vec<(Option<ManagedId>, WatchTarget)>,
     /// What the observer has not been told yet.
     watch_changes: Vec<WatchChange>,
 }
@@ -27,7 +31,10 @@ struct CgroupLocation {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum WatchChange {
-    Add(ManagedId, WatchTarget),
+    /// A directory above the pods has no owner.
+    Add(Option<ManagedId>, WatchTarget),
+    /// Adds a watch that has failed before.
+    Retry(Option<ManagedId>, WatchTarget),
     Remove(CgroupId),
 }
 
@@ -43,7 +50,8 @@ pub enum Placement {
 
 impl Locations {
     pub fn new(anchor: u64) -> Self {
-        Self { anchor, by_id: HashMap::new(), owners: HashMap::new(), watch_changes: Vec::new() }
+        let (by_id, owners, ancestors, failed, watch_changes) = Default::default();
+        Self { anchor, by_id, owners, ancestors, failed, watch_changes }
     }
 
     /// Returns the cgroup's own directory and then crun's child of it, or nothing if it has not been found.
@@ -87,10 +95,54 @@ impl Locations {
         let mut placement = Placement::Unchanged;
         for target in targets.into_iter().filter(|target| !before.contains(&target.id)) {
             self.owners.insert(target.id, id.clone());
-            self.watch_changes.push(WatchChange::Add(id.clone(), target));
+            self.watch_changes.push(WatchChange::Add(Some(id.clone()), target));
             placement = Placement::NewWatches;
         }
         placement
+    }
+
+    /// Has the directories above a pod watched, for as long as they exist.
+    pub fn add_ancestors(&mut self, targets: Vec<(Arc<str>, WatchTarget)>) {
+        for (directory, target) in targets {
+            if self.ancestors.insert(target.id, directory).is_none() {
+                self.watch_changes.push(WatchChange::Add(None, target));
+            }
+        }
+    }
+
+    /// Returns whether the directory was a watched one above the pods.
+    pub fn remove_ancestor(&mut self, cgroup: CgroupId) -> bool {
+        let was_watched = self.ancestors.remove(&cgroup).is_some();
+        if was_watched {
+            self.watch_changes.push(WatchChange::Remove(cgroup));
+        }
+        was_watched
+    }
+
+    /// Returns the path of a watched directory above the pods.
+    pub fn ancestor(&self, cgroup: CgroupId) -> Option<&str> {
+        self.ancestors.get(&cgroup).map(AsRef::as_ref)
+    }
+
+    /// Returns the managed cgroups below a directory, which may be the root.
+    pub fn below<'a>(&'a self, directory: &'a str) -> impl Iterator<Item = &'a ManagedId> {
+        let is_below = move |dir: &ManagedDir| Path::new(&**dir).starts_with(directory);
+        let all = self.by_id.iter();
+        all.filter(move |(_, location)| location.dirs.first().is_some_and(is_below))
+            .map(|(id, _)| id)
+    }
+
+    pub fn note_failed_watch(&mut self, owner: Option<ManagedId>, target: WatchTarget) {
+        self.failed.push((owner, target));
+    }
+
+    /// Has the failed watches tried again, apart from those that are not needed any more.
+    pub fn retry_failed_watches(&mut self) {
+        for (owner, target) in std::mem::take(&mut self.failed) {
+            if self.owners.contains_key(&target.id) || self.ancestors.contains_key(&target.id) {
+                self.watch_changes.push(WatchChange::Retry(owner, target));
+            }
+        }
     }
 
     pub fn remove(&mut self, id: &ManagedId) {
@@ -134,7 +186,7 @@ mod tests {
         );
         assert_eq!([1, 2].map(|inode| locations.owner(target(0, inode).id)), [None, Some(&id)]);
         locations.remove(&id);
-        let add = |inode| WatchChange::Add(id.clone(), target(0, inode));
+        let add = |inode| WatchChange::Add(Some(id.clone()), target(0, inode));
         let remove = |inode| WatchChange::Remove(target(0, inode).id);
         assert_eq!(locations.take_watch_changes(), [add(1), remove(1), add(2), remove(2)]);
         assert_eq!(locations.watch_count(), 0);

@@ -6,13 +6,14 @@
 mod components;
 mod cri_queries;
 mod documents;
-mod gc;
+
 mod journal;
 mod locations;
 mod lost_events;
 mod oom_tracker;
 mod policy_status;
 mod readiness;
+mod reclaims;
 mod resolver;
 mod rollouts;
 mod schedule;
@@ -27,8 +28,9 @@ pub use self::{
     journal::Journal,
     locations::{Placement, WatchChange},
     oom_tracker::{KillReport, OomTracker},
-    policy_status::describe_rivalry,
-    resolver::Resolver,
+    policy_status::{PolicyChange, describe_rivalry},
+    reclaims::Reclaims,
+    resolver::{CGROUPS_PER_LOCK, Resolver},
     rollouts::{Agenda, ReadinessGate},
     schedule::Schedule,
     wakeup::WorkerWakeup,

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cgroup::ManagedDir,
     clock::Time,
-    ledger::{Kill, Ledger, Managed},
+    ledger::{Kill, Ledger, Managed, OomCounter},
     report::OomSeries,
 };
 
@@ -48,10 +48,12 @@ pub struct KillReport {
     pub count: u64,
     pub victims: Vec<Process>,
     pub limit: LimitHit,
+    /// The path below the container of the child cgroup whose limit was hit.
+    pub child: Option<String>,
     /// The limits that the last reconcile found, in case the cgroup is gone by now.
     pub limits: Settings,
-    /// The directory of a container that has left the ledger since the kill.
-    pub last_dir: Option<ManagedDir>,
+    /// The directories of a container that has left the ledger since the kill.
+    pub last_dirs: Vec<ManagedDir>,
 }
 
 impl OomTracker {
@@ -97,14 +99,15 @@ impl OomTracker {
                 None
             };
             if let Some((name, limits)) = owner {
-                let Kill { victims, limit, .. } = pending.kill;
+                let Kill { victims, limit, child, .. } = pending.kill;
                 let report = KillReport {
                     name,
                     count: victims.len() as u64,
                     victims,
                     limit,
+                    child,
                     limits,
-                    last_dir: None,
+                    last_dirs: Vec::new(),
                 };
                 self.queue_report(report, ledger, schedule);
             } else {
@@ -118,10 +121,13 @@ impl OomTracker {
     }
 
     /// Takes in a reading of the kernel's counter, and reports the kills that the observer has missed.
+    ///
+    /// The reading comes with the kills that had been reported before it. If the counter could not
+    /// be read, the last reading stands.
     pub fn compare_with_counter(
         &mut self,
         id: &ContainerId,
-        counter: u64,
+        reading: Option<(OomCounter, u64)>,
         ledger: &mut Ledger,
         schedule: &mut Schedule,
         now: Time,
@@ -130,7 +136,13 @@ impl OomTracker {
             return;
         };
         let mut after = before;
-        let missed = after.read(counter, now);
+        if self.pending.iter().any(|pending| pending.kill.is_in(id)) {
+            after.postpone(now);
+        }
+        let missed = match reading {
+            Some((counter, reported_before)) => after.read(counter, reported_before, now),
+            None => after.settle(now),
+        };
         if after != before
             && let Some(container) = ledger.edit_container(id)
         {
@@ -143,22 +155,16 @@ impl OomTracker {
     pub fn report_last_kills(
         &mut self,
         id: &ContainerId,
-        dir: Option<&ManagedDir>,
+        dirs: &[ManagedDir],
         ledger: &mut Ledger,
         schedule: &mut Schedule,
         now: Time,
     ) {
-        self.complete_kills(
-            |kill| kill.containers.iter().any(|name| name == id.as_str()),
-            ledger,
-            schedule,
-            now,
-        );
-        let unexplained =
-            ledger.container(id.as_str()).map_or(0, |container| container.oom.unexplained());
-        self.report_missed(id, unexplained, ledger, schedule);
+        self.complete_kills(|kill| kill.is_in(id), ledger, schedule, now);
+        let missed = ledger.edit_container(id).map_or(0, |one| one.oom.settle(Time::MAX));
+        self.report_missed(id, missed, ledger, schedule);
         for report in self.reports.iter_mut().filter(|report| report.name.id.as_ref() == Some(id)) {
-            report.last_dir = dir.cloned();
+            report.last_dirs = dirs.to_vec();
         }
     }
 
@@ -178,8 +184,9 @@ impl OomTracker {
                 count,
                 victims: Vec::new(),
                 limit: LimitHit::Unknown,
+                child: None,
                 limits,
-                last_dir: None,
+                last_dirs: Vec::new(),
             };
             self.queue_report(report, ledger, schedule);
         }
@@ -195,6 +202,10 @@ impl OomTracker {
         }
         self.reports.push_back(report);
         schedule.push(BackgroundJob::ReportKill);
+    }
+
+    pub fn has_reports(&self) -> bool {
+        !self.reports.is_empty()
     }
 
     pub fn take_report(&mut self) -> Option<KillReport> {
@@ -231,7 +242,7 @@ fn attribute(
     let running = kill.containers.iter().find_map(|id| Some(ledger.container(id)?.id.clone()));
     if let Some(id) = running {
         let container = ledger.edit_container(&id)?;
-        container.oom.observed(kill.victims.len());
+        container.oom.observed(kill.victims.len() as u64);
         let (limits, id) = (container.cgroup.memory_limits(), ManagedId::Container(id));
         schedule.enqueue(&id).count_kills = true;
         return Some((ledger.name(&id), limits));
@@ -241,6 +252,10 @@ fn attribute(
     }
     if kill.pod.is_some() && !is_overdue {
         return None;
+    }
+    // The path of a deeply nested victim lacks its first names, so its container may be any.
+    if kill.pod.as_ref().is_none_or(|uid| ledger.pod(uid).is_none()) {
+        schedule.count_all_kills(ledger);
     }
     // A victim in a known pod and in no known container is most likely the pause container.
     let pod = kill.pod.as_ref().and_then(|uid| ledger.pod(uid));
@@ -253,7 +268,13 @@ mod tests {
 
     fn kill(pid: u32, container: &str) -> Kill {
         let cgroup = ["kubepods", "podu", container].map(String::from);
-        Kill::new(1, Process { pid, comm: "hog".into() }, &cgroup, Some(&cgroup))
+        Kill::new(
+            1,
+            Process { pid, comm: "hog".into() },
+            &cgroup,
+            crate::ledger::OomScope::Cgroup(&cgroup),
+            |_| true,
+        )
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What has been reported about the policies, so that each finding is reported only once.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -19,12 +19,45 @@ use crate::{
     ledger::{Desired, Managed},
 };
 
+/// One reload warns about this many new problems at most, and as many new notes.
+const MAX_WARNINGS: usize = 200;
+
+/// A policy that differs between two catalogs.
+pub struct PolicyChange {
+    policy: Arc<Policy>,
+    /// `loaded`, `changed` or `removed`.
+    action: &'static str,
+}
+
+impl PolicyChange {
+    /// This compares whole policies, so call it without the engine's lock.
+    pub fn between(old: &Catalog, new: &Catalog) -> Vec<Self> {
+        let by_name = |catalog: &Catalog| -> HashMap<_, _> {
+            let all = catalog.policies().iter();
+            all.map(|policy| (Arc::clone(&policy.name), Arc::clone(policy))).collect()
+        };
+        let (before, after) = (by_name(old), by_name(new));
+        let removed = old.policies().iter().filter(|policy| !after.contains_key(&policy.name));
+        let fresh = new.policies().iter().filter_map(|policy| match before.get(&policy.name) {
+            None => Some((policy, "loaded")),
+            Some(before) => (before != policy).then_some((policy, "changed")),
+        });
+        let all = removed.map(|policy| (policy, "removed")).chain(fresh);
+        all.map(|(policy, action)| Self { policy: Arc::clone(policy), action }).collect()
+    }
+
+    /// Returns a phrase such as "policy/web was changed".
+    pub fn describe(&self) -> String {
+        format!("policy/{} was {}", self.policy.name, self.action)
+    }
+}
+
 #[derive(Default)]
 pub struct PolicyStatus {
     /// Why documents could not be loaded.
-    problems: Vec<String>,
+    problems: BTreeSet<String>,
     /// What is odd about the documents that are in force.
-    notes: Vec<String>,
+    notes: BTreeSet<String>,
     /// When each policy was loaded or last changed.
     changed_at: HashMap<Arc<str>, Time>,
     /// The disagreements between policies that have been reported.
@@ -37,17 +70,17 @@ impl PolicyStatus {
     /// Replaces the problems and notes of the last reload, and warns about the new ones.
     pub fn set_findings(
         &mut self,
-        problems: Vec<String>,
-        notes: Vec<String>,
+        problems: BTreeSet<String>,
+        notes: BTreeSet<String>,
         journal: &mut Journal,
     ) {
-        for problem in problems.iter().filter(|problem| !self.problems.contains(problem)) {
+        for problem in problems.difference(&self.problems).take(MAX_WARNINGS) {
             let message = format!(
                 "a policy is not loaded, and its last good version stays in force: {problem}"
             );
             journal.warn(Name::default(), message);
         }
-        for note in notes.iter().filter(|note| !self.notes.contains(note)) {
+        for note in notes.difference(&self.notes).take(MAX_WARNINGS) {
             journal.warn(Name::default(), note.clone());
         }
         (self.problems, self.notes) = (problems, notes);
@@ -57,25 +90,15 @@ impl PolicyStatus {
         self.problems.len()
     }
 
-    /// Reports each policy that differs between `old` and the catalog in force. Returns a phrase
-    /// for each, such as "policy/web was changed".
+    /// Reports the changes that have just been put in force.
     pub fn report_changes(
         &mut self,
-        old: &Catalog,
+        changes: &[PolicyChange],
         context: &NodeContext,
         journal: &mut Journal,
         now: Time,
-    ) -> Vec<String> {
-        let (old, new) = (old.policies(), context.catalog().policies());
-        let has =
-            |all: &[Arc<Policy>], policy: &Policy| all.iter().any(|one| one.name == policy.name);
-        let removed =
-            old.iter().filter(|policy| !has(new, policy)).map(|policy| (policy, "removed"));
-        let fresh = new.iter().filter(|policy| !old.contains(policy));
-        let fresh =
-            fresh.map(|policy| (policy, if has(old, policy) { "changed" } else { "loaded" }));
-        let mut phrases = Vec::new();
-        for (policy, action) in removed.chain(fresh) {
+    ) {
+        for &PolicyChange { ref policy, action } in changes {
             self.rivalries.clear();
             if action == "removed" {
                 self.changed_at.remove(&policy.name);
@@ -87,9 +110,7 @@ impl PolicyStatus {
                 Name::default(),
                 Detail::Policy { policy: policy.name.to_string(), action },
             );
-            phrases.push(format!("policy/{} was {action}", policy.name));
         }
-        phrases
     }
 
     /// Returns when a policy was loaded or last changed, if that was in this run.
@@ -152,7 +173,7 @@ mod tests {
         for (problems, warnings) in [(&["a"][..], 1), (&["a", "b"], 1), (&[], 0), (&["a"], 1)] {
             status.set_findings(
                 problems.iter().map(ToString::to_string).collect(),
-                Vec::new(),
+                BTreeSet::new(),
                 &mut journal,
             );
             assert_eq!(
@@ -171,7 +192,9 @@ mod tests {
             &["priority: 1", "priority: 1", "priority: 1"],
         );
         let new = NodeContext::example(Node::example_v2(), &["priority: 1", "priority: 2"]);
-        let phrases = status.report_changes(old.catalog(), &new, &mut journal, now);
+        let changes = PolicyChange::between(old.catalog(), new.catalog());
+        status.report_changes(&changes, &new, &mut journal, now);
+        let phrases: Vec<_> = changes.iter().map(PolicyChange::describe).collect();
         assert_eq!(phrases, ["policy/p2 was removed", "policy/p1 was changed"]);
         assert_eq!(["p0", "p1", "p2"].map(|name| status.changed_at(name)), [None, Some(now), None]);
         assert_eq!(journal.take_events().len(), 2);

@@ -8,7 +8,7 @@ use cgwarden_model::identity::ManagedId;
 pub struct Readiness {
     /// The cgroups from the store that have not been reconciled since the agent started.
     unreconciled: HashSet<ManagedId>,
-    /// Why the NRI plugin is not connected, on a node that has NRI.
+    /// Why the NRI plugin is not connected, while it is expected to be soon.
     nri_problem: Option<String>,
 }
 
@@ -23,6 +23,10 @@ impl Readiness {
 
     pub fn set_nri_problem(&mut self, problem: Option<String>) {
         self.nri_problem = problem;
+    }
+
+    pub fn awaits_nri(&self) -> bool {
+        self.nri_problem.is_some()
     }
 
     /// Returns what the agent is still waiting for, as an error.

@@ -15,6 +15,11 @@ use crate::{
     ledger::{Ledger, Managed},
 };
 
+/// A walk over all cgroups releases the lock after this many, so that it delays no hook or repair.
+pub const CGROUPS_PER_LOCK: usize = 64;
+/// With many policies it resolves fewer, so that about this many are compared with a cgroup.
+const POLICY_CHECKS_PER_LOCK: usize = 8192;
+
 /// The components that a change of claims touches.
 ///
 /// Each method takes a `cause`, which the history gives as the reason for every value that changes.
@@ -47,8 +52,26 @@ impl Resolver<'_> {
         self.resolve_each(&self.ledger.ids_in_pod(uid), cause);
     }
 
+    /// Resolves every pod. On a large node a worker does most of them later, so that no hook waits
+    /// for all of them.
     pub fn resolve_all(&mut self, cause: &str) {
-        self.resolve_each(&self.ledger.ids(), cause);
+        let pods = self.ledger.pods().map(|pod| pod.uid.clone()).collect();
+        self.schedule.resolve_later(pods, cause);
+        self.resolve_some();
+    }
+
+    /// Resolves a few of the pods that [`Self::resolve_all`] has left, and returns whether any remain.
+    pub fn resolve_some(&mut self) -> bool {
+        let policies = self.context.catalog().policies().len();
+        let mut cgroups_left = (POLICY_CHECKS_PER_LOCK / (policies + 1)).clamp(1, CGROUPS_PER_LOCK);
+        while cgroups_left > 0
+            && let Some((uid, cause)) = self.schedule.take_unresolved()
+        {
+            let ids = self.ledger.ids_in_pod(&uid);
+            self.resolve_each(&ids, &cause);
+            cgroups_left = cgroups_left.saturating_sub(ids.len());
+        }
+        self.schedule.has_unresolved()
     }
 
     /// Resolves these cgroups. `ids` must list each one's parent, and list it first.
@@ -94,5 +117,41 @@ impl Resolver<'_> {
         let ended = pod.operators.follow_resize(container, requested);
         self.journal.report_claims(self.ledger, uid, &ended, "resized");
         self.resolve(&ManagedId::Pod(uid.clone()), "a resize ended the claim");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cgwarden_model::setting::Node;
+
+    use super::*;
+    use crate::ledger::PodInfo;
+
+    #[test]
+    fn with_many_policies_a_change_to_all_pods_releases_the_lock_after_a_few() {
+        let (mut ledger, mut schedule) = (Ledger::default(), Schedule::example());
+        for number in 0..20 {
+            let uid = PodUid::new(&format!("pod-{number}")).unwrap();
+            ledger.learn_pod(&PodInfo { uid, ..PodInfo::example() }, Time::ZERO);
+        }
+        let specs = vec!["pod: {unified: {pids.max: 99}}"; 2000];
+        let mut resolver = Resolver {
+            ledger: &mut ledger,
+            context: &mut NodeContext::example(Node::example_v2(), &specs),
+            schedule: &mut schedule,
+            journal: &mut Journal::default(),
+            policy_status: &mut PolicyStatus::default(),
+            rollouts: &mut Rollouts::new(
+                std::time::Duration::ZERO,
+                crate::clock::Clock::monotonic(),
+            ),
+            now: Time::ZERO,
+        };
+        let claimed_pods =
+            |ledger: &Ledger| ledger.pods().filter(|pod| !pod.cgroup.desired().is_empty()).count();
+        resolver.resolve_all("a reload");
+        assert_eq!(claimed_pods(resolver.ledger), 4);
+        while resolver.resolve_some() {}
+        assert_eq!(claimed_pods(resolver.ledger), 20);
     }
 }

@@ -1,10 +1,14 @@
 //! What the workers have to do and when, and the waking of a worker for it.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use cgwarden_model::{
     event::Trigger,
-    identity::ManagedId,
+    identity::{ManagedId, PodUid},
     policy::{
         Catalog,
         flow::{Class, Request},
@@ -26,6 +30,8 @@ use crate::{
 pub struct Schedule {
     queue: Queue<ManagedId, Work>,
     background: VecDeque<BackgroundJob>,
+    /// The pods that a change to the whole node has not reached yet, each with the cause.
+    unresolved: BTreeMap<PodUid, Arc<str>>,
     timers: Timers<TimerKey>,
     wakeup: Arc<WorkerWakeup>,
     /// Whether a worker has been woken and has not asked for a job yet.
@@ -40,6 +46,7 @@ impl Schedule {
         Self {
             queue: Queue::new(Flows::new(catalog).0),
             background: VecDeque::new(),
+            unresolved: BTreeMap::new(),
             timers: Timers::default(),
             wakeup: Arc::new(wakeup),
             is_worker_woken: false,
@@ -65,16 +72,48 @@ impl Schedule {
     /// Queues a reconcile, and returns a receiver that ends when it is complete.
     pub fn wait_for(&mut self, id: &ManagedId) -> oneshot::Receiver<()> {
         let (sender, receiver) = oneshot::channel();
-        self.enqueue(id).waiters.push(sender);
+        let waiters = &mut self.enqueue(id).waiters;
+        // Callers that have given up leave nothing behind, however long the cgroup has to wait.
+        waiters.retain(|waiter| !waiter.is_closed());
+        waiters.push(sender);
         receiver
     }
 
     /// Queues a full reconcile of every cgroup, for when events may have been missed.
     pub fn rescan(&mut self, ledger: &Ledger, trigger: Trigger) {
-        for id in ledger.ids() {
-            let work = self.enqueue(&id).locate(trigger);
-            (work.all, work.count_kills) = (true, true);
+        ledger.ids().iter().for_each(|id| self.rescan_one(id, trigger));
+    }
+
+    pub fn rescan_one(&mut self, id: &ManagedId, trigger: Trigger) {
+        let work = self.enqueue(id).locate(trigger);
+        (work.all, work.count_kills) = (true, true);
+    }
+
+    /// Has every container's counter of OOM kills read, after a kill whose place is not known.
+    pub fn count_all_kills(&mut self, ledger: &Ledger) {
+        for container in ledger.containers() {
+            self.enqueue(&ManagedId::Container(container.id.clone())).count_kills = true;
         }
+    }
+
+    /// Has these pods resolved later, a few at a time.
+    pub fn resolve_later(&mut self, pods: Vec<PodUid>, cause: &str) {
+        if self.unresolved.is_empty() && !pods.is_empty() {
+            self.push(BackgroundJob::Resolve);
+        }
+        let cause: Arc<str> = cause.into();
+        for uid in pods {
+            self.unresolved.entry(uid).or_insert_with(|| Arc::clone(&cause));
+        }
+    }
+
+    /// Returns the next pod of [`Self::resolve_later`], with its cause.
+    pub fn take_unresolved(&mut self) -> Option<(PodUid, Arc<str>)> {
+        self.unresolved.pop_first()
+    }
+
+    pub fn has_unresolved(&self) -> bool {
+        !self.unresolved.is_empty()
     }
 
     pub fn push(&mut self, job: BackgroundJob) {

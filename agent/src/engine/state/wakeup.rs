@@ -4,6 +4,7 @@ use std::{
     io,
     os::fd::BorrowedFd,
     sync::{Condvar, Mutex, PoisonError},
+    time::Duration,
 };
 
 use nix::sys::{
@@ -34,6 +35,14 @@ impl Wakeup {
         let is_pending = self.is_pending.lock().unwrap_or_else(PoisonError::into_inner);
         let woken = self.condvar.wait_while(is_pending, |is_pending| !*is_pending);
         *woken.unwrap_or_else(PoisonError::into_inner) = false;
+    }
+
+    /// Waits like [`Self::wait`], but no longer than the timeout if there is one.
+    pub fn wait_at_most(&self, timeout: Option<Duration>) {
+        let Some(timeout) = timeout else { return self.wait() };
+        let is_pending = self.is_pending.lock().unwrap_or_else(PoisonError::into_inner);
+        let woken = self.condvar.wait_timeout_while(is_pending, timeout, |is_pending| !*is_pending);
+        *woken.unwrap_or_else(PoisonError::into_inner).0 = false;
     }
 
     /// Returns whether a wake-up was pending, without waiting for one.

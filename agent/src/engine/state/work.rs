@@ -27,6 +27,8 @@ pub struct Work {
     pub foreign_writes: Vec<(File, ForeignWrite)>,
     /// The files that have changed in an ancestor.
     pub changed_above: Vec<File>,
+    /// The cpuset files that the agent has changed in the parent on cgroup v1.
+    pub inherited_sets: Vec<File>,
     /// Read the kernel's counter of OOM kills.
     pub count_kills: bool,
     /// These are dropped when the reconcile is complete.
@@ -73,6 +75,12 @@ pub enum BackgroundJob {
     RemoveLeftovers,
     CountLostEvents,
     Resync,
+    /// Reads the facts about the machine again.
+    RefreshNode,
+    /// Tells the observer of the watches that are to be tried again.
+    UpdateWatches,
+    /// Resolves the pods that a change to the whole node has not reached yet.
+    Resolve,
     /// Shows that a worker is free, by dropping the sender.
     HealthCheck(oneshot::Sender<()>),
 }
@@ -94,6 +102,8 @@ pub enum TimerKey {
     ListUnknownContainers,
     QueryAllContainers,
     RetrySystemd,
+    RetryWatches,
+    RefreshNode,
     /// Rejects work that has waited too long for a seat, and lets rejected work ask again.
     RetryQueue,
 }

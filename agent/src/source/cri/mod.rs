@@ -48,12 +48,16 @@ const POLL_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_QUERY_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(2));
 
+const CONTAINER_RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(1));
+
 type Client = RuntimeServiceClient<Channel>;
 
 pub struct Cri {
     engine: Engine,
     paths: Vec<PathBuf>,
     client: RefCell<Option<Client>>,
+    /// The containers whose last query failed, with the number of failures and the next try's time.
+    failing: RefCell<HashMap<ContainerId, (u32, Instant)>>,
 }
 
 /// What the runtime has stored about one container.
@@ -68,7 +72,7 @@ impl Cri {
     /// Creates a client for the first of `paths` that exists. The socket may appear at any time.
     pub fn new(engine: Engine, paths: Vec<PathBuf>) -> Self {
         cri::set_has_cri(&engine, socket::first_present(&paths).is_some());
-        Self { engine, paths, client: RefCell::default() }
+        Self { engine, paths, client: RefCell::default(), failing: RefCell::default() }
     }
 
     fn client(&self) -> Option<Client> {
@@ -92,6 +96,12 @@ impl Cri {
                 queries.list_unknown |= !self.engine.read(|state| state.context.connections().nri);
                 next_poll = Instant::now() + POLL_INTERVAL;
             }
+            for (id, _) in self.failing.borrow().iter().filter(|(_, (_, at))| *at <= Instant::now())
+            {
+                // Only a list has the pod of a container that the engine does not know yet.
+                queries.list_unknown |= !cri::is_known(&self.engine, id);
+                queries.containers.insert(id.clone());
+            }
             let mut delay = MIN_QUERY_INTERVAL;
             if let Some(client) = self.client() {
                 let failure = self.run_queries(client, queries, started_at).await.err();
@@ -112,7 +122,9 @@ impl Cri {
             sleep(delay).await;
             // The next round starts on a request or at the next poll, so the timeout is not an
             // error.
-            let _ = timeout_at(next_poll, cri::wait_for_request(&self.engine)).await;
+            let retries =
+                self.failing.borrow().values().map(|(_, at)| *at).fold(next_poll, Instant::min);
+            let _ = timeout_at(retries, cri::wait_for_request(&self.engine)).await;
         }
     }
 
@@ -134,21 +146,44 @@ impl Cri {
         if queries.all || queries.list_unknown {
             containers.extend(self.list(&mut client, queries.all).await?);
         }
-        let mut found = Vec::new();
-        let query_each = async {
-            for container in containers {
-                let Stored { is_running, resources, created } =
-                    stored(&mut client, &container.id).await?;
-                let container = ContainerInfo { resources, created, ..container };
-                if is_running {
-                    found.push((Stage::Found, container));
+        let (mut found, mut result) = (Vec::new(), Ok(()));
+        for container in containers {
+            match stored(&mut client, &container.id).await {
+                Ok(Stored { is_running: false, .. }) => {
+                    _ = self.failing.borrow_mut().remove(&container.id)
                 }
+                Ok(Stored { resources, created, .. }) => {
+                    found.push((Stage::Found, ContainerInfo { resources, created, ..container }));
+                }
+                // The transport gives a source to its own errors, and those would hit every container.
+                Err(status)
+                    if std::error::Error::source(&status)
+                        .is_some_and(|_| status.code() != Code::Cancelled) =>
+                {
+                    result = Err(status);
+                    break;
+                }
+                Err(status) => self.note_failure(container.id, &status),
             }
-            Ok(())
-        };
-        let result = query_each.await;
+        }
+        for (_, container) in &found {
+            self.failing.borrow_mut().remove(&container.id);
+        }
         hooks::handle_all(&self.engine, Via::Cri { asked_at: started_at }, &found);
         result
+    }
+
+    /// Warns once about a container that the runtime cannot describe, and has it asked about again.
+    fn note_failure(&self, id: ContainerId, status: &Status) {
+        let message =
+            format!("cannot ask the runtime over CRI about container {id}: {}", status.message());
+        let mut failing = self.failing.borrow_mut();
+        let (failures, retry_at) = failing.entry(id).or_insert((0, Instant::now()));
+        *failures += 1;
+        *retry_at = Instant::now() + CONTAINER_RETRY.delay(*failures);
+        if *failures == 1 {
+            self.engine.warn(Name::default(), message);
+        }
     }
 
     /// Lists the running containers. Unless `all` is set, it leaves out those that the engine

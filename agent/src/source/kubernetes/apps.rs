@@ -12,10 +12,7 @@ pub async fn follow(context: &WatchContext) {
     let convert = |object: DynamicObject| {
         let name =
             format!("{}/{}", object.metadata.namespace.as_ref()?, object.metadata.name.as_ref()?);
-        Some(Loaded {
-            origin: Kind::App.cluster_origin(&name),
-            documents: vec![Ok(document(Kind::App, &object)?)],
-        })
+        Some(Loaded::new(Kind::App.cluster_origin(&name), vec![Ok(document(Kind::App, &object)?)]))
     };
     let mut cache = Objects::new();
     let on_change = |change: Change<Loaded>| {

@@ -125,6 +125,7 @@ fn to_pod_object(Object { metadata, spec, status, .. }: Object<Spec, Status>) ->
     let init_containers = spec.init_containers.iter().map(|container| declare(container, true));
     Some(PodObject {
         uid,
+        is_resizing: status.is("PodResizeInProgress"),
         labels: metadata.labels.unwrap_or_default(),
         annotations: Annotations::pick(&annotations),
         spec: PodSpec {

@@ -44,9 +44,8 @@ pub async fn follow(context: &WatchContext) {
     let on_change = |change| {
         let mut cache = cache.borrow_mut();
         Change::apply(change, &mut cache);
-        let load = |((_, name), policy): (&(String, String), &CachedPolicy)| Loaded {
-            origin: Kind::Policy.cluster_origin(name),
-            documents: vec![Ok(policy.document.clone())],
+        let load = |((_, name), policy): (&(String, String), &CachedPolicy)| {
+            Loaded::new(Kind::Policy.cluster_origin(name), vec![Ok(policy.document.clone())])
         };
         load_cluster_objects(&context.engine, Kind::Policy, cache.iter().map(load).collect());
         changed.notify_one();

@@ -75,7 +75,13 @@ pub fn document(
     if let Some(namespace) = &metadata.namespace {
         names["namespace"] = json!(namespace);
     }
-    let whole = json!({"apiVersion": kind.api_versions()[0], "kind": kind.name(), "metadata": names, "spec": data["spec"]});
+    let mut whole = json!({"apiVersion": kind.api_versions()[0], "kind": kind.name(), "metadata": names, "spec": data["spec"]});
+    // A field that has slipped out of a policy's spec must make the policy invalid.
+    for (name, value) in data.as_object().into_iter().flatten() {
+        if kind == Kind::Policy && name != "status" {
+            whole[name] = value.clone();
+        }
+    }
     Some(Arc::new(whole.into()))
 }
 

@@ -1,6 +1,6 @@
 //! Converts NRI's events to runtime events, and the engine's replies to NRI's adjustments.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cgwarden_model::{identity::ContainerId, setting::Resources};
 use cgwarden_proto::nri::{
@@ -13,7 +13,7 @@ use prost::Message;
 use super::resources;
 use crate::{
     engine::{
-        Engine, cri,
+        Engine, cri, flush,
         hooks::{self, HookReply},
     },
     ledger::{ContainerInfo, PodInfo, RuntimeEvent, Stage, Via},
@@ -163,7 +163,8 @@ impl Events<'_> {
         });
         hooks::handle_all(self.engine, Via::Nri, &found.collect::<Vec<_>>());
         // The commit goes on even if the reply cannot wait for it.
-        let _ = tokio::time::timeout(self.reply_timeout, self.engine.commit().done()).await;
+        let timeout = self.reply_timeout.min(self.engine.config().hook_timeout);
+        let _ = flush::stored(self.engine, Instant::now(), timeout).await;
     }
 
     fn is_v1(&self) -> bool {

@@ -30,7 +30,10 @@ use self::events::{EVENTS, EventKind, Events};
 use super::{cri::Cri, socket};
 use crate::{
     backoff::Backoff,
-    engine::{Engine, cri::set_nri},
+    engine::{
+        Engine,
+        cri::{give_up_waiting_for_nri, set_nri, set_nri_ignores_oom_score},
+    },
 };
 
 /// Plugins are called in the order of their indices, and a late one sees the others' changes.
@@ -46,6 +49,8 @@ const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// runtime keeps the socket open and sends nothing.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const RECONNECT: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
+/// How long the agent is not ready while the plugin cannot connect.
+const READINESS_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often to look for a socket that has never been there.
 const SOCKET_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -77,6 +82,9 @@ pub fn expect(engine: &Engine, paths: &[PathBuf]) {
 pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
     // The count of failures starts with the first connection, so it is `None` on a node without NRI.
     let (mut failures, mut basic_only) = (None, false);
+    // Why the plugin is not connected and since when, until the agent is ready without it.
+    let mut outage = Some(("its socket is gone".to_owned(), Instant::now()));
+    outage.take_if(|_| engine.read(|state| !state.readiness.awaits_nri()));
     loop {
         if let Some(path) = socket::first_present(paths) {
             let events = Events { engine, cri, reply_timeout: DEFAULT_REQUEST_TIMEOUT / 2 };
@@ -89,10 +97,18 @@ pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
             let Err(error) = session.run(path).await;
             let was_connected = session.pending_sync.is_none();
             basic_only = !was_connected && (basic_only || session.mask == ALL_EVENTS);
+            let reason = format!("{}: {error}", path.display());
             if was_connected || failures.is_none() {
-                failures = Some(0_u32);
+                (failures, outage) = (Some(0_u32), Some((String::new(), Instant::now())));
             }
-            set_nri(engine, Err(format!("{}: {error}", path.display())));
+            if let Some((last_reason, _)) = &mut outage {
+                last_reason.clone_from(&reason);
+                set_nri(engine, Err(reason));
+            }
+        }
+        if let Some((reason, _)) = outage.take_if(|(_, since)| since.elapsed() >= READINESS_TIMEOUT)
+        {
+            give_up_waiting_for_nri(engine, &reason);
         }
         failures = failures.map(|failures| failures.saturating_add(1));
         sleep(failures.map_or(SOCKET_POLL_INTERVAL, |failures| RECONNECT.delay(failures))).await;
@@ -189,6 +205,8 @@ impl Session<'_> {
         if let Ok(millis @ 1..) = u64::try_from(*request_timeout) {
             self.events.reply_timeout = Duration::from_millis(millis).min(HANDSHAKE_TIMEOUT) / 2;
         }
+        // NRI 0.7 added both the timeout in this request and the adjustment of the OOM score.
+        set_nri_ignores_oom_score(self.events.engine, *request_timeout == 0);
         self.mask =
             if nri_version.is_empty() || self.basic_only { BASIC_EVENTS } else { ALL_EVENTS };
         ConfigureResponse { events: self.mask }.encode_to_vec()

@@ -25,6 +25,8 @@ pub struct CgroupRecord {
     untouched: SettingsRecord,
     #[serde(default, skip_serializing_if = "SettingsRecord::is_empty")]
     standing: SettingsRecord,
+    #[serde(default, skip_serializing_if = "SettingsRecord::is_empty")]
+    weight_before_idle: SettingsRecord,
     #[serde(default, skip_serializing_if = "ApprovalsRecord::is_empty")]
     approvals: ApprovalsRecord,
     #[serde(default)]
@@ -79,6 +81,7 @@ impl From<&CgroupState> for CgroupRecord {
             baselines: column(|known| known.baseline.as_ref()),
             untouched: column(|known| known.untouched.as_deref()),
             standing: column(|known| known.tolerated.as_deref()),
+            weight_before_idle: column(|known| known.weight_before_idle.as_deref()),
             approvals: ApprovalsRecord {
                 versions: versions.iter().cloned().map(VersionRecord).collect(),
                 awaited: awaited.clone(),
@@ -102,6 +105,9 @@ impl From<CgroupRecord> for CgroupState {
         column(record.baselines, |known, value| known.baseline = Some(value));
         column(record.untouched, |known, value| known.untouched = Some(value.into()));
         column(record.standing, |known, value| known.tolerated = Some(value.into()));
+        column(record.weight_before_idle, |known, value| {
+            known.weight_before_idle = Some(value.into())
+        });
         let ApprovalsRecord { versions, awaited } = record.approvals;
         let versions = versions.into_iter().map(|version| version.0).collect();
         Self::from(StoredCgroup {

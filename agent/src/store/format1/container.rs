@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
     sync::Arc,
 };
 
@@ -41,6 +42,8 @@ pub struct ContainerRecord {
 struct OomRecord {
     reported: u64,
     doubles: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    groups: Option<NonZeroU64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +51,8 @@ struct ImmutableRecord {
     file: Key,
     policy: Arc<str>,
     claims: Vec<(Key, ManagerRecord, ValueRecord)>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    overrides: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -83,7 +88,7 @@ impl From<&Container> for ContainerRecord {
             has_had_dir,
             dir_deadline,
             is_stopping,
-            oom: OomCount { reported, doubles, surplus: _ },
+            oom: OomCount { reported, runs, groups, unstored, surplus: _ },
             changed_at,
             immutable,
             cgroup,
@@ -98,7 +103,11 @@ impl From<&Container> for ContainerRecord {
             seen: *has_had_dir,
             give_up: *dir_deadline,
             stopping: *is_stopping,
-            oom: OomRecord { reported: *reported, doubles: *doubles },
+            oom: OomRecord {
+                reported: reported.saturating_sub(*unstored),
+                doubles: runs.saturating_sub(*unstored),
+                groups: NonZeroU64::new(groups.saturating_sub(*unstored)),
+            },
             since: *changed_at,
             frozen: convert(immutable),
             unit: cgroup.into(),
@@ -108,7 +117,8 @@ impl From<&Container> for ContainerRecord {
 
 impl From<ContainerRecord> for Container {
     fn from(record: ContainerRecord) -> Self {
-        let OomRecord { reported, doubles } = record.oom;
+        let OomRecord { reported, doubles: runs, groups } = record.oom;
+        let groups = groups.map_or(0, NonZeroU64::get);
         Self {
             id: record.id,
             pod: record.pod,
@@ -117,7 +127,7 @@ impl From<ContainerRecord> for Container {
             has_had_dir: record.seen,
             dir_deadline: record.give_up,
             is_stopping: record.stopping,
-            oom: OomCount { reported, doubles, surplus: None },
+            oom: OomCount { reported, runs, groups, unstored: 0, surplus: None },
             changed_at: record.since,
             immutable: convert(record.frozen),
             cgroup: record.unit.into(),
@@ -129,16 +139,16 @@ impl From<ContainerRecord> for Container {
 
 impl From<&Immutable> for ImmutableRecord {
     fn from(immutable: &Immutable) -> Self {
-        let Immutable { file, policy, claims } = immutable.clone();
+        let Immutable { file, policy, claims, overrides } = immutable.clone();
         let claims = claims.into_iter().map(|(key, by, value)| (key, by.into(), (&value).into()));
-        Self { file, policy, claims: claims.collect() }
+        Self { file, policy, claims: claims.collect(), overrides }
     }
 }
 
 impl From<ImmutableRecord> for Immutable {
-    fn from(ImmutableRecord { file, policy, claims }: ImmutableRecord) -> Self {
+    fn from(ImmutableRecord { file, policy, claims, overrides }: ImmutableRecord) -> Self {
         let claims = claims.into_iter().map(|(key, by, value)| (key, by.into(), value.into()));
-        Self { file, policy, claims: claims.collect() }
+        Self { file, policy, claims: claims.collect(), overrides }
     }
 }
 

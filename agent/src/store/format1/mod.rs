@@ -10,6 +10,7 @@
 mod cgroup;
 mod container;
 mod document;
+mod leftover;
 mod node;
 mod pod;
 mod value;
@@ -17,6 +18,7 @@ mod value;
 pub use self::{
     container::ContainerRecord,
     document::DocumentRecord,
+    leftover::LeftoverRecord,
     node::{CurveRecord, NodeRecord, PauseRecord},
     pod::PodRecord,
     value::{convert, json},

@@ -149,6 +149,7 @@ impl From<&Pod> for PodRecord {
             transitions,
             cgroup,
             has_passed_checks: _,
+            resized_at: _,
             containers: _,
         } = pod;
         let pause = |(level, end): (&Level, &Time)| {
@@ -206,6 +207,7 @@ impl From<PodRecord> for Pod {
                 .collect(),
             cgroup: record.unit.into(),
             has_passed_checks: false,
+            resized_at: Time::ZERO,
             containers: Vec::new(),
         }
     }

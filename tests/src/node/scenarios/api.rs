@@ -91,6 +91,56 @@ pub fn the_crd_validates_explains_and_reports() {
     );
 }
 
+/// Helm asks for no validation of fields, and neither do these requests.
+pub fn a_misspelt_key_is_refused_or_invalid() {
+    const BINDINGS: &str =
+        "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings";
+    let with = |path: &str, value: Value| {
+        let mut slip =
+            policy("slip", &json!({"selector": {}, "container": {"unified": {"pids.max": 77}}}));
+        *path.split('.').fold(&mut slip, |object, name| &mut object[name]) = value;
+        slip
+    };
+    let misspelt = [
+        with("spec.selector.matchLabel", json!({"app": "web"})),
+        with(
+            "spec.selector.matchExpressions",
+            json!([{"key": "a", "operator": "DoesNotExist", "value": []}]),
+        ),
+        with("spec.mod", json!("Audit")),
+        with("mode", json!("Audit")),
+    ];
+    let try_out = |slip| try_send(&format!("POST {POLICIES}?dryRun=All"), slip);
+    for slip in &misspelt {
+        assert!(try_out(slip).unwrap_err().contains("unknown field"), "{slip}");
+    }
+
+    // An older cluster has no admission policies.
+    let mut binding = get(&format!("{BINDINGS}/cgwarden"));
+    send(&format!("DELETE {BINDINGS}/cgwarden"), &json!({}));
+    until("the admission policy to be off", || try_out(&misspelt[0]).is_ok());
+    let bare = [
+        with("spec.selector.namespaces", Value::Null),
+        with("spec.selector.matchLabels.app", Value::Null),
+        with("spec.transitionRules", Value::Null),
+    ];
+    let names: Vec<_> =
+        (0..misspelt.len() + bare.len()).map(|number| format!("slip-{number}")).collect();
+    for (mut slip, name) in misspelt.into_iter().chain(bare).zip(&names) {
+        slip["metadata"]["name"] = json!(name);
+        send(&format!("POST {POLICIES}"), &slip);
+    }
+    for name in &names {
+        until_eq(name, &"False", || {
+            get(&format!("{POLICIES}/{name}"))["status"]["conditions"][0]["status"].clone()
+        });
+        delete_policy(name);
+    }
+    assert!(events("--type policy").iter().all(|event| !event.to_string().contains("slip-")));
+    binding["metadata"]["resourceVersion"].take();
+    send(&format!("POST {BINDINGS}"), &binding);
+}
+
 pub fn labels_requests_and_annotations_count() {
     let container = json!({"memory": {"high": "150% of request"}, "cpuset": {"cpus": "63"}});
     add_policy(

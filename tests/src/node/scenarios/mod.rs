@@ -6,6 +6,7 @@ mod manual;
 mod neighbours;
 mod operator;
 mod rollouts;
+mod safeguards;
 mod settings;
 
 use std::{panic, time::Instant};
@@ -43,6 +44,7 @@ pub fn run(arguments: &[String]) -> bool {
     let mut scenarios = Vec::from(listed![
         api::the_chart_installs_in_audit_mode_and_upgrades_to_enforce,
         api::the_crd_validates_explains_and_reports needs OneNode,
+        api::a_misspelt_key_is_refused_or_invalid needs OneNode,
         api::labels_requests_and_annotations_count needs OneNode,
         api::an_oom_kill_shows_on_the_pod_and_in_prometheus,
         operator::every_dashboard_query_has_data needs Time,
@@ -52,6 +54,12 @@ pub fn run(arguments: &[String]) -> bool {
         settings::systemd_is_told_of_live_changes needs Systemd,
         settings::values_survive_resizes_reloads_and_restarts,
         settings::a_percentage_does_not_compound_without_the_database,
+        safeguards::the_status_is_the_same_with_and_without_a_policy,
+        safeguards::a_pod_with_idle_and_burst_is_resized,
+        safeguards::a_device_that_a_hook_has_added_stays needs Systemd,
+        safeguards::oom_group_false_is_enforced_only_if_the_container_survives needs Systemd,
+        safeguards::a_missed_resize_to_an_earlier_reply_is_no_drift needs TimeOnEach,
+        safeguards::a_container_without_a_quota_gets_none_back needs Time,
         rollouts::three_agents_keep_one_budget needs Time,
         rollouts::a_real_pod_has_its_readiness_gate_and_its_floor needs Time,
         api::policies_hold_while_the_api_server_is_away needs Time,

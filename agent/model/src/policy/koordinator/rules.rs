@@ -14,10 +14,15 @@ use crate::{
 
 impl Koordinator<'_> {
     /// Returns the rules for the named container, given the runtime's claims on it.
-    pub fn container_rules(&self, name: &str, runtime: &Settings) -> BTreeMap<Key, Rule> {
+    pub fn container_rules(
+        &self,
+        name: &str,
+        runtime: &Settings,
+        node: &Node,
+    ) -> BTreeMap<Key, Rule> {
         let mut settings = self.batch_container(name, runtime);
         let is_limited = quota_of(runtime) != Limit::Max;
-        if self.is_pinned() {
+        if self.is_pinned_on(node) {
             settings.remove(&File::CpuMax.into());
             if is_limited {
                 settings.insert(File::CpuMax.into(), bandwidth(Limit::Max));
@@ -49,7 +54,7 @@ impl Koordinator<'_> {
     /// Returns the rules for the pod's own cgroup, given its containers.
     pub fn pod_rules(&self, members: &[Member<'_>], node: &Node) -> BTreeMap<Key, Rule> {
         let mut settings = self.batch_pod(members, node.is_v1(File::CpuWeight));
-        if self.is_pinned() {
+        if self.is_pinned_on(node) {
             settings.insert(File::CpuMax.into(), bandwidth(Limit::Max));
         }
         let others = self.pod_burst(members).into_iter().chain(self.pod_memory(members));
@@ -63,6 +68,11 @@ impl Koordinator<'_> {
             Level::Pod => None,
             Level::Container(name) => self.intent().oom_score_adj(name),
         }
+    }
+
+    /// Whether the pod has CPUs of its own that exist on this node. Only those replace its quota.
+    fn is_pinned_on(&self, node: &Node) -> bool {
+        self.is_pinned() && self.cpus().is_subset(&node.cpus)
     }
 
     /// Returns the CPUs that the pod may use. An empty set means that there is no claim.
