@@ -8,6 +8,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The agent on {{ $labels.node }} does not answer, so nothing is enforced there.
+      - alert: CgwardenMissing
+        # The list of nodes comes from kube-state-metrics. Without it, this only fires if no node has an agent.
+        expr: >-
+          (max by (node) (kube_node_info) unless on (node) up{job=~".*cgwarden.*"})
+          or absent(up{job=~".*cgwarden.*"})
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: No agent runs on {{ or $labels.node "any node" }}, so nothing is enforced there.
       - alert: CgwardenDisconnected
         expr: cgwarden_connected == 0
         for: 10m
@@ -28,7 +37,7 @@ groups:
         annotations:
           summary: Another writer keeps changing a setting on {{ $labels.node }}.
       - alert: CgwardenSettingNotMet
-        expr: cgwarden_settings_unenforced{reason=~"refused|deferred|unsupported"} > 0
+        expr: cgwarden_settings_unenforced{reason=~"refused|deferred|unsupported|ineffective|unresolved"} > 0
         for: 30m
         labels: {severity: warning}
         annotations:

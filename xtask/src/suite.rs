@@ -136,6 +136,7 @@ fn alerts() -> Result<()> {
         Ok(suite.unpack("promtool")?.join("usr/bin/promtool"))
     })?;
     Command::new(promtool).args(["test", "rules", "tests/fixtures/alerts.yaml"]).read()?;
+    check_tested_queries()?;
     let (rules, runbook) = (
         fs::read_to_string("deploy/monitoring/alerts.yaml")?,
         fs::read_to_string("docs/runbook.md")?,
@@ -145,6 +146,21 @@ fn alerts() -> Result<()> {
             runbook.contains(&format!("## {name}\n")),
             "docs/runbook.md has no entry for {name}"
         );
+    }
+    Ok(())
+}
+
+/// Checks that the dashboard still has each query that promtool has tested.
+fn check_tested_queries() -> Result<()> {
+    let dashboard = fs::read_to_string("deploy/monitoring/dashboard.json")?
+        .replace("\\\"", "\"")
+        .replace("$node", ".*")
+        .replace("$__rate_interval", "5m");
+    let tests = fs::read_to_string("tests/fixtures/alerts.yaml")?;
+    let anchored =
+        tests.lines().filter_map(|line| line.trim().strip_prefix("- expr: &")?.split_once(' '));
+    for (name, query) in anchored {
+        ensure!(dashboard.contains(query), "the dashboard lacks the tested query called {name}");
     }
     Ok(())
 }
