@@ -33,6 +33,8 @@ pub struct Engine(Arc<EngineInner>);
 struct EngineInner {
     /// This is held while the documents are reloaded.
     documents: Mutex<DocumentSources>,
+    /// This is held while an OOM kill is turned into an event, so that a stop can wait for that.
+    kill_report: Mutex<()>,
     /// This is held while events are flushed.
     repeats: Mutex<RepeatedDrift>,
     /// This is held until the events that were polled are in the state. So whoever has polled knows
@@ -67,6 +69,7 @@ impl Engine {
         let context = NodeContext::new(config.node.clone(), node.into(), catalog, cluster, pause);
         Ok(Self(Arc::new(EngineInner {
             documents: Mutex::new(documents),
+            kill_report: Mutex::default(),
             repeats: Mutex::default(),
             metrics: Metrics::new(observer.backend()),
             observer: Mutex::new(observer),
@@ -178,6 +181,10 @@ impl Engine {
 
     pub(super) fn lock_documents(&self) -> MutexGuard<'_, DocumentSources> {
         self.0.documents.lock()
+    }
+
+    pub(super) fn lock_kill_report(&self) -> MutexGuard<'_, ()> {
+        self.0.kill_report.lock()
     }
 
     pub(super) fn lock_repeats(&self) -> MutexGuard<'_, RepeatedDrift> {

@@ -57,10 +57,13 @@ pub(super) fn report_all_kills(engine: &Engine) {
     while engine.read(|state| state.oom.has_reports()) {
         report_next_kill(engine);
     }
+    // A worker may have taken the last one.
+    drop(engine.lock_kill_report());
 }
 
 /// Turns the oldest attributed kill into an event.
 pub fn report_next_kill(engine: &Engine) {
+    let _reporting = engine.lock_kill_report();
     let snapshot = engine.update(|State { ledger, context, locations, oom, rollouts, .. }, _| {
         let report = oom.take_report()?;
         let Name { uid, id, .. } = &report.name;
