@@ -13,6 +13,9 @@ use crate::{
     setting::State,
 };
 
+/// A queue drops and counts the events beyond this many. Protected events have as much room again.
+pub const MAX_WAITING_EVENTS: usize = 16_384;
+
 /// Something that happened to a pod, a container or the agent.
 #[derive(Clone, Debug, Serialize)]
 pub struct Event {
@@ -259,6 +262,11 @@ impl Event {
     /// Creates an event with the current time.
     pub fn new(name: Name, detail: Detail) -> Self {
         Self { time: SystemTime::now(), detail, name }
+    }
+
+    /// Returns whether a queue that holds `waiting` events has room for this one.
+    pub fn fits_behind(&self, waiting: usize) -> bool {
+        waiting < if self.is_protected() { 2 * MAX_WAITING_EVENTS } else { MAX_WAITING_EVENTS }
     }
 
     /// Returns whether the event only makes way for others of its kind when the history is full.

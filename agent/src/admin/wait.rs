@@ -11,8 +11,6 @@ use crate::{
     queue::Rejection,
 };
 
-const STORE_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// A write can block in reclaim for longer than this. The work goes on after the command returns.
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -52,7 +50,7 @@ fn for_reconciles_until(
 
 /// Blocks until every change so far is stored, together with its events.
 pub fn for_store(engine: &Engine) -> Result<(), AdminError> {
-    Ok(flush::wait_for(engine, flush::flush_events(engine), STORE_TIMEOUT)?)
+    Ok(flush::wait_for(engine, flush::flush_events(engine), flush::STORE_TIMEOUT)?)
 }
 
 /// Applies a change of the mode to a target, or else to every cgroup. Blocks until it is stored and

@@ -2,8 +2,8 @@
 //!
 //! A container's usage hits its pod's limit first, and the kernel then reclaims nothing that
 //! `memory.min` covers. With no room left it kills, even if all of that memory is page cache.
-//! `memory.low` gives way before that, so it takes the rest of the claim. In the same way it stalls
-//! the container at a `memory.high` that `memory.min` reaches.
+//! `memory.low` gives way before that, so it takes the rest of the claim. For the same reason the
+//! kernel stalls a container whose `memory.min` reaches its `memory.high`.
 
 use cgwarden_model::{
     policy::{Declared, MAX_MEMORY_MIN_PERCENT, Manager, PodSpec},
@@ -36,7 +36,7 @@ pub(super) fn share_of_pod_limit(spec: Option<&PodSpec>, name: &str) -> Option<L
     Some(Limit::new(of_pod).scale(limit(spec.container(name)?), all))
 }
 
-/// Caps the claim on `memory.min`, and returns it as it was if that changed it.
+/// Caps the claim on `memory.min`. Returns the uncapped claim if the cap has changed it.
 pub(super) fn cap(
     all: &mut DesiredSettings,
     requested: &Settings,

@@ -8,7 +8,7 @@ use cgwarden_model::{
 use super::{
     handle::Engine,
     pod_resize,
-    state::{PodObjects, Resolver, State},
+    state::{PodObjects, Resolver, State, object_of},
 };
 use crate::{
     claims::Conventions,
@@ -68,9 +68,7 @@ pub fn edit_node(engine: &Engine, edit: impl FnOnce(&mut NodeInfo)) {
 /// Copies a pod's object into its record, if there is one and it has changed.
 pub(super) fn apply_pod_object(state: &mut State, uid: &PodUid, now: Time) {
     let Some(pod) = state.ledger.pod(uid) else { return };
-    // The name has to match as well as the uid, because a static pod's uid comes from an annotation.
-    let object = state.pod_objects.get(&(pod.namespace.clone(), pod.name.clone()));
-    let Some(object) = object.filter(|object| object.uid == *uid) else { return };
+    let Some(object) = object_of(pod, &state.pod_objects) else { return };
     let (is_resized, has_changed) = (pod.is_resized_in(object), !pod.matches_object(object));
     let old_annotations = pod.annotations.clone();
     if is_resized || object.is_resizing {

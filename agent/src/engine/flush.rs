@@ -17,6 +17,9 @@ use crate::{
     store::{Batch, Commit, CommitReport, NotStored},
 };
 
+/// How long a command or a step of a rollout waits for its change to be stored.
+pub const STORE_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// How often the journal thread checks whether a backlog of repairs has cleared.
 const BACKLOG_POLL: Duration = Duration::from_millis(20);
 

@@ -9,7 +9,7 @@ use cgwarden_model::{
     setting::File,
 };
 
-use super::state::{Schedule, State};
+use super::state::{Schedule, State, object_of};
 use crate::{
     clock::Time,
     ledger::{Ledger, Managed, Window, WindowChange},
@@ -55,8 +55,7 @@ pub(super) fn renew(
     now: Time,
 ) -> bool {
     let Some(Managed::Pod(pod)) = ledger.get(id) else { return false };
-    let object = pod_objects.get(&(pod.namespace.clone(), pod.name.clone()));
-    object.is_some_and(|object| object.uid == pod.uid && object.is_resizing)
+    object_of(pod, pod_objects).is_some_and(|object| object.is_resizing)
         && pod.cgroup.window().is_none_or(|window| window.until <= now)
         && open_window(ledger, id, now)
 }

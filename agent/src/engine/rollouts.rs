@@ -17,8 +17,6 @@ use crate::{
     ledger::Pod,
 };
 
-const STORE_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// Ends when the agenda may have changed.
 pub async fn wait_for_change(engine: &Engine) {
     engine.read(|state| state.rollouts.wakeup()).notified().await;
@@ -48,7 +46,7 @@ pub async fn conclude(engine: &Engine, check: &Check, result: Result<(), Wait>) 
         }
     });
     // A failure has been reported, and the change is stored later.
-    let _ = flush::stored(engine, Instant::now(), STORE_TIMEOUT).await;
+    let _ = flush::stored(engine, Instant::now(), flush::STORE_TIMEOUT).await;
 }
 
 /// Returns the rule object of this name that a policy file has for a namespace.

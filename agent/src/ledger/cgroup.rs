@@ -214,12 +214,8 @@ impl CgroupState {
     /// quota above that.
     pub fn quota_before_raise(&self) -> Option<Value> {
         let desired = |file: File| self.desired.get(&file.into());
-        let of_runtime = |file| {
-            let claims = &desired(file)?.stack;
-            claims.iter().find(|(manager, _)| *manager == Manager::Runtime)?.1.as_ref()
-        };
         let claimed = v1::bandwidth(|file| desired(file)?.value());
-        let own = v1::bandwidth(of_runtime).quota_per(claimed.period?);
+        let own = v1::bandwidth(|file| desired(file)?.runtime_value()).quota_per(claimed.period?);
         let is_raised = claimed.quota.is_some_and(|quota| own < quota && quota != Limit::Max);
         is_raised.then_some(Value::Limit(own))
     }

@@ -52,4 +52,9 @@ impl Desired {
     pub fn value(&self) -> Option<&Value> {
         self.winner.as_ref().map(|winner| &winner.value)
     }
+
+    /// Returns the value that the runtime claims, whether or not it wins.
+    pub fn runtime_value(&self) -> Option<&Value> {
+        self.stack.iter().find(|(manager, _)| *manager == Manager::Runtime)?.1.as_ref()
+    }
 }

@@ -65,3 +65,33 @@ impl Leftovers {
         ids.into_iter().map(|id| (id.clone(), all.get(&id)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cgwarden_model::identity::PodUid;
+
+    use super::*;
+
+    #[test]
+    fn a_leftover_is_due_after_its_grace_unless_its_container_comes_back() {
+        let id = |id| ContainerId::new(id).unwrap();
+        let leftover = |name, seconds| Leftover {
+            id: id(name),
+            pod_path: PodPath::new("/kubepods/podabc", &PodUid::new("abc").unwrap()).unwrap(),
+            name: Name::default(),
+            deadline: Time::from_secs(seconds),
+        };
+        let mut leftovers = Leftovers::default();
+        for (name, seconds) in [("a", 10), ("b", 10), ("c", 20)] {
+            leftovers.add(leftover(name, seconds));
+        }
+        leftovers.remove(&id("b"));
+        for (name, seconds) in [("a", 10), ("c", 20)] {
+            assert_eq!(leftovers.next_deadline(), Some(Time::from_secs(seconds)));
+            assert_eq!(leftovers.due(Time::from_secs(seconds - 1)), []);
+            assert_eq!(leftovers.due(Time::from_secs(seconds)), [leftover(name, seconds)]);
+            leftovers.remove(&id(name));
+        }
+        assert_eq!(leftovers.next_deadline(), None);
+    }
+}

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use cgwarden_model::{
-    policy::Manager,
-    setting::{File, Key, Limit, Reading, State, Status, Value, v1},
-};
+use cgwarden_model::setting::{File, Key, Limit, Reading, State, Status, Value, v1};
 
 use super::{
     case::Case,
@@ -60,7 +57,7 @@ impl Case<'_> {
             target: self.target.clone(),
             found: found.cloned(),
             mismatch,
-            weight: self.weight_after_idle(),
+            weight_after_idle: self.weight_after_idle(),
             action,
         };
         let skip =
@@ -161,9 +158,7 @@ impl Case<'_> {
             _ => return None,
         };
         let kept = known.last_verified.as_ref().or(known.baseline.as_ref())?;
-        let claims = self.cgroup.desired().get(key).map_or(&[][..], |desired| &desired.stack);
-        let of_runtime = claims.iter().find(|(manager, _)| *manager == Manager::Runtime);
-        let of_runtime = of_runtime.and_then(|(_, value)| value.as_ref());
+        let of_runtime = self.cgroup.desired().get(key).and_then(|desired| desired.runtime_value());
         let is_expected =
             self.is_any_of([Some(kept), of_runtime], found) || self.is_our_write(found);
         if kept == value || is_expected || self.cgroup.window().is_some() {

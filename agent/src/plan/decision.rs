@@ -17,7 +17,7 @@ pub struct Decision {
     pub mismatch: Mismatch,
     pub action: Action,
     /// The weight to write back after the cgroup has left idle, if no claim is on the weight.
-    pub weight: Option<Value>,
+    pub weight_after_idle: Option<Value>,
 }
 
 /// Why a file does not have its target value.

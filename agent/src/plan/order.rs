@@ -78,7 +78,7 @@ pub fn order(
         }
     }
     for decision in decisions.iter().filter(|decision| decision.action == Action::Write) {
-        if let Some(weight) = &decision.weight {
+        if let Some(weight) = &decision.weight_after_idle {
             plan.add_weight_after_idle(weight);
         }
         if decision.target.key.file == File::MemoryMax && !decision.target.force {
@@ -214,15 +214,10 @@ impl<'a> Plan<'a> {
         let (Some(limit), Some(usage)) = (limit, self.observed.usage.get(&target.key)) else {
             return;
         };
+        let new_high = self.written(File::MemoryHigh);
         for (_, step) in &mut self.steps {
             if step.key == target.key && step.may_block {
-                let high = self.observed.found_at(step.dir, File::MemoryHigh);
-                let high = self
-                    .writes
-                    .iter()
-                    .find(|(key, _)| key.file == File::MemoryHigh)
-                    .map(|(_, value)| *value)
-                    .or(high);
+                let high = new_high.or(self.observed.found_at(step.dir, File::MemoryHigh));
                 let through_high = high.filter(|_| usage.reclaims_through_high).cloned();
                 step.reclaim = Some(Reclaim { limit, through_high });
             }

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use cgwarden_model::{
-    policy::Manager,
-    setting::{BySetting, Curve, File, Key, State, Status, Value, systemd},
-};
+use cgwarden_model::setting::{BySetting, Curve, File, Key, State, Status, Value, systemd};
 
 use super::{
     context::PlanContext,
@@ -130,9 +127,8 @@ impl Recorder<'_> {
         let Decision { found: Some(found), mismatch: Mismatch::Change, .. } = self.decision else {
             return;
         };
-        let claims = self.cgroup.desired().get(self.key).map_or(&[][..], |desired| &desired.stack);
-        let of_runtime = claims.iter().find(|(manager, _)| *manager == Manager::Runtime);
-        let resized = of_runtime.and_then(|(_, value)| value.clone());
+        let desired = self.cgroup.desired().get(self.key);
+        let resized = desired.and_then(|desired| desired.runtime_value()).cloned();
         if let Some(resized) = resized.filter(|value| self.context.is_met(self.key, value, found)) {
             self.cgroup.edit_known(self.key, |known| known.last_verified = Some(resized));
         }

@@ -122,7 +122,7 @@ impl Call {
 
     /// Gives the event to the engine. Then it waits until the change is stored and the cgroup is
     /// ready, but no longer than `reply_timeout` after the call began. If the change is not stored
-    /// in time, the reply leaves the resources as they are.
+    /// in time, the agent's edits are [withdrawn](hooks::withdraw_edits) from the reply.
     ///
     /// Only a policy with `failurePolicy: Fail` makes this an error. Bad input gets an empty reply.
     pub async fn finish(

@@ -16,9 +16,6 @@ use crate::{
     plan::Pause,
 };
 
-/// The most events of each class that wait for a commit.
-const MAX_EVENTS: usize = 16_384;
-
 /// A copy of what has changed. The store thread turns it into JSON, away from the engine's lock.
 #[derive(Default)]
 pub struct Batch {
@@ -90,8 +87,7 @@ impl Batch {
         self.context = later.context.or(self.context.take());
         let mut dropped = 0;
         for event in later.events {
-            let room = if event.is_protected() { 2 * MAX_EVENTS } else { MAX_EVENTS };
-            if self.events.len() < room {
+            if event.fits_behind(self.events.len()) {
                 self.events.push(event);
             } else {
                 dropped += 1;

@@ -64,7 +64,7 @@ impl Database {
         let mut restored = database.open_and_restore(&mut problems);
         if let Err(damage) = &restored
             && damage.is_damage()
-            && let Ok(Replaced(message)) = database.replace_unlocked(damage)
+            && let Ok(Replaced(message)) = database.lock_and_replace(damage)
         {
             problems = vec![message];
             restored = database.open_and_restore(&mut problems);
@@ -100,7 +100,7 @@ impl Database {
         Ok(writer.insert(Writer { file, retention: Retention::new(self.history) }))
     }
 
-    fn replace_unlocked(&self, cause: &Error) -> Result<Replaced, Error> {
+    fn lock_and_replace(&self, cause: &Error) -> Result<Replaced, Error> {
         self.replace(&mut self.writer.lock(), cause)
     }
 

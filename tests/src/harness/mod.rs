@@ -50,6 +50,16 @@ fn patience() -> Duration {
     Duration::from_secs(if Path::new(crate::node::PAYLOAD).exists() { 400 } else { 180 })
 }
 
+/// Returns whether the guest runs Linux 5.10, the oldest kernel that the agent supports.
+pub fn is_linux_5_10() -> bool {
+    fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with("5.10.")
+}
+
+/// Returns the `MAJOR:MINOR` of a disk or a partition.
+pub fn device_number(disk: &str) -> String {
+    fs::read_to_string(format!("/sys/class/block/{disk}/dev")).unwrap().trim().to_owned()
+}
+
 /// Sends one HTTP request, given as `METHOD PATH`. Returns the status and the body, or `None` if
 /// the server does not answer.
 pub fn http(address: &str, request: &str, content_type: &str, body: &str) -> Option<(u16, String)> {

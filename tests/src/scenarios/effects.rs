@@ -9,7 +9,7 @@ use cgwarden_proto::hooks::HugepageLimit;
 
 use crate::harness::{
     Agent, Cgroup, Container, Driver, Hook, MI, Resources, Runtime, TypedCgroup, TypedLimits,
-    files, is_v2, until, until_eq, usual,
+    device_number, files, is_v2, until, until_eq, usual,
 };
 
 super::scenarios! {
@@ -136,13 +136,9 @@ fn a_kernel_without_huge_page_reservations_is_no_error() {
     );
 }
 
-fn number(disk: &str) -> String {
-    fs::read_to_string(format!("/sys/class/block/{disk}/dev")).unwrap().trim().to_owned()
-}
-
 fn each_line_of_a_unified_value_is_written_on_its_own() {
     let agent = Agent::start("");
-    let (first, second) = (number("nvme0n1"), number("nvme1n1"));
+    let (first, second) = (device_number("nvme0n1"), device_number("nvme1n1"));
     let mut resources = usual();
     resources
         .unified
@@ -159,7 +155,7 @@ fn each_line_of_a_unified_value_is_written_on_its_own() {
 }
 
 fn io_is_limited_on_the_whole_disk_behind_a_path() {
-    let (first, second) = (number("nvme0n1"), number("nvme1n1"));
+    let (first, second) = (device_number("nvme0n1"), device_number("nvme1n1"));
     let agent = Agent::with_policy(
         "container: {io: [{device: /data, riops: 20}, {device: /dev/nvme0n1, wbps: 10Mi}, {device: /tmp, rbps: 1Mi}]}",
     );
@@ -190,7 +186,10 @@ fn io_is_limited_on_the_whole_disk_behind_a_path() {
 
     agent.set_policy(
         "p",
-        Some(&format!("container: {{io: [{{device: '{}', riops: 30}}]}}", number("nvme1n1p1"))),
+        Some(&format!(
+            "container: {{io: [{{device: '{}', riops: 30}}]}}",
+            device_number("nvme1n1p1")
+        )),
     );
     app.expect(file, limited.replace("=20", "=30").replace(" 20", " 30"));
 }

@@ -35,12 +35,12 @@ mod traces;
 mod twins;
 mod updates;
 
-use std::{fs, process::ExitCode};
+use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
 use crate::{
-    harness::is_v2,
+    harness::{is_linux_5_10, is_v2},
     heartbeat::{Activity, SLOW_LIMIT, USUAL_LIMIT},
 };
 
@@ -118,7 +118,6 @@ pub fn run() -> ExitCode {
     let mut arguments = Arguments::from_args();
     arguments.color = Some(ColorSetting::Never);
     let with_slow = std::mem::take(&mut arguments.include_ignored);
-    let is_old = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with("5.10.");
     let (mut together, mut alone) = (Vec::new(), Vec::new());
     for (module, scenario) in
         MODULES.iter().flat_map(|(module, all)| all.iter().map(move |scenario| (module, scenario)))
@@ -126,7 +125,7 @@ pub fn run() -> ExitCode {
         let lacking = match scenario.needs {
             Needs::V1 if is_v2() => " (needs cgroup v1)",
             Needs::V2 | Needs::V2AndSolitude if !is_v2() => " (needs cgroup v2)",
-            Needs::Linux5_15 if is_old => " (needs Linux 5.15)",
+            Needs::Linux5_15 if is_linux_5_10() => " (needs Linux 5.15)",
             Needs::Time | Needs::TimeAndSolitude if !with_slow => " (needs --all)",
             _ => "",
         };

@@ -6,7 +6,8 @@ use cgwarden_proto::hooks::HugepageLimit;
 
 use crate::{
     harness::{
-        Agent, Cgroup, Driver, MI, NriSocket, Resources, Runtime, files, is_v2, nri, until, usual,
+        Agent, Cgroup, Driver, MI, NriSocket, Resources, Runtime, device_number, files,
+        is_linux_5_10, is_v2, nri, until, usual,
     },
     init::shell,
 };
@@ -29,10 +30,6 @@ super::scenarios! {
     an_empty_list_selects_nothing,
 }
 
-fn disk_number(disk: &str) -> String {
-    fs::read_to_string(format!("/sys/class/block/{disk}/dev")).unwrap().trim().to_owned()
-}
-
 #[track_caller]
 fn expect_ineffective(agent: &Agent, target: &str, file: &str, advice: &str) {
     let reason = agent.expect_state(target, file, "ineffective").reason.unwrap();
@@ -44,7 +41,7 @@ fn an_io_weight_needs_the_disks_cost_model() {
     let app = agent.limited_pod("web", &usual()).run("app", usual());
     let enable = |on: u8| {
         Cgroup(String::new())
-            .write("io.cost.qos", format!("{} enable={on}", disk_number("nvme1n1")))
+            .write("io.cost.qos", format!("{} enable={on}", device_number("nvme1n1")))
     };
     expect_ineffective(&agent, &app.id, "io.weight", "io.cost.qos");
     enable(1);
@@ -156,13 +153,13 @@ fn a_link_stands_for_the_disk_that_it_leads_to() {
         disks.sort();
         disks
     };
-    assert_eq!(limited(), [disk_number("nvme0n1")]);
+    assert_eq!(limited(), [device_number("nvme0n1")]);
     agent.expect_event("unenforced", "is not on a block device");
 
     shell(&format!("mount --bind /data {}", mounted.display()));
     until("both disks", || limited().len() == 2);
     nix::mount::umount(&mounted).unwrap();
-    until("one disk", || limited() == [disk_number("nvme0n1")]);
+    until("one disk", || limited() == [device_number("nvme0n1")]);
 }
 
 fn a_weight_that_is_changed_through_nice_is_repaired() {
@@ -220,8 +217,7 @@ fn programs_that_never_run_cause_a_loud_fallback() {
     fs::write(SWITCH, "1").unwrap();
     app.expect(files().quota, 50_000);
     // Linux 5.10 refuses to attach the programs, so there the self-test has nothing to find.
-    let is_old = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with("5.10.");
-    let cause = if is_old { "resource busy" } else { "ftrace_enabled" };
+    let cause = if is_linux_5_10() { "resource busy" } else { "ftrace_enabled" };
     agent.expect_event("warning", cause);
     assert_eq!(agent.metric("observer_info backend=\"inotify\""), 1);
     assert!(examined.contains(cause), "{examined}");

@@ -11,11 +11,17 @@ use crate::{
     claims::NodeContext,
     clock::{Clock, Time},
     engine::config::Config,
-    ledger::{Ledger, PodObject},
+    ledger::{Ledger, Pod, PodObject},
 };
 
 /// This node's Pod objects, by namespace and name.
 pub type PodObjects = BTreeMap<(String, String), PodObject>;
+
+/// Returns a pod's object from the Kubernetes API, if the agent has seen it.
+pub fn object_of<'a>(pod: &Pod, objects: &'a PodObjects) -> Option<&'a PodObject> {
+    // The name has to match as well as the uid, because a static pod's uid comes from an annotation.
+    objects.get(&(pod.namespace.clone(), pod.name.clone())).filter(|object| object.uid == pod.uid)
+}
 
 /// Everything under the engine's lock. It has no behaviour of its own: a flow takes it apart, and
 /// passes on the components that each step needs.

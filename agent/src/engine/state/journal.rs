@@ -3,15 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use cgwarden_model::{
-    event::{Detail, Event},
+    event::{Detail, Event, MAX_WAITING_EVENTS},
     identity::{Level, Name, PodUid},
 };
 
 use super::wakeup::Wakeup;
 use crate::ledger::{Ledger, Managed, OperatorClaim};
 
-/// Events beyond this many are dropped, and counted. Protected events have as much room again.
-const MAX_EVENTS: usize = 16_384;
 /// The longest that an event waits for a backlog of repairs to clear.
 const MAX_DELAY: Duration = Duration::from_millis(500);
 
@@ -36,7 +34,7 @@ impl Journal {
 
     pub fn report(&mut self, name: Name, detail: Detail) {
         let event = Event::new(name, detail);
-        if self.events.len() < if event.is_protected() { 2 * MAX_EVENTS } else { MAX_EVENTS } {
+        if event.fits_behind(self.events.len()) {
             self.events.push(event);
             self.wake();
         } else {
@@ -97,7 +95,7 @@ impl Journal {
     /// Whether the events are few and young enough to wait for a backlog of repairs to clear.
     pub fn can_wait(&self) -> bool {
         let is_overdue = |event: &Event| event.time.elapsed().is_ok_and(|age| age > MAX_DELAY);
-        self.events.len() <= MAX_EVENTS / 4 && !self.events.first().is_some_and(is_overdue)
+        self.events.len() <= MAX_WAITING_EVENTS / 4 && !self.events.first().is_some_and(is_overdue)
     }
 
     pub fn take_events(&mut self) -> Vec<Event> {
@@ -130,11 +128,11 @@ mod tests {
     fn an_event_wakes_the_thread_and_a_flood_is_dropped_and_counted() {
         let mut journal = Journal::default();
         assert!(!journal.wakeup.take());
-        for number in 0..MAX_EVENTS + 3 {
+        for number in 0..MAX_WAITING_EVENTS + 3 {
             journal.warn(Name::default(), number.to_string());
         }
         assert!(journal.wakeup.take() && !journal.can_wait());
         let kept = journal.take_warnings();
-        assert_eq!((kept.len(), &*kept[0], journal.dropped()), (MAX_EVENTS, "0", 3));
+        assert_eq!((kept.len(), &*kept[0], journal.dropped()), (MAX_WAITING_EVENTS, "0", 3));
     }
 }

@@ -22,7 +22,7 @@ mod wakeup;
 mod work;
 
 pub use self::{
-    components::{PodObjects, State},
+    components::{PodObjects, State, object_of},
     cri_queries::CriRequest,
     documents::DocumentSources,
     journal::Journal,
