@@ -10,6 +10,10 @@ use cgwarden_model::{
 
 use super::tree::Tree;
 
+/// Kubelet and the runtimes make no cgroup deeper than this, even on a node that runs in a container.
+/// Anything below belongs to a workload, which could otherwise make each search as long as it likes.
+const MAX_SEARCH_DEPTH: usize = 12;
+
 /// A directory that the agent may change: one that kubelet named after a pod's uid, or that of a
 /// container in it. It is never the root, a QoS tier or a system slice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,14 +69,12 @@ impl Tree {
 
     /// Searches the whole tree for a pod, so that it works for either driver and any kubelet cgroup root.
     pub fn find_pod(&self, uid: &PodUid) -> Option<PodPath> {
-        self.anchor().walk("").find_map(|directory| PodPath::new(&directory, uid).ok())
+        self.search().find_map(|directory| PodPath::new(&directory, uid).ok())
     }
 
     /// Returns the cgroup of all pods, under whichever root kubelet has.
     pub fn find_kubepods(&self) -> Option<String> {
-        self.anchor()
-            .walk("")
-            .find(|directory| directory.trim_end_matches(".slice").ends_with("kubepods"))
+        self.search().find(|directory| directory.trim_end_matches(".slice").ends_with("kubepods"))
     }
 
     /// Returns the controllers that the children of a directory lack.
@@ -123,6 +125,33 @@ impl Tree {
         let is_it = |directory: &String| {
             directory.rsplit('/').next().map(ContainerId::in_directory_name) == Some(id.as_str())
         };
-        self.anchor().walk("").find(is_it)
+        self.search().find(is_it)
+    }
+
+    /// Returns the directories that kubelet or a runtime could have made, the shallowest first.
+    fn search(&self) -> impl Iterator<Item = String> {
+        let is_in_reach = |directory: &String| directory.split('/').count() <= MAX_SEARCH_DEPTH;
+        self.anchor().walk("").take_while(is_in_reach)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_search_stops_above_the_depths_that_only_workloads_reach() {
+        for (depth, is_found) in [(MAX_SEARCH_DEPTH, true), (MAX_SEARCH_DEPTH + 1, false)] {
+            let root = tempfile::tempdir().unwrap();
+            fs::write(root.path().join("cgroup.controllers"), "").unwrap();
+            let deepest = "nested/".repeat(depth - 1) + "kubepods";
+            fs::create_dir_all(root.path().join(&deepest)).unwrap();
+            let tree = Tree::open(Some(root.path())).unwrap();
+            assert_eq!(tree.find_kubepods().is_some(), is_found);
+            // A container's own cgroups count at any depth.
+            assert_eq!(tree.subtree("nested").last(), Some(deepest));
+        }
     }
 }

@@ -25,7 +25,8 @@ pub fn read_node<'a>(
         mems: online(tree, "cpuset.mems.effective", "/sys/devices/system/node/has_memory"),
         has_swap: Meminfo::current().is_ok_and(|memory| memory.swap_total > 0),
         io_cost_disks: io_cost_disks(tree),
-        bfq_disks: disk::with_bfq(),
+        bfq_disks: disk::with_scheduler(&["bfq"]),
+        io_priority_disks: disk::with_scheduler(&["bfq", "mq-deadline"]),
         disks: devices.map(|device| (device.clone(), disk::resolve(device, host_root))).collect(),
     }
 }

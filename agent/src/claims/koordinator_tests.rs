@@ -169,6 +169,16 @@ fn an_init_container_counts_alone_with_the_sidecars_before_it() {
 }
 
 #[test]
+fn a_pod_limit_too_small_for_a_sandbox_is_held_back() {
+    let amounts = Amounts { batch_memory: Some(8192), ..Amounts::default() };
+    let app = Declared { name: "app".into(), is_init: false, requests: amounts, limits: amounts };
+    let spec = PodSpec { containers: vec![app], ..PodSpec::default() };
+    let case = Case { spec: Some(spec), ..Case::new("BE", &[]) };
+    assert_eq!(case.container("app", 0), "cpu.weight=1 memory.max=8192");
+    assert_eq!(case.pod(&[]), "cpu.weight=1 cpu.max=max memory.max=deferred");
+}
+
+#[test]
 fn nothing_counts_without_the_flag_the_class_or_good_json() {
     let mut case = best_effort(&[batch("a", "500", ONE_CPU_1GI)]);
     case.options.koordinator = Conventions::Ignored;

@@ -43,6 +43,10 @@ pub(super) fn cap(
     share_of_pod_limit: Option<Limit>,
     page_size: u64,
 ) -> Option<Desired> {
+    // Every hook comes through here, and few containers have a `memory.min`.
+    if !all.contains_key(&File::MemoryMin.into()) {
+        return None;
+    }
     let max = File::MemoryMax.into();
     let limits = [all.get(&max).and_then(Desired::value), requested.get(&max)];
     let limit = limits

@@ -185,3 +185,17 @@ fn a_policy_s_entries_for_one_disk_all_count() {
         "8:0 rbps=10 wbps=50 riops=3 wiops=7 by policy/p0"
     );
 }
+
+/// No guest kernel is built with `io.prio.class`.
+#[test]
+fn an_io_priority_needs_a_scheduler_that_has_priorities() {
+    let note = |io_priority_disks| {
+        let node = Node { io_priority_disks, ..Node::example_v2() };
+        let context = NodeContext::example(node, &["container: {unified: {io.prio.class: idle}}"]);
+        let desired =
+            context.example_desired(&NodeContext::example_subject(), &RuntimeValues::default());
+        desired[&File::IoPrioClass.into()].winner.clone().unwrap().note
+    };
+    assert!(note(Vec::new()).unwrap().contains("mq-deadline or BFQ"));
+    assert_eq!(note(vec!["8:0".parse().unwrap()]), None);
+}

@@ -181,6 +181,11 @@ fn enforce(
     if needs_commit && !steps.is_empty() {
         runner.between_steps();
         runner.wait_for(engine.commit());
+        // A slow disk leaves time for a whole update, which the planned writes would undo or fail.
+        let generation = engine.read(|state| Some(state.ledger.cgroup(id)?.generation()));
+        if generation != Some(input.generation) {
+            return Err(Outdated);
+        }
     }
 
     runner.between_steps();

@@ -222,12 +222,7 @@ impl Case<'_> {
         let last_verified = self.setting.known.last_verified.as_ref();
         let has_old_value = last_verified != Some(value)
             && last_verified.is_none_or(|old| self.context.is_met(key, old, found));
-        // The runtime writes these v1 files in pairs, and a write in between can make the kernel
-        // refuse its second one.
-        let is_paired =
-            matches!(key.file, File::MemoryLimit | File::Memsw | File::CfsQuota | File::CfsPeriod)
-                && !self.target.is_runtime_value()
-                && matches!(self.resizer, Resizer::Runtime(_));
+        let is_paired = self.could_split_runtimes_pair();
         match window.kind {
             WindowKind::Start
                 if starves_start(key.file, value)
@@ -265,6 +260,19 @@ impl Case<'_> {
             }
             _ => None,
         }
+    }
+
+    /// The runtime writes some v1 files in pairs, and another value in between can make the kernel
+    /// refuse its second write. A claim on one file counts for both: the sum of memory and swap
+    /// follows a claimed memory limit, even where the swap is the runtime's.
+    fn could_split_runtimes_pair(&self) -> bool {
+        let pair = match self.target.key.file {
+            File::MemoryLimit | File::Memsw => [File::MemoryLimit, File::Memsw],
+            File::CfsQuota | File::CfsPeriod => [File::CfsQuota, File::CfsPeriod],
+            _ => return false,
+        };
+        let is_claimed = |one: &Target| pair.contains(&one.key.file) && !one.is_runtime_value();
+        matches!(self.resizer, Resizer::Runtime(_)) && self.targets.iter().any(is_claimed)
     }
 
     /// Delays the write for the back-off after a failure, or to slow down a fight with another writer.

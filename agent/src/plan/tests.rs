@@ -230,6 +230,24 @@ fn in_an_update_the_old_value_stands_for_two_seconds_and_nothing_is_drift() {
 }
 
 #[test]
+fn nothing_is_written_between_the_runtimes_two_v1_memory_writes() {
+    for (file, policy) in [(File::Memsw, "max: 50%"), (File::MemoryLimit, "max: 200%")] {
+        let mut model = Model::new(Node::example_v1(), &Resources::default());
+        model.context = NodeContext::example(
+            Node::example_v1(),
+            &[&format!("container: {{memory: {{{policy}}}}}")],
+        );
+        model.ask(&Resources { memory_and_swap: 64 * MI, ..memory(64) });
+        model.writes.clear();
+        model.cgroup.change_window(WindowChange::Open(WindowKind::Update), model.now);
+        model.overwrite(file, 64 << 20);
+        assert_eq!(model.writes, [], "{file}");
+        model.wait(Duration::from_secs(2));
+        assert_ne!(model.read(&file.into()), Value::number(64 << 20));
+    }
+}
+
+#[test]
 fn an_empty_cpuset_is_neither_written_nor_an_error() {
     let mut model = Model::new(Node::example_v2(), &Resources::default());
     model.ask(&Resources { cpus: String::new(), mems: " ".into(), ..Resources::default() });

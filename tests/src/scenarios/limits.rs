@@ -3,7 +3,7 @@
 
 use std::{fmt::Write, fs};
 
-use crate::harness::{Agent, Cgroup, Driver, Hook, MI, Runtime, files, is_v2, until, usual};
+use crate::harness::{Agent, Cgroup, Driver, Hook, MI, Pod, Runtime, files, is_v2, usual};
 
 super::scenarios! {
     aliases_count_at_their_expanded_size,
@@ -111,15 +111,25 @@ fn the_largest_requests_fit() {
 fn ten_thousand_containers_fit() {
     let (agent, _cap) = capped_agent();
     agent.set_policy("p", Some("container: {cpu: {limit: 50%}, unified: {pids.max: 64}}"));
-    // The guest has too little memory for so many cgroups, so the containers stay in their start.
-    let pods: Vec<_> = (0..100).map(|number| agent.pod(&format!("web-{number}"))).collect();
-    until("the limit", || {
-        for (number, pod) in pods.iter().cycle().take(5000).enumerate() {
-            pod.container(&format!("app-{number}"), usual(), Runtime::default())
-                .hook(Hook::PreStart);
-        }
-        agent.metric("bound_reached_total bound=\"containers\"") > 0
-    });
+    let pods: Vec<_> = (0..1000).map(|number| agent.pod(&format!("web-{number}"))).collect();
+    // The guest has too little memory for so many cgroups with the controllers that no setting uses.
+    for pod in pods.iter().filter(|_| is_v2()) {
+        pod.cgroup.write("cgroup.subtree_control", "+cpu +memory +pids");
+    }
+    let start = |(number, pod): (usize, &Pod<'_>)| {
+        let mut app = pod.container(&format!("app-{number}"), usual(), Runtime::default());
+        app.make();
+        app.hook(Hook::PostStart);
+        app.cgroup
+    };
+    let cgroups: Vec<_> = pods.iter().cycle().take(10_001).enumerate().map(start).collect();
+    for cgroup in &cgroups[..10_000] {
+        cgroup.expect("pids.max", 64);
+    }
+    assert_eq!(agent.metric("bound_reached_total bound=\"containers\""), 1);
     agent.expect_event("warning", "10000 containers are tracked already");
+    assert_eq!(agent.containers().len(), 10_000);
     show_peak(&agent, "10,000 containers");
+    agent.kill();
+    cgroups.iter().chain(pods.iter().map(|pod| &pod.cgroup)).for_each(Cgroup::remove);
 }

@@ -168,18 +168,19 @@ fn parse_document(text: &str, lines_before: u64, left: &mut Size) -> Result<Tree
 fn convert(raw: Spanned<Raw>, source: &str, lines_before: u64) -> Tree {
     let line = lines_before + raw.referenced.line();
     let child = |raw| convert(raw, source, lines_before);
+    // With `into_iter`, a collection would keep the parser's buffer, which is several times its size.
     let shape = match raw.value {
         Raw::Null => Shape::Null,
         Raw::Text(text) => Shape::Text(text),
         Raw::Typed(printed) => {
             Shape::Text(spelling(raw.defined.span(), source).map_or(printed, str::to_owned))
         }
-        Raw::List(items) => Shape::List(items.into_iter().map(child).collect()),
-        Raw::Map(fields) => {
+        Raw::List(mut items) => Shape::List(items.drain(..).map(child).collect()),
+        Raw::Map(mut fields) => {
             let field = |(name, value): (Spanned<String>, _)| {
                 (name.value, Tree { line: lines_before + name.referenced.line(), ..child(value) })
             };
-            Shape::Map(fields.into_iter().map(field).collect())
+            Shape::Map(fields.drain(..).map(field).collect())
         }
     };
     Tree { line, shape }
@@ -280,6 +281,14 @@ mod tests {
             assert_eq!(names(text.as_bytes()), ["a", "b"], "{text:?}");
         }
         assert!(parse(b"").is_empty() && parse(b"# only a comment\n").is_empty());
+    }
+
+    #[test]
+    fn a_tree_holds_no_spare_memory() {
+        let tree = parse(b"a: [1, 2, 3, 4, 5]").remove(0).unwrap();
+        let Shape::Map(fields) = &tree.shape else { panic!("{tree:?}") };
+        let Shape::List(items) = &fields[0].1.shape else { panic!("{tree:?}") };
+        assert!(fields.capacity() <= 4 && items.capacity() == 5);
     }
 
     #[test]

@@ -147,7 +147,11 @@ fn compile_section(section: &Section, level: Level<()>, checker: &mut Checker<'_
     if let Some(score) = oom_score_adj {
         match level {
             Level::Pod => checker.refuse("oomScoreAdj", "is only for containers"),
-            Level::Container(()) if (-1000..=1000).contains(score) => {}
+            Level::Container(()) if *score == -1000 => checker.note(
+                "oomScoreAdj",
+                "the kernel never kills such a process, so at its memory limit the container hangs and is not restarted; -999 avoids that",
+            ),
+            Level::Container(()) if (-999..=1000).contains(score) => {}
             Level::Container(()) => checker.refuse("oomScoreAdj", "must be from -1000 to 1000"),
         }
     }

@@ -198,6 +198,7 @@ mod tests {
             ("unified: {pids.max: 0}", "unified.pids.max", "almost surely a slip"),
             ("unified: {pids.max: 5000000}", "unified.pids.max", "refuses"),
             ("unified: {io.bfq.weight: 2000}", "unified.io.bfq.weight", "refuses"),
+            ("oomScoreAdj: -1000", "oomScoreAdj", "hangs"),
             ("cpu: {limit: 1m}", "cpu.limit", "almost surely a slip"),
             ("cpu: {limit: 500}", "cpu.limit", "did you mean 500m"),
             ("cpu: {limit: 1, burst: 200ms}", "cpu.burst", "clamped"),

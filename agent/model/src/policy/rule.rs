@@ -157,6 +157,9 @@ impl Basis<'_> {
             File::IoBfqWeight if !covers(&self.node.bfq_disks) => {
                 "it needs the disk to use the BFQ scheduler"
             }
+            File::IoPrioClass if !covers(&self.node.io_priority_disks) => {
+                "it needs the disk to use the mq-deadline or BFQ scheduler"
+            }
             File::IoMax if self.level == Level::Pod && self.node.is_v1(key.file) => {
                 "on cgroup v1 a pod's limits do not cover its containers; set them under container"
             }

@@ -21,6 +21,8 @@ pub struct Node {
     pub io_cost_disks: Vec<Device>,
     /// The disks that use the BFQ scheduler.
     pub bfq_disks: Vec<Device>,
+    /// The disks whose scheduler orders requests by their priority class.
+    pub io_priority_disks: Vec<Device>,
     /// For each device that a policy names, its whole disk or the reason why none was found.
     pub disks: BTreeMap<String, Result<Device, String>>,
 }
@@ -44,6 +46,7 @@ impl Node {
             has_swap: true,
             io_cost_disks: Vec::new(),
             bfq_disks: Vec::new(),
+            io_priority_disks: Vec::new(),
             disks: BTreeMap::new(),
         }
     }

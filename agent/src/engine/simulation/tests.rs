@@ -7,7 +7,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{
     node::{BYSTANDERS, FILES, Node, POLICY},
-    step::{Step, steps},
+    step::{Fate, Step, steps},
 };
 use crate::{
     engine::{policies, status},
@@ -119,4 +119,18 @@ fn a_crash_at_any_point_of_a_reconcile_is_neither_a_resize_nor_drift() {
         node.restart(POLICY, false);
         expect_limit_and_no_drift(&mut node, 128);
     }
+}
+
+#[test]
+fn a_write_is_dropped_if_an_update_arrives_while_it_waits_for_the_disk() {
+    const BEFORE_THE_COMMIT: usize = 2;
+    let mut node = node_with_one_container();
+    let quarter = POLICY.replace("50%", "25%");
+    policies::load_files(&node.engine, vec![Loaded::parse("p", quarter.as_bytes())]);
+    node.take(&Step::Resize { container: 0, size: 8 });
+    // The second job is the container's.
+    node.work(2, Some((BEFORE_THE_COMMIT, &Step::Hook(0, Fate::Once))));
+    assert_eq!(node.read("kubepods/podu0/c1")[1], (512 << 20).to_string());
+    node.calm_down();
+    assert_eq!(node.read("kubepods/podu0/c1")[1], (128 << 20).to_string());
 }
