@@ -13,6 +13,7 @@ mod end;
 pub mod expiry;
 pub mod flush;
 mod handle;
+mod hidden_resize;
 pub mod hooks;
 mod locate;
 mod observe;

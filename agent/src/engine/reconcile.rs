@@ -13,6 +13,7 @@ use cgwarden_model::{
 
 use super::{
     handle::Engine,
+    hidden_resize,
     locate::locate,
     observe, oom, pod_resize,
     read::{self, Ancestors},
@@ -74,6 +75,11 @@ pub fn reconcile(engine: &Engine, id: &ManagedId, mut work: Work, runner: &mut i
             locate(engine, id, work.locate.unwrap_or(Trigger::Sweep), work.end_if_empty);
         work.all |= has_new_dirs;
         work.count_kills |= has_new_dirs;
+    }
+    if let ManagedId::Container(container) = id
+        && (work.all || !work.changed_above.is_empty())
+    {
+        hidden_resize::follow(engine, container);
     }
     let input = engine.update(|state, now| {
         work.all |= pod_resize::renew(state, id, now);

@@ -192,6 +192,11 @@ impl RuntimeValues {
     /// Merges an update. A value that the Pod spec has is kubelet's, even if a reply had it too.
     pub fn update(&mut self, request: &Resources, declared: Option<&Settings>) {
         self.absorb(request);
+        // Only the proxy repeats a reply's unified values. Kubelet works its own out each time.
+        if self.bypasses_proxy {
+            let unified = Resources { unified: request.unified.clone(), ..Resources::default() };
+            self.merge_requested(unified.settings(None).0);
+        }
         if let Some(declared) = declared {
             let given = request.settings(None).0.into_iter();
             self.merge_requested(given.filter(|(key, value)| declared.get(key) == Some(value)));
@@ -261,6 +266,19 @@ mod tests {
         for (stored, requested) in [(40, 120), (60, 120), (40, 40)] {
             runtime.refresh(&limited(stored), None);
             assert_eq!(claimed(&runtime, File::MemoryMax), Value::number(requested << 20));
+        }
+    }
+
+    #[test]
+    fn without_the_proxy_a_unified_value_is_kubelets_even_if_a_reply_had_it() {
+        let (key, unified) =
+            (File::SwapMax.into(), [("memory.swap.max".into(), "0".into())].into());
+        let request = Resources { unified, ..Resources::default() };
+        for (bypasses_proxy, requested) in [(true, Some(&Value::number(0))), (false, None)] {
+            let mut runtime = RuntimeValues { bypasses_proxy, ..RuntimeValues::default() };
+            runtime.note_reply(&key, Value::number(0));
+            runtime.update(&request, None);
+            assert_eq!(runtime.requested.get(&key), requested);
         }
     }
 

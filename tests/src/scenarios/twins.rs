@@ -16,6 +16,8 @@ use crate::harness::{
 super::scenarios! {
     four_seeds_behind_the_proxy,
     four_seeds_under_nri,
+    a_resize_to_the_last_reply_counts,
+    kubelets_swap_limit_stays_if_the_policy_had_the_same,
     a_first_125_seeds_behind_the_proxy needs Time,
     a_second_125_seeds_behind_the_proxy needs Time,
     a_first_125_seeds_under_nri needs Time,
@@ -28,6 +30,14 @@ fn four_seeds_behind_the_proxy() {
 
 fn four_seeds_under_nri() {
     run(4..8, true);
+}
+
+fn a_resize_to_the_last_reply_counts() {
+    run(29..30, false);
+}
+
+fn kubelets_swap_limit_stays_if_the_policy_had_the_same() {
+    run(277..278, true);
 }
 
 fn a_first_125_seeds_behind_the_proxy() {

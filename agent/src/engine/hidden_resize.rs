@@ -1,0 +1,71 @@
+//! Finds a resize that looked like the echo of a reply, on a node without the Kubernetes API.
+//!
+//! A request that lowers a limit to the very value of the agent's last reply is the same as one that
+//! changes nothing. But kubelet then lowers the pod's limit, and it never gives a pod less than one
+//! of its containers.
+
+use cgwarden_model::{
+    identity::{ContainerId, ManagedId, PodPath},
+    setting::{Bandwidth, File, Key, Limit, Node, Settings, Value, v1},
+};
+
+use super::{handle::Engine, state::State};
+use crate::{cgroup::Tree, ledger::WindowKind};
+
+/// Takes a reply's limit for kubelet's own if the pod's limit has come down to it.
+pub(super) fn follow(engine: &Engine, id: &ContainerId) {
+    let Some((pod, keys, node)) = engine.read(|state| {
+        let (pod, keys) = limits_in_doubt(state, id)?;
+        Some((pod, keys, state.context.node().clone()))
+    }) else {
+        return;
+    };
+    let read = |key: Key| Some((key.clone(), read_limit(engine.tree(), &pod, &key, &node)?));
+    let mut of_pod: Settings = keys.into_iter().filter_map(read).collect();
+    engine.update(|state, now| {
+        let Some(container) = state.ledger.container(id.as_str()) else { return };
+        let runtime = &container.runtime;
+        of_pod.retain(|key, limit| {
+            runtime.replied.get(key) == Some(limit)
+                && amount(limit) < runtime.requested.get(key).and_then(amount)
+        });
+        if !of_pod.is_empty()
+            && let Some(container) = state.ledger.edit_container(id)
+        {
+            container.runtime.merge_requested(of_pod);
+            let id = ManagedId::Container(id.clone());
+            state.resolver(now).resolve(&id, "a resize that the pod's limit showed");
+        }
+    });
+}
+
+/// Returns the pod's path, and the limits that a reply has edited and that only kubelet sets on the pod.
+fn limits_in_doubt(
+    State { ledger, context, .. }: &State,
+    id: &ContainerId,
+) -> Option<(PodPath, Vec<Key>)> {
+    let (pod, container) = ledger.container_with_pod(id)?;
+    let cgroup = &container.cgroup;
+    if context.connections().kubernetes || cgroup.after_downtime || cgroup.is_in(WindowKind::Start)
+    {
+        return None;
+    }
+    let is_in_doubt = |key: &Key| {
+        container.runtime.replied.contains_key(key)
+            && !v1::files(key.file, context.node()).iter().any(|file| pod.cgroup.manages(*file))
+    };
+    let limits = [File::CpuMax, File::MemoryMax].map(Key::from);
+    let keys: Vec<_> = limits.into_iter().filter(is_in_doubt).collect();
+    if keys.is_empty() { None } else { Some((pod.path.clone()?, keys)) }
+}
+
+/// Reads a pod's limit, and returns it as cgroup v2 would show it.
+fn read_limit(tree: &Tree, pod: &PodPath, key: &Key, node: &Node) -> Option<Value> {
+    let on_node = key.in_file(*v1::files(key.file, node).first()?);
+    let values = v1::to_v2(&on_node, |file| tree.value(pod.as_str(), &key.in_file(file)));
+    values.into_iter().find(|(found, _)| found == key).map(|(_, value)| value)
+}
+
+fn amount(limit: &Value) -> Option<Limit> {
+    limit.limit().or_else(|| limit.bandwidth().map(Bandwidth::rate))
+}
