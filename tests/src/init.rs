@@ -122,7 +122,7 @@ fn mount_cgroups(version: &str) {
     }
 }
 
-/// Puts swap on the first disk, and mounts a partition of the second at `/data`. The three other
+/// Puts 128 MiB of swap on the first disk, and mounts a partition of the second at `/data`. The three other
 /// partitions are for [`crate::harness::StateDisk`].
 fn prepare_disks() {
     until("both disks", || {
@@ -139,7 +139,7 @@ fn prepare_disks() {
     disk.write_all_at(&[0x55, 0xaa], 510).unwrap();
     disk.sync_all().unwrap();
     drop(disk);
-    shell("mkswap /dev/nvme0n1; swapon /dev/nvme0n1; blockdev --rereadpt /dev/nvme1n1");
+    shell("mkswap /dev/nvme0n1 131072; swapon /dev/nvme0n1; blockdev --rereadpt /dev/nvme1n1");
     shell(
         "mke2fs -b 4096 -i 65536 /dev/nvme1n1p1; mkdir /data; mount -t ext4 /dev/nvme1n1p1 /data",
     );

@@ -156,11 +156,9 @@ impl Guest {
 
     /// Boots the guest with the programs of a profile, and shows what the job prints.
     pub fn run(&self, profile: Profile, job: &Job) -> Result<()> {
-        // The guest uses this empty image twice: for swap, and for the io controller.
+        // The kernel numbers the two disks in whichever order it finds them, so they must be alike.
         let disk = host::scratch("guest")?.join("empty-disk");
-        File::create(&disk)?.set_len(128 << 20)?;
-        let large_disk = host::scratch("guest")?.join("large-empty-disk");
-        File::create(&large_disk)?.set_len(512 << 20)?;
+        File::create(&disk)?.set_len(512 << 20)?;
         let machine = Machine {
             name: format!("{}-{}", name(&self.kernel), name(&self.cgroup)),
             kernel: &self.kernel.image()?,
@@ -169,7 +167,7 @@ impl Guest {
             cpus: 2,
             memory_mib: self.memory_mib,
             second_node_mib: if *job == Job::Benchmark { 0 } else { 64 },
-            disks: &[&disk, &large_disk],
+            disks: &[&disk, &disk],
         };
         machine.run(job)
     }
