@@ -6,7 +6,7 @@ use cgwarden_model::{
     identity::PodUid,
     setting::{Controller, Device, IdSet, Node},
 };
-use procfs::{Current, Meminfo, process::Process};
+use procfs::{Current, KernelVersion, Meminfo, process::Process};
 
 use super::{disk, tree::Tree};
 
@@ -23,6 +23,8 @@ pub fn read_node<'a>(
         page_size: procfs::page_size(),
         cpus: online(tree, "cpuset.cpus.effective", "/sys/devices/system/cpu/online"),
         mems: online(tree, "cpuset.mems.effective", "/sys/devices/system/node/has_memory"),
+        children_restrict_cpusets: !on_v1(&Controller::Cpuset)
+            && KernelVersion::current().is_ok_and(|own| own < KernelVersion::new(5, 17, 0)),
         has_swap: Meminfo::current().is_ok_and(|memory| memory.swap_total > 0),
         io_cost_disks: io_cost_disks(tree),
         bfq_disks: disk::with_scheduler(&["bfq"]),

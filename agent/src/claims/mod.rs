@@ -6,6 +6,7 @@
 
 mod claim;
 mod context;
+mod cpusets;
 #[cfg(test)]
 mod example;
 mod files;

@@ -9,12 +9,13 @@ use cgwarden_model::{
 
 use super::{
     claim::{Claim, Claimed, Inputs, Request},
+    cpusets,
     filters::Filters,
     protection, sources,
 };
 use crate::{
     clock::Time,
-    ledger::{Container, Desired, DesiredSettings, Unmet, Winner},
+    ledger::{Desired, DesiredSettings, Unmet, Winner},
 };
 
 /// A setting's list of managers leaves out the policies below this many, since thousands can claim it.
@@ -39,7 +40,7 @@ pub fn rank(inputs: &Inputs<'_>) -> Ranked {
     let Inputs { context, subject, .. } = inputs;
     let claims = sources::collect(inputs);
     let requested = match &inputs.cgroup {
-        Claimed::Pod { containers, .. } => Cow::Owned(union_of_cpusets(containers)),
+        Claimed::Pod { containers, .. } => Cow::Owned(cpusets::union(containers)),
         Claimed::Container { runtime, .. } => Cow::Borrowed(&runtime.requested),
     };
     let declared = subject.declared(subject.level.container_name().unwrap_or_default());
@@ -74,9 +75,12 @@ pub fn rank(inputs: &Inputs<'_>) -> Ranked {
         insert_with_reservation(&mut all, key, desired);
     }
     let mut uncapped_min = None;
-    if let Claimed::Container { name, .. } = inputs.cgroup {
-        let share = protection::share_of_pod_limit(subject.spec, name);
-        uncapped_min = protection::cap(&mut all, &requested, share, context.node().page_size);
+    match inputs.cgroup {
+        Claimed::Pod { .. } => cpusets::complete(&mut all, context.node()),
+        Claimed::Container { name, .. } => {
+            let share = protection::share_of_pod_limit(subject.spec, name);
+            uncapped_min = protection::cap(&mut all, &requested, share, context.node().page_size);
+        }
     }
     let next_expiry = [claims.next_expiry, filters.next_change()].into_iter().flatten().min();
     Ranked { desired: all, uncapped_min, next_expiry }
@@ -169,14 +173,4 @@ fn insert_with_reservation(all: &mut DesiredSettings, key: Key, mut desired: Des
     }
     desired.stack.shrink_to_fit();
     all.insert(key, desired);
-}
-
-/// Returns the cpusets that kubelet gave a pod's containers, which bound a policy's cpuset for the pod.
-fn union_of_cpusets(containers: &[&Container]) -> Settings {
-    let union = |file: File| {
-        let key = Key::from(file);
-        let sets = containers.iter().filter_map(|one| one.runtime.requested.get(&key)?.ids());
-        Some((file.into(), Value::Ids(sets.cloned().reduce(|all, set| all.union(&set))?)))
-    };
-    [File::Cpus, File::Mems].into_iter().filter_map(union).collect()
 }

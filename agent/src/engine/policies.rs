@@ -98,7 +98,7 @@ fn replace_catalog(
     if apps(&old) != apps(context.catalog()) {
         causes.push(APP_CHANGED.into());
     }
-    if context.set_node(node) && causes.is_empty() {
+    if set_node(resolver, node) && causes.is_empty() {
         causes.push(MACHINE_CHANGED.into());
     }
     if !causes.is_empty() {
@@ -112,12 +112,20 @@ pub fn refresh_node(engine: &Engine) {
     let node = engine.read_node(&devices);
     engine.update(|state, now| {
         // If the devices have changed meanwhile, a reload has read newer facts.
-        if devices_in_use(state) == devices && state.context.set_node(node) {
+        if devices_in_use(state) == devices && set_node(&mut state.resolver(now), node) {
             state.resolver(now).resolve_all(MACHINE_CHANGED);
-            // The effect of a value can change too, and the kernel rewrites some files by itself.
-            state.schedule.rescan(&state.ledger, Trigger::Sweep);
         }
     });
+}
+
+/// Replaces the facts about the machine, and returns whether they changed.
+fn set_node(Resolver { ledger, context, schedule, .. }: &mut Resolver<'_>, node: Node) -> bool {
+    let has_changed = context.set_node(node);
+    if has_changed {
+        // The effect of a value can change too, and the kernel rewrites some files by itself.
+        schedule.rescan(ledger, Trigger::Sweep);
+    }
+    has_changed
 }
 
 fn devices_in_use(State { ledger, context, .. }: &State) -> BTreeSet<String> {

@@ -14,11 +14,12 @@ super::scenarios! {
     a_pods_starving_limits_wait_for_its_first_container,
     an_immutable_cpuset_follows_kubelets_narrowing,
     a_cpuset_beside_exclusive_cpus_fails_no_start needs V2,
+    a_pods_cpuset_goes_whatever_its_container_has,
     a_quota_stays_if_the_cpuset_that_replaces_it_is_refused,
     the_weight_and_raised_limits_stay_out_of_replies,
     an_update_never_takes_a_raised_limit_below_what_is_in_use,
     a_raised_limit_outlasts_an_update_in_a_pause,
-    a_lower_limit_does_not_kill_a_writer_of_dirty_pages, clean_cache_does_not_defer_a_lower_limit needs V2,
+    a_lower_limit_does_not_kill_a_writer_of_dirty_pages needs Solitude, clean_cache_does_not_defer_a_lower_limit needs V2,
     systemd_is_not_called_in_audit_mode_or_in_a_pause,
 }
 
@@ -110,6 +111,16 @@ fn an_immutable_cpuset_follows_kubelets_narrowing() {
 }
 
 /// Where the kernel has the file, it refuses a cpuset within a sibling's exclusive CPUs.
+fn a_pods_cpuset_goes_whatever_its_container_has() {
+    let agent =
+        Agent::with_policy("pod: {cpuset: {cpus: 0}}, container: {cpuset: {cpus: 0, mems: 0}}");
+    let pod = agent.limited_pod("web", &usual());
+    let app = pod.run("app", usual());
+    pod.cgroup.expect("cpuset.cpus", 0);
+    agent.set_policy("p", None);
+    app.expect(if is_v2() { "cpuset.cpus.effective" } else { "cpuset.effective_cpus" }, "0-1");
+}
+
 fn a_cpuset_beside_exclusive_cpus_fails_no_start() {
     let agent =
         Agent::with_policy("container: {cpuset: {cpus: 1}, unified: {cpuset.cpus.exclusive: 1}}");
@@ -183,15 +194,36 @@ fn a_raised_limit_outlasts_an_update_in_a_pause() {
     app.expect(files().weight, if is_v2() { 200 } else { 2048 });
 }
 
+/// Keeps dirty pages dirty until the result is dropped.
+fn without_background_writeback() -> impl Drop {
+    struct Restore([(String, String); 3]);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            for (path, value) in &self.0 {
+                fs::write(path, value).unwrap();
+            }
+        }
+    }
+    let settings = [("ratio", "90"), ("background_ratio", "80"), ("writeback_centisecs", "0")];
+    Restore(settings.map(|(name, value)| {
+        let path = format!("/proc/sys/vm/dirty_{name}");
+        let before = fs::read_to_string(&path).unwrap();
+        fs::write(&path, value).unwrap();
+        (path, before)
+    }))
+}
+
 fn a_lower_limit_does_not_kill_a_writer_of_dirty_pages() {
     let agent = Agent::start("");
     let mut app = agent.limited_pod("web", &with_memory(128)).run("app", with_memory(128));
     let file = format!("/data/{}", app.id);
     app.order("take 8").unwrap();
+    let no_writeback = without_background_writeback();
     app.order(&format!("dd if=/dev/zero of={file} bs=1M count=32")).unwrap();
     agent.set_policy("p", Some("container: {memory: {max: 24Mi}}"));
     agent.expect_state(&app.id, files().memory, "deferred");
 
+    drop(no_writeback);
     fs::File::open(&file).unwrap().sync_all().unwrap();
     app.expect(files().memory, 24 * MI);
     assert_eq!((app.order("ping").unwrap().as_str(), agent.events("oom").len()), ("ok", 0));

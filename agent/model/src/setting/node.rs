@@ -15,6 +15,9 @@ pub struct Node {
     pub cpus: IdSet,
     /// The online memory nodes.
     pub mems: IdSet,
+    /// Whether cgroup v2 refuses to change a cpuset that does not cover its children's, as it does
+    /// before Linux 5.17.
+    pub children_restrict_cpusets: bool,
     /// Whether the node has swap space.
     pub has_swap: bool,
     /// The disks whose weights are in effect, because `io.cost.qos` is enabled for them.
@@ -43,6 +46,7 @@ impl Node {
             page_size: 4096,
             cpus: (0..8).collect(),
             mems: IdSet::from_iter([0]),
+            children_restrict_cpusets: false,
             has_swap: true,
             io_cost_disks: Vec::new(),
             bfq_disks: Vec::new(),

@@ -134,3 +134,18 @@ fn a_write_is_dropped_if_an_update_arrives_while_it_waits_for_the_disk() {
     node.calm_down();
     assert_eq!(node.read("kubepods/podu0/c1")[1], (128 << 20).to_string());
 }
+
+#[test]
+fn a_reload_that_finds_the_machine_changed_has_every_cgroup_read_again() {
+    let mut node = node_with_one_container();
+    node.engine.update(|state, _| {
+        let mut machine = (**state.context.node()).clone();
+        machine.has_swap = !machine.has_swap;
+        state.context.set_node(machine);
+    });
+    // The agent never gets this write's event.
+    node.take(&Step::Overwrite(0, 2));
+    policies::load_files(&node.engine, vec![Loaded::parse("p", POLICY.as_bytes())]);
+    node.work(1000, None);
+    assert_eq!(node.read("kubepods/podu0/c1")[2], "64");
+}

@@ -1,0 +1,34 @@
+//! How a pod's cpuset relates to those of its containers.
+
+use cgwarden_model::setting::{File, Key, Node, Settings, Value};
+
+use crate::ledger::{Container, Desired, DesiredSettings, Winner};
+
+/// Returns the cpusets that kubelet gave a pod's containers, which bound a policy's cpuset for the pod.
+pub(super) fn union(containers: &[&Container]) -> Settings {
+    let union = |file: File| {
+        let key = Key::from(file);
+        let sets = containers.iter().filter_map(|one| one.runtime.requested.get(&key)?.ids());
+        Some((file.into(), Value::Ids(sets.cloned().reduce(|all, set| all.union(&set))?)))
+    };
+    [File::Cpus, File::Mems].into_iter().filter_map(union).collect()
+}
+
+/// Gives a pod all memory nodes if only its CPUs are claimed, and the other way round, where the
+/// kernel needs that. An empty set covers no child's there, so the claim could never be undone.
+pub(super) fn complete(all: &mut DesiredSettings, node: &Node) {
+    if !node.children_restrict_cpusets {
+        return;
+    }
+    for (claimed, other, online) in
+        [(File::Cpus, File::Mems, &node.mems), (File::Mems, File::Cpus, &node.cpus)]
+    {
+        let winner = |file: File| all.get(&file.into()).and_then(|desired| desired.winner.as_ref());
+        if let (Some(Winner { manager, .. }), None) = (winner(claimed), winner(other)) {
+            let (manager, value) = (manager.clone(), Value::Ids(online.clone()));
+            let Desired { winner, stack, .. } = all.entry(other.into()).or_default();
+            stack.push((manager.clone(), Some(value.clone())));
+            *winner = Some(Winner { manager, value, force: false, note: None });
+        }
+    }
+}
