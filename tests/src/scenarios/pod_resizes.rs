@@ -24,10 +24,12 @@ fn weight(v2: i64, v1: i64) -> i64 {
 
 fn a_pods_burst_makes_way_for_a_lower_quota() {
     let agent = Agent::with_policy("pod: {cpu: {burst: 50ms}}");
-    let (pod, _app) = start(&agent);
+    // Kubelet lowers the container's quota before the pod's, and cgroup v1 takes no other order.
+    let smaller = Resources { cpu_quota: 20_000, ..usual() };
+    let pod = agent.limited_pod("web", &usual());
+    let _app = pod.run("app", smaller.clone());
     pod.cgroup.expect(files().burst, 50_000);
 
-    let smaller = Resources { cpu_quota: 20_000, ..usual() };
     pod.try_resize(&smaller).unwrap_err();
     pod.cgroup.expect(files().burst, 0);
     pod.try_resize(&smaller).unwrap();
