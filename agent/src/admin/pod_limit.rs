@@ -56,6 +56,9 @@ pub fn fit_in_pod(
 
 /// Returns the limit that the pod has, or is going back to, when no claim raises it.
 fn pod_limit(pod: &Pod, key: &Key, pod_files: &Settings, node: &Node) -> Option<Value> {
+    if files_of_limit(key, node).is_empty() {
+        return None;
+    }
     let value_of = |file: File| {
         let key = key.in_file(file);
         let value = (pod.cgroup.desired().get(&key).and_then(Desired::value))
@@ -67,9 +70,5 @@ fn pod_limit(pod: &Pod, key: &Key, pod_files: &Settings, node: &Node) -> Option<
             _ => Some(value.clone()),
         }
     };
-    let parts = files_of_limit(key, node).into_iter().flat_map(|file| v1::to_v2(&file, value_of));
-    parts
-        .filter(|(part, _)| part == key)
-        .map(|(_, value)| value)
-        .reduce(|whole, part| whole.or(&part))
+    v1::value_from_files(key, node, value_of)
 }

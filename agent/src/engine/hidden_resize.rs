@@ -6,11 +6,11 @@
 
 use cgwarden_model::{
     identity::{ContainerId, ManagedId, PodPath},
-    setting::{Bandwidth, File, Key, Limit, Node, Settings, Value, v1},
+    setting::{File, Key, Settings, v1},
 };
 
 use super::{handle::Engine, state::State};
-use crate::{cgroup::Tree, ledger::WindowKind};
+use crate::ledger::{WindowKind, amount_of};
 
 /// Takes a reply's limit for kubelet's own if the pod's limit has come down to it.
 pub(super) fn follow(engine: &Engine, id: &ContainerId) {
@@ -20,14 +20,16 @@ pub(super) fn follow(engine: &Engine, id: &ContainerId) {
     }) else {
         return;
     };
-    let read = |key: Key| Some((key.clone(), read_limit(engine.tree(), &pod, &key, &node)?));
+    let read_file = |file: File| engine.tree().value(pod.as_str(), &file.into());
+    let read = |key: Key| v1::value_from_files(&key, &node, read_file).map(|limit| (key, limit));
     let mut of_pod: Settings = keys.into_iter().filter_map(read).collect();
     engine.update(|state, now| {
         let Some(container) = state.ledger.container(id.as_str()) else { return };
         let runtime = &container.runtime;
         of_pod.retain(|key, limit| {
+            let is_higher = |requested| amount_of(Some(requested)) > amount_of(Some(limit));
             runtime.replied.get(key) == Some(limit)
-                && amount(limit) < runtime.requested.get(key).and_then(amount)
+                && runtime.requested.get(key).is_some_and(is_higher)
         });
         if !of_pod.is_empty()
             && let Some(container) = state.ledger.edit_container(id)
@@ -57,15 +59,4 @@ fn limits_in_doubt(
     let limits = [File::CpuMax, File::MemoryMax].map(Key::from);
     let keys: Vec<_> = limits.into_iter().filter(is_in_doubt).collect();
     if keys.is_empty() { None } else { Some((pod.path.clone()?, keys)) }
-}
-
-/// Reads a pod's limit, and returns it as cgroup v2 would show it.
-fn read_limit(tree: &Tree, pod: &PodPath, key: &Key, node: &Node) -> Option<Value> {
-    let on_node = key.in_file(*v1::files(key.file, node).first()?);
-    let values = v1::to_v2(&on_node, |file| tree.value(pod.as_str(), &key.in_file(file)));
-    values.into_iter().find(|(found, _)| found == key).map(|(_, value)| value)
-}
-
-fn amount(limit: &Value) -> Option<Limit> {
-    limit.limit().or_else(|| limit.bandwidth().map(Bandwidth::rate))
 }

@@ -240,10 +240,9 @@ impl Editor<'_> {
 
     /// Returns the value that the container has now.
     fn present(&self, key: &Key) -> Option<Value> {
-        let file = *v1::files(key.file, self.node).first()?;
-        let as_v2 =
-            v1::to_v2(&key.in_file(file), |file| self.observed.found(&key.in_file(file)).cloned());
-        as_v2.into_iter().find(|(as_v2, _)| as_v2 == key).map(|(_, value)| value)
+        v1::value_from_files(key, self.node, |file| {
+            self.observed.found(&key.in_file(file)).cloned()
+        })
     }
 
     /// Puts a value in the field of the reply that carries it, if there is one.

@@ -10,6 +10,7 @@ super::scenarios! {
     a_pod_that_leaves_idle_gets_kubelets_weight_back needs Linux5_15,
     a_refused_write_from_a_pod_turns_nothing_off needs Linux5_15,
     a_raised_v1_quota_makes_way_for_the_pods needs V1,
+    the_pods_quota_shows_a_resize_to_the_last_reply,
 }
 
 fn start(agent: &Agent) -> (Pod<'_>, Container<'_>) {
@@ -92,6 +93,16 @@ fn a_refused_write_from_a_pod_turns_nothing_off() {
     assert!(!writer.wait().unwrap().success());
     app.assert_drift_count(0);
     assert_eq!(agent.expect_state("shop/web", "cpu.idle", "enforced").window, None);
+}
+
+fn the_pods_quota_shows_a_resize_to_the_last_reply() {
+    let agent = Agent::with_policy("container: {cpu: {limit: 200m}}");
+    let (pod, mut app) = start(&agent);
+    let smaller = Resources { cpu_quota: 20_000, ..usual() };
+    app.update(&smaller);
+    pod.try_resize(&smaller).unwrap();
+    agent.set_policy("p", Some("container: {cpu: {limit: 50%}}"));
+    app.expect(files().quota, 10_000);
 }
 
 fn a_raised_v1_quota_makes_way_for_the_pods() {

@@ -106,6 +106,20 @@ pub fn to_v2(key: &Key, found: impl Fn(File) -> Option<Value>) -> Vec<(Key, Valu
     on_v2.into_iter().filter_map(|(file, value)| Some((key.in_file(file), value?))).collect()
 }
 
+/// Returns the value of a setting, put together from all of this node's files that store it.
+pub fn value_from_files(
+    key: &Key,
+    node: &Node,
+    found: impl Fn(File) -> Option<Value>,
+) -> Option<Value> {
+    let parts =
+        files(key.file, node).into_iter().flat_map(|file| to_v2(&key.in_file(file), &found));
+    parts
+        .filter(|(part, _)| part == key)
+        .map(|(_, value)| value)
+        .reduce(|whole, part| whole.or(&part))
+}
+
 /// Combines the quota and the period, which cgroup v1 keeps in two files.
 pub fn bandwidth<V: Borrow<Value>>(value_of: impl Fn(File) -> Option<V>) -> Bandwidth {
     let limit = |file| {
