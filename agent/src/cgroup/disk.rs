@@ -55,13 +55,13 @@ fn mount_source(opened: &fs::File) -> Option<String> {
     tables.into_iter().flatten().flatten().find(|mount| mount.mnt_id == id)?.mount_source
 }
 
-/// Returns the disks that use one of these I/O schedulers.
-pub(super) fn with_scheduler(names: &[&str]) -> Vec<Device> {
+/// Returns each disk with the name of the I/O scheduler that it uses.
+pub(super) fn schedulers() -> Vec<(Device, String)> {
     let read = |disk: fs::DirEntry| {
         let schedulers = fs::read_to_string(disk.path().join("queue/scheduler")).ok()?;
         let number = fs::read_to_string(disk.path().join("dev")).ok()?;
         let (active, _) = schedulers.split_once('[')?.1.split_once(']')?;
-        if names.contains(&active) { number.trim().parse().ok() } else { None }
+        Some((number.trim().parse().ok()?, active.to_owned()))
     };
     fs::read_dir("/sys/block").into_iter().flatten().flatten().filter_map(read).collect()
 }

@@ -18,6 +18,11 @@ pub fn read_node<'a>(
 ) -> Node {
     let on_v1 =
         |controller: &Controller| tree.of(*controller).is_none_or(|hierarchy| hierarchy.is_v1);
+    let schedulers = disk::schedulers();
+    let disks_with = |names: &[&str]| {
+        let using = schedulers.iter().filter(|(_, name)| names.contains(&name.as_str()));
+        using.map(|(disk, _)| *disk).collect()
+    };
     Node {
         v1: Controller::ALL.into_iter().filter(on_v1).collect(),
         page_size: procfs::page_size(),
@@ -27,8 +32,8 @@ pub fn read_node<'a>(
             && KernelVersion::current().is_ok_and(|own| own < KernelVersion::new(5, 17, 0)),
         has_swap: Meminfo::current().is_ok_and(|memory| memory.swap_total > 0),
         io_cost_disks: io_cost_disks(tree),
-        bfq_disks: disk::with_scheduler(&["bfq"]),
-        io_priority_disks: disk::with_scheduler(&["bfq", "mq-deadline"]),
+        bfq_disks: disks_with(&["bfq"]),
+        io_priority_disks: disks_with(&["bfq", "mq-deadline"]),
         disks: devices.map(|device| (device.clone(), disk::resolve(device, host_root))).collect(),
     }
 }

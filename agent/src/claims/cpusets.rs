@@ -14,9 +14,11 @@ pub(super) fn union(containers: &[&Container]) -> Settings {
     [File::Cpus, File::Mems].into_iter().filter_map(union).collect()
 }
 
-/// Gives a pod all memory nodes if only its CPUs are claimed, and the other way round, where the
-/// kernel needs that. An empty set covers no child's there, so the claim could never be undone.
-pub(super) fn complete(all: &mut DesiredSettings, node: &Node) {
+/// Gives a pod all memory nodes if only its CPUs are claimed, and the other way round.
+///
+/// Before Linux 5.17, cgroup v2 refuses every change to a cpuset whose `cpuset.mems` is empty while a
+/// child's is not, and the same holds for `cpuset.cpus`. The claim could then never be undone.
+pub(super) fn fill_unclaimed_set(all: &mut DesiredSettings, node: &Node) {
     if !node.children_restrict_cpusets {
         return;
     }

@@ -76,7 +76,7 @@ pub fn rank(inputs: &Inputs<'_>) -> Ranked {
     }
     let mut uncapped_min = None;
     match inputs.cgroup {
-        Claimed::Pod { .. } => cpusets::complete(&mut all, context.node()),
+        Claimed::Pod { .. } => cpusets::fill_unclaimed_set(&mut all, context.node()),
         Claimed::Container { name, .. } => {
             let share = protection::share_of_pod_limit(subject.spec, name);
             uncapped_min = protection::cap(&mut all, &requested, share, context.node().page_size);

@@ -222,7 +222,7 @@ impl Case<'_> {
         let last_verified = self.setting.known.last_verified.as_ref();
         let has_old_value = last_verified != Some(value)
             && last_verified.is_none_or(|old| self.context.is_met(key, old, found));
-        let is_paired = self.could_split_runtimes_pair();
+        let is_paired = self.is_in_claimed_v1_pair();
         match window.kind {
             WindowKind::Start
                 if starves_start(key.file, value)
@@ -265,7 +265,7 @@ impl Case<'_> {
     /// The runtime writes some v1 files in pairs, and another value in between can make the kernel
     /// refuse its second write. A claim on one file counts for both: the sum of memory and swap
     /// follows a claimed memory limit, even where the swap is the runtime's.
-    fn could_split_runtimes_pair(&self) -> bool {
+    fn is_in_claimed_v1_pair(&self) -> bool {
         let pair = match self.target.key.file {
             File::MemoryLimit | File::Memsw => [File::MemoryLimit, File::Memsw],
             File::CfsQuota | File::CfsPeriod => [File::CfsQuota, File::CfsPeriod],

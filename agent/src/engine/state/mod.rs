@@ -6,7 +6,6 @@
 mod components;
 mod cri_queries;
 mod documents;
-
 mod journal;
 mod locations;
 mod lost_events;
