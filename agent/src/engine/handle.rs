@@ -96,18 +96,20 @@ impl Engine {
 
     /// Changes the state under the lock, and gives the closure the time. The closure must do no I/O.
     ///
-    /// Afterwards the work that it queued is handed to the workers, and the records that it changed
-    /// are handed to the store thread.
+    /// Afterwards the records that it changed are handed to the store thread, and the work that it
+    /// queued is handed to the workers. In that order a hook's commit gets a free CPU first.
     pub fn update<T>(&self, change: impl FnOnce(&mut State, Time) -> T) -> T {
         let mut state = self.0.state.lock();
         let now = self.0.clock.now();
         let result = change(&mut state, now);
         let State { ledger, schedule, .. } = &mut *state;
-        schedule.dispatch(ledger, now);
+        schedule.sort(ledger, now);
         // A backlog of repairs gets the CPUs first. The update that ends it saves everything.
         if !schedule.is_backed_up() {
             self.submit_unsaved(&mut state);
         }
+        let State { ledger, schedule, .. } = &mut *state;
+        schedule.dispatch(ledger, now);
         result
     }
 

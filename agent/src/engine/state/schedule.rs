@@ -161,7 +161,8 @@ impl Schedule {
         self.wakeup.wake();
     }
 
-    fn sort(&mut self, ledger: &Ledger, now: Time) {
+    /// Gives newly queued work its place in the fair queue.
+    pub fn sort(&mut self, ledger: &Ledger, now: Time) {
         if !self.queue.needs_sorting() {
             return;
         }
