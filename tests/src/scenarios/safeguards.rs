@@ -19,7 +19,7 @@ super::scenarios! {
     the_weight_and_raised_limits_stay_out_of_replies,
     an_update_never_takes_a_raised_limit_below_what_is_in_use,
     a_raised_limit_outlasts_an_update_in_a_pause,
-    a_lower_limit_does_not_kill_a_writer_of_dirty_pages needs Solitude, clean_cache_does_not_defer_a_lower_limit needs V2,
+    a_lower_limit_does_not_kill_a_writer_of_dirty_pages needs Solitude, clean_cache_does_not_defer_a_lower_limit needs V2AndSolitude,
     systemd_is_not_called_in_audit_mode_or_in_a_pause,
 }
 
@@ -194,23 +194,30 @@ fn a_raised_limit_outlasts_an_update_in_a_pause() {
     app.expect(files().weight, if is_v2() { 200 } else { 2048 });
 }
 
-/// Keeps dirty pages dirty until the result is dropped.
-fn without_background_writeback() -> impl Drop {
-    struct Restore([(String, String); 3]);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            for (path, value) in &self.0 {
-                fs::write(path, value).unwrap();
-            }
-        }
+/// A setting of the whole kernel, which gets its old value back when this is dropped.
+struct Tunable {
+    path: String,
+    before: String,
+}
+
+impl Tunable {
+    fn set(path: &str, value: &str) -> Self {
+        let before = fs::read_to_string(path).unwrap();
+        fs::write(path, value).unwrap();
+        Self { path: path.into(), before }
     }
+}
+
+impl Drop for Tunable {
+    fn drop(&mut self) {
+        fs::write(&self.path, &self.before).unwrap();
+    }
+}
+
+/// Keeps dirty pages dirty until the result is dropped.
+fn without_background_writeback() -> [Tunable; 3] {
     let settings = [("ratio", "90"), ("background_ratio", "80"), ("writeback_centisecs", "0")];
-    Restore(settings.map(|(name, value)| {
-        let path = format!("/proc/sys/vm/dirty_{name}");
-        let before = fs::read_to_string(&path).unwrap();
-        fs::write(&path, value).unwrap();
-        (path, before)
-    }))
+    settings.map(|(name, value)| Tunable::set(&format!("/proc/sys/vm/dirty_{name}"), value))
 }
 
 fn a_lower_limit_does_not_kill_a_writer_of_dirty_pages() {
@@ -231,6 +238,9 @@ fn a_lower_limit_does_not_kill_a_writer_of_dirty_pages() {
 }
 
 fn clean_cache_does_not_defer_a_lower_limit() {
+    // Under the multi-generational LRU, reading a file does not make its pages active.
+    const MULTI_GEN_LRU: &str = "/sys/kernel/mm/lru_gen/enabled";
+    let _plain_lru = fs::exists(MULTI_GEN_LRU).unwrap().then(|| Tunable::set(MULTI_GEN_LRU, "n"));
     let agent = Agent::start("");
     let mut app = agent.limited_pod("web", &usual()).run("app", usual());
     app.read_file(58).unwrap();
@@ -238,6 +248,7 @@ fn clean_cache_does_not_defer_a_lower_limit() {
     for _ in 0..2 {
         app.order(&format!("dd if=/data/{} of=/dev/null bs=64k", app.id)).unwrap();
     }
+    until("the cache to be active", || app.stat("memory.stat", "active_file") > 56 * MI);
     agent.set_policy("p", Some("container: {memory: {high: 90%}}"));
     agent.expect_state(&app.id, "memory.high", "enforced");
     agent.set_policy("p", Some("container: {memory: {max: 32Mi}}"));
