@@ -199,7 +199,7 @@ proptest! {
         for (turn, step) in [Step::Resize(1)].iter().chain(&steps).enumerate() {
             prop_assert_eq!(real.take(step), model.take(turn, step));
             let inputs = Inputs { operators: &real.operators, now: real.now, ..context.example_inputs(&NodeContext::example_subject(), &real.runtime) };
-let desired = rank(&inputs).desired;
+            let desired = rank(&inputs).desired;
             for (index, key) in FILES.map(Key::from).iter().enumerate() {
                 let value = desired.get(key).and_then(|desired| desired.winner.as_ref()?.value.limit()?.amount());
                 let owners = real.operators.owners(Level::Container("app"), key, Real::below(&real.runtime, key));
