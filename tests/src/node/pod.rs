@@ -61,6 +61,14 @@ impl Pod {
             let runs = object["status"]["containerStatuses"][0]["state"]["running"].is_object();
             if runs { Ok(object) } else { Err(object["status"].to_string()) }
         });
+        let scope = Self::scope_of(&object);
+        let inner =
+            Some(scope.child("container")).filter(Cgroup::exists).unwrap_or_else(|| scope.clone());
+        Self { name, scope, inner, uid: object["metadata"]["uid"].as_str().unwrap().into() }
+    }
+
+    /// Finds the cgroup of the first container of a running Pod object.
+    pub fn scope_of(object: &Value) -> Cgroup {
         let id = object["status"]["containerStatuses"][0]["containerID"]
             .as_str()
             .unwrap()
@@ -70,10 +78,7 @@ impl Pod {
         let found = wait_for("its cgroup", || {
             try_sh(&format!("find /sys/fs/cgroup/kubepods* -type d -name '*{id}*' | grep ."))
         });
-        let scope = Cgroup(found.trim_start_matches("/sys/fs/cgroup").into());
-        let inner =
-            Some(scope.child("container")).filter(Cgroup::exists).unwrap_or_else(|| scope.clone());
-        Self { name, scope, inner, uid: object["metadata"]["uid"].as_str().unwrap().into() }
+        Cgroup(found.trim_start_matches("/sys/fs/cgroup").into())
     }
 
     /// The lines that its script printed.

@@ -92,6 +92,7 @@ pub fn install_operate_and_uninstall_as_written() {
     assert!(install.starts_with(&block("README", "helm install")));
     assert!(cgw(&install).contains("throttle-before-oom"));
     cgw(&block("docs/install", "mode=enforce"));
+    cgw(&block("docs/upgrade", "helm upgrade"));
     expect_agent("enforce");
     operate();
 
@@ -112,6 +113,10 @@ pub fn install_operate_and_uninstall_as_written() {
 
 fn operate() {
     until("the agent to know the pod", || !actual("memory.max").is_null());
+    let scope = Pod::scope_of(&get("/api/v1/namespaces/shop/pods/web"));
+    scope.write("memory.max", "max");
+    let writer = format!("node (pid {})", std::process::id());
+    until("the history to name the writer", || cgwarden("events shop/web").contains(&writer));
     for command in inline("docs/operations", "cgw ") {
         // `diff` has a finding.
         let result = try_sh(&in_checkout(&command));
@@ -140,7 +145,6 @@ fn operate() {
         ("docs/policies", "kubectl "),
         ("docs/commands", "source "),
         ("docs/commands", "cgwarden "),
-        ("docs/install", "kubectl "),
     ];
     for command in typed.chain(others.iter().flat_map(|(name, start)| inline(name, start))) {
         let command = command.replace("TARGET", "shop/web/app");
