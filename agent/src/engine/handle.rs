@@ -108,8 +108,7 @@ impl Engine {
         if !schedule.is_backed_up() {
             self.submit_unsaved(&mut state);
         }
-        let State { ledger, schedule, .. } = &mut *state;
-        schedule.dispatch(ledger, now);
+        state.schedule.dispatch();
         result
     }
 

@@ -140,11 +140,10 @@ impl Schedule {
         self.timers.take_due(now)
     }
 
-    /// Gives newly queued work its place, wakes a worker if a job is ready, and sets the wake-up
-    /// for the next timer. It runs at the end of each update, so that the work of one update is
-    /// merged first, and a worker that takes its own job wakes no other.
-    pub fn dispatch(&mut self, ledger: &Ledger, now: Time) {
-        self.sort(ledger, now);
+    /// Wakes a worker if a job is ready, and sets the wake-up for the next timer. It runs at the
+    /// end of each update, after [`Self::sort`], so that the work of one update is merged first,
+    /// and a worker that takes its own job wakes no other.
+    pub fn dispatch(&mut self) {
         let has_job = self.is_stopping || self.queue.has_ready() || !self.background.is_empty();
         if has_job && !self.is_worker_woken {
             self.is_worker_woken = true;
@@ -275,13 +274,15 @@ mod tests {
         let ((ledger, pod, container), mut schedule) = (Ledger::example(), Schedule::example());
         for id in [&pod, &container] {
             schedule.enqueue(id);
-            schedule.dispatch(&ledger, Time::ZERO);
+            schedule.sort(&ledger, Time::ZERO);
+            schedule.dispatch();
         }
         assert_eq!(schedule.wakeup.take(), 1);
         for (id, wakeups) in [(pod, 1), (container, 0)] {
             let job = schedule.take_job(&ledger, Time::ZERO);
             assert!(matches!(job, Some(Job::Reconcile(taken, _)) if taken == id));
-            schedule.dispatch(&ledger, Time::ZERO);
+            schedule.sort(&ledger, Time::ZERO);
+            schedule.dispatch();
             assert_eq!(schedule.wakeup.take(), wakeups);
         }
     }
@@ -291,7 +292,8 @@ mod tests {
         let ((ledger, _, container), mut schedule) = (Ledger::example(), Schedule::example());
         schedule.enqueue(&container);
         assert!(schedule.take_job(&ledger, Time::ZERO).is_some());
-        schedule.dispatch(&ledger, Time::ZERO);
+        schedule.sort(&ledger, Time::ZERO);
+        schedule.dispatch();
         assert_eq!(schedule.wakeup.take(), 0);
     }
 
