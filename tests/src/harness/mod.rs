@@ -12,6 +12,7 @@ mod runtime;
 mod terminal;
 mod trouble;
 pub mod ttrpc;
+mod tunable;
 mod typed;
 mod webhook;
 
@@ -38,6 +39,7 @@ pub use self::{
     runtime::{Runtime, merge},
     terminal::Terminal,
     trouble::{BlockedLog, StateDisk},
+    tunable::Tunable,
     typed::{TypedCgroup, TypedLimits},
     webhook::Webhook,
 };

@@ -13,7 +13,7 @@ use nix::sys::signal::SIGKILL;
 
 use crate::harness::{
     Agent, BlockedLog, Container, Cri, Driver, Flood, Hook, MI, Pod, Resources, Runtime, StateDisk,
-    counter, files, http, until, until_eq, usual, with_memory,
+    Tunable, counter, files, http, until, until_eq, usual, with_memory,
 };
 
 super::scenarios! {
@@ -265,12 +265,10 @@ fn a_dead_nri_socket_does_not_keep_the_agent_unready() {
 }
 
 fn a_watch_that_failed_is_tried_again() {
-    const LIMIT: &str = "/proc/sys/fs/inotify/max_user_watches";
     let agent = Agent::start("--observer inotify");
-    let usual_limit = fs::read(LIMIT).unwrap();
-    fs::write(LIMIT, "0").unwrap();
+    let no_watches = Tunable::set("/proc/sys/fs/inotify/max_user_watches", "0");
     let app = agent.pod("web").run("app", usual());
-    fs::write(LIMIT, usual_limit).unwrap();
+    drop(no_watches);
     agent.expect_event("warning", "cannot watch");
     app.assert_drift_count(0);
     app.assert_drift_count(1);

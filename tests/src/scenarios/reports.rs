@@ -6,7 +6,7 @@ use cgwarden_proto::hooks::HugepageLimit;
 
 use crate::{
     harness::{
-        Agent, Cgroup, Driver, MI, NriSocket, Resources, Runtime, device_number, files,
+        Agent, Cgroup, Driver, MI, NriSocket, Resources, Runtime, Tunable, device_number, files,
         is_linux_5_10, is_v2, nri, until, usual,
     },
     init::shell,
@@ -207,14 +207,13 @@ fn audit_mode_says_what_enforcing_would_do_to_swap() {
 }
 
 fn programs_that_never_run_cause_a_loud_fallback() {
-    const SWITCH: &str = "/proc/sys/kernel/ftrace_enabled";
     let agent = Agent::prepare("--observer auto");
-    fs::write(SWITCH, "0").unwrap();
+    let without_ftrace = Tunable::set("/proc/sys/kernel/ftrace_enabled", "0");
     agent.launch(None);
     let examined = String::from_utf8(agent.cli("doctor").stdout).unwrap();
     let app = agent.pod("web").run("app", usual());
     app.overwrite(files().quota, 7000);
-    fs::write(SWITCH, "1").unwrap();
+    drop(without_ftrace);
     app.expect(files().quota, 50_000);
     // Linux 5.10 refuses to attach the programs, so there the self-test has nothing to find.
     let cause = if is_linux_5_10() { "resource busy" } else { "ftrace_enabled" };

@@ -3,7 +3,8 @@
 use std::{fs, os::unix::net::UnixListener};
 
 use crate::harness::{
-    Agent, Cri, Hook, MI, Resources, Runtime, Workload, files, is_v2, until, usual, with_memory,
+    Agent, Cri, Hook, MI, Resources, Runtime, Tunable, Workload, files, is_v2, until, usual,
+    with_memory,
 };
 
 super::scenarios! {
@@ -192,26 +193,6 @@ fn a_raised_limit_outlasts_an_update_in_a_pause() {
     app.update(&Resources { cpu_quota: 60_000, ..usual() });
     app.expect(files().memory, 128 * MI);
     app.expect(files().weight, if is_v2() { 200 } else { 2048 });
-}
-
-/// A setting of the whole kernel, which gets its old value back when this is dropped.
-struct Tunable {
-    path: String,
-    before: String,
-}
-
-impl Tunable {
-    fn set(path: &str, value: &str) -> Self {
-        let before = fs::read_to_string(path).unwrap();
-        fs::write(path, value).unwrap();
-        Self { path: path.into(), before }
-    }
-}
-
-impl Drop for Tunable {
-    fn drop(&mut self) {
-        fs::write(&self.path, &self.before).unwrap();
-    }
 }
 
 /// Keeps dirty pages dirty until the result is dropped.

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, fs};
 use fastrand::Rng;
 
 use crate::harness::{
-    Agent, Cgroup, Container, Driver, Flood, Hook, MI, Resources, Runtime, Workload, files, is_v2,
-    usual, with_memory,
+    Agent, Cgroup, Container, Driver, Flood, Hook, MI, Resources, Runtime, Tunable, Workload,
+    files, is_v2, usual, with_memory,
 };
 
 super::scenarios! {
@@ -117,11 +117,9 @@ fn kill(times: usize, kinds: &[Kind]) {
 }
 
 fn an_inotify_overflow_is_counted_and_everything_is_repaired() {
-    const LIMIT: &str = "/proc/sys/fs/inotify/max_queued_events";
-    let usual_limit = fs::read(LIMIT).unwrap();
-    fs::write(LIMIT, "16").unwrap();
+    let short_queue = Tunable::set("/proc/sys/fs/inotify/max_queued_events", "16");
     let agent = Agent::start("--observer inotify");
-    fs::write(LIMIT, usual_limit).unwrap();
+    drop(short_queue);
     let pod = agent.pod("web");
     let apps: Vec<_> = (0..12).map(|number| pod.run(&format!("app-{number}"), usual())).collect();
     let lost = agent.metric("observer_lost_events_total");
