@@ -21,8 +21,10 @@ spec:
   validations:
     - expression: "[dyn(optional.of(dyn(object)).orValue({}))].all(one, one.all(name, name in [\"apiVersion\",\"kind\",\"metadata\",\"spec\",\"status\"]))"
       message: "unknown field in the policy, which takes apiVersion, kind, metadata, spec, status"
-    - expression: "[dyn(optional.of(dyn(object)).?spec.orValue({}))].all(one, one.all(name, name in [\"allowAnnotations\",\"container\",\"failurePolicy\",\"immutable\",\"inject\",\"mode\",\"onShrink\",\"pod\",\"priority\",\"selector\",\"transitionRules\"]))"
-      message: "unknown field in spec, which takes allowAnnotations, container, failurePolicy, immutable, inject, mode, onShrink, pod, priority, selector, transitionRules"
+    - expression: "[dyn(optional.of(dyn(object)).?spec.orValue({}))].all(one, one.all(name, name in [\"allowAnnotations\",\"boost\",\"container\",\"failurePolicy\",\"immutable\",\"inject\",\"mode\",\"onShrink\",\"onStall\",\"pod\",\"priority\",\"selector\",\"transitionRules\",\"withPod\"]))"
+      message: "unknown field in spec, which takes allowAnnotations, boost, container, failurePolicy, immutable, inject, mode, onShrink, onStall, pod, priority, selector, transitionRules, withPod"
+    - expression: "[dyn(optional.of(dyn(object)).?spec.?boost.orValue({}))].all(one, one.all(name, name in [\"cpu\",\"timeout\",\"until\"]))"
+      message: "unknown field in spec.boost, which takes cpu, timeout, until"
     - expression: "[dyn(optional.of(dyn(object)).?spec.?container.orValue({}))].all(one, one.all(name, name in [\"cpu\",\"cpuset\",\"hugetlb\",\"io\",\"memory\",\"oomScoreAdj\",\"unified\"]))"
       message: "unknown field in spec.container, which takes cpu, cpuset, hugetlb, io, memory, oomScoreAdj, unified"
     - expression: "[dyn(optional.of(dyn(object)).?spec.?container.?cpu.orValue({}))].all(one, one.all(name, name in [\"burst\",\"idle\",\"limit\",\"period\",\"weight\"]))"

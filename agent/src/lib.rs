@@ -4,6 +4,7 @@
 //! how the modules fit together, and follows one foreign write through them.
 
 mod admin;
+mod advice;
 mod backoff;
 mod cgroup;
 mod claims;

@@ -18,7 +18,7 @@ fn workspace(path: &str) -> String {
 #[test]
 fn the_example_policies_are_valid() {
     let (code, printed) = cgwarden(&["check", &workspace("deploy/policies")]);
-    assert_eq!((code, printed.matches(" is valid").count()), (0, 5), "{printed}");
+    assert_eq!((code, printed.matches(" is valid").count()), (0, 8), "{printed}");
 }
 
 #[test]

@@ -14,6 +14,12 @@ nri:
   # Adjust nothing through NRI, for use beside a plugin that sets the same fields.
   directOnly: false
 
+tiers:
+  # Also give kubelet's QoS tiers the memory protection of their pods. Without that, memory.min and memory.low have no effect.
+  enabled: false
+  # The most memory.min that a node's pods get together, as bytes or a percentage of allocatable memory. 50% if empty.
+  maxProtected: ""
+
 koordinator:
   # Follow Koordinator's labels and annotations.
   enabled: false

@@ -30,6 +30,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A process in {{ $labels.namespace }}/{{ $labels.pod }}/{{ $labels.container }} was OOM-killed.
+      - alert: CgwardenMemoryStall
+        # The second part is for a stall that came before the first scrape of its series.
+        expr: >-
+          sum by (namespace, pod, container) (increase(cgwarden_stalls_total[10m])) > 0
+          or sum by (namespace, pod, container) (cgwarden_stalls_total > 0 unless cgwarden_stalls_total offset 10m)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }}/{{ $labels.container }} has stalled at its memory.high."
       - alert: CgwardenSettingContested
         expr: cgwarden_settings_unenforced{reason="contested"} > 0
         for: 5m

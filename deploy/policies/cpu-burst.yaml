@@ -1,6 +1,5 @@
 # Lets a container save up unused CPU time for short spikes, instead of being throttled in them.
-# The pod has a quota of its own, so it needs burst too; that may not exceed its quota.
-# Needs Linux 5.14.
+# Its pod gets the burst too. Needs Linux 5.14.
 apiVersion: cgwarden.io/v1alpha1
 kind: CgroupPolicy
 metadata:
@@ -12,6 +11,3 @@ spec:
   container:
     cpu:
       burst: 100%
-  pod:
-    cpu:
-      burst: 10ms

@@ -1,4 +1,5 @@
 # Keeps a batch pod from saturating the disk that holds the kubelet directory.
+# On cgroup v1 a pod's limits do not cover its containers, so write container in place of pod there.
 apiVersion: cgwarden.io/v1alpha1
 kind: CgroupPolicy
 metadata:

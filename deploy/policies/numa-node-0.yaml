@@ -1,4 +1,4 @@
-# Keeps a container and its memory on NUMA node 0. `lscpu` shows which CPUs that node has.
+# Keeps a container and its memory on NUMA node 0. Put in the CPUs that `lscpu` shows for that node.
 apiVersion: cgwarden.io/v1alpha1
 kind: CgroupPolicy
 metadata:
@@ -9,5 +9,5 @@ spec:
       cgwarden.io/numa: "0"
   container:
     cpuset:
-      cpus: 0-7
+      cpus: 0-1
       mems: 0

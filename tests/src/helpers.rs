@@ -1,7 +1,12 @@
 //! The small programs that play a container's processes and the agent's rivals.
 
 use std::{
-    fs, hint, io, num::NonZeroUsize, os::unix::process::CommandExt, process::Command, thread,
+    fs, hint, io,
+    num::NonZeroUsize,
+    os::unix::process::CommandExt,
+    process::Command,
+    thread,
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -9,6 +14,7 @@ use nix::{
     mount::{self, MsFlags},
     sched::{self, CloneFlags},
     sys::mman::{self, MapFlags, ProtFlags},
+    time::{ClockId, clock_gettime},
 };
 
 /// A container's first process. Obeys one line at a time, and answers each with one.
@@ -20,6 +26,12 @@ pub fn workload() {
         match verb {
             "take" => held.push(touch(amount.parse().unwrap())),
             "free" => held.clear(),
+            "work" => work(Duration::from_millis(amount.parse().unwrap())),
+            "spikes" => spikes(Duration::from_millis(amount.parse().unwrap())),
+            "requests" => {
+                println!("{}", requests(amount.parse().unwrap()));
+                continue;
+            }
             "spin" => drop(thread::spawn(|| {
                 loop {
                     hint::black_box(());
@@ -38,6 +50,35 @@ pub fn workload() {
         }
         println!("ok");
     }
+}
+
+/// Uses this much CPU time.
+fn work(amount: Duration) {
+    let used = || Duration::from(clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap());
+    let end = used() + amount;
+    while used() < end {
+        (0..2000).for_each(|step| _ = hint::black_box(step));
+    }
+}
+
+/// Uses this much CPU time four times, with half a second of rest after each.
+fn spikes(each: Duration) {
+    for _ in 0..4 {
+        work(each);
+        thread::sleep(Duration::from_millis(500));
+    }
+}
+
+/// Serves requests that need 3 ms of CPU time and arrive 10 ms after the last has ended. Returns the
+/// microseconds from each one's arrival to its end.
+fn requests(count: usize) -> String {
+    let serve = |_| {
+        let arrival = Instant::now() + Duration::from_millis(10);
+        thread::sleep(Duration::from_millis(10));
+        work(Duration::from_millis(3));
+        arrival.elapsed().as_micros().to_string()
+    };
+    (0..count).map(serve).collect::<Vec<_>>().join(" ")
 }
 
 /// Takes this many MiB, and exits.

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use cgwarden_proto::admin::{
-    Change, ClaimRequest, Container, DiffRequest, EventsRequest, ExplainRequest, ExplainResponse,
-    GetRequest, PauseRequest, PauseResponse, RestoreRequest, RestoreResponse, ResumeRequest,
-    ResumeResponse, RolloutsRequest, RolloutsResponse, UsageRequest, UsageResponse,
-    admin_client::AdminClient,
+    AdviseRequest, AdviseResponse, Change, ClaimRequest, Container, DiffRequest, EventsRequest,
+    ExplainRequest, ExplainResponse, GetRequest, PauseRequest, PauseResponse, RestoreRequest,
+    RestoreResponse, ResumeRequest, ResumeResponse, RolloutsRequest, RolloutsResponse,
+    UsageRequest, UsageResponse, admin_client::AdminClient,
 };
 use tonic::transport::Channel;
 
@@ -54,6 +54,12 @@ impl Client {
     /// Reads each container's counters. [`Readings`](crate::usage::Readings) turns them into rates.
     pub async fn usage(&mut self) -> Result<UsageResponse, AgentError> {
         Ok(self.admin.measure(UsageRequest {}).await?.into_inner())
+    }
+
+    /// Finds the containers that would gain from a policy or a resize, in a target or on the whole node.
+    pub async fn advise(&mut self, target: Option<&str>) -> Result<AdviseResponse, AgentError> {
+        let request = AdviseRequest { target: target.unwrap_or_default().into() };
+        Ok(self.admin.advise(request).await?.into_inner())
     }
 
     /// Edits one manager's claims on a target, all or nothing, and returns the values that change.

@@ -28,6 +28,12 @@ pub struct Row {
     pub cpu_limit_millis: Option<u64>,
     /// The percentage of CFS periods in which the container was throttled.
     pub throttled_percent: Option<u64>,
+    /// The same for its pod, whose quota throttles all of its containers.
+    pub pod_throttled_percent: Option<u64>,
+    /// The percentage of CFS periods in which the container used burst.
+    pub burst_percent: Option<u64>,
+    /// The most memory that the container has held, with its page cache.
+    pub memory_peak_bytes: Option<u64>,
     /// The working set.
     pub memory_bytes: Option<u64>,
     /// The memory limit.
@@ -138,10 +144,11 @@ impl Readings {
             .iter()
             .find(|old| old.container.as_ref().is_some_and(|old| old.id == container.id));
         let used = old.and_then(|old| usage.cpu_microseconds?.checked_sub(old.cpu_microseconds?));
-        let throttled = old.and_then(|old| {
-            let periods = usage.periods.checked_sub(old.periods)?.max(1);
-            Some(usage.throttled_periods.checked_sub(old.throttled_periods)? * 100 / periods)
-        });
+        // Each pair is a count of periods, and how many of those something happened in.
+        let percent = |pick: fn(&Usage) -> Option<(u64, u64)>| {
+            let ((periods, count), (old_periods, old_count)) = (pick(usage)?, pick(old?)?);
+            Some(count.checked_sub(old_count)? * 100 / periods.checked_sub(old_periods)?.max(1))
+        };
         Some(Row {
             namespace: container.namespace,
             pod: container.pod,
@@ -150,7 +157,14 @@ impl Readings {
             state: container.state,
             cpu_millis: used.and_then(|used| (used * 1000).checked_div(elapsed)),
             cpu_limit_millis: usage.cpu_limit_millis,
-            throttled_percent: if usage.cpu_limit_millis.is_some() { throttled } else { None },
+            throttled_percent: (usage.cpu_limit_millis)
+                .and(percent(|one| Some((one.periods, one.throttled_periods)))),
+            pod_throttled_percent: (usage.pod_cpu_limit_millis)
+                .and(percent(|one| Some((one.pod_periods, one.pod_throttled_periods)))),
+            burst_percent: usage
+                .cpu_limit_millis
+                .and(percent(|one| Some((one.periods, one.bursts?)))),
+            memory_peak_bytes: usage.memory_peak_bytes,
             memory_bytes: usage.memory_bytes,
             memory_limit_bytes: usage.memory_limit_bytes,
             swap_bytes: usage.swap_bytes,
@@ -169,6 +183,11 @@ impl Row {
         plain(&format!("{}/{}/{}", self.namespace, self.pod, self.container))
     }
 
+    /// Returns the higher of the container's and its pod's shares of throttled periods.
+    pub fn worst_throttled_percent(&self) -> Option<u64> {
+        self.throttled_percent.max(self.pod_throttled_percent)
+    }
+
     /// Returns the CPU, memory and I/O pressure, in that order.
     pub fn pressures(&self) -> [Option<f64>; 3] {
         [self.cpu_pressure, self.memory_pressure, self.io_pressure]
@@ -178,7 +197,7 @@ impl Row {
         let worst = |row: &Self| row.pressures().into_iter().flatten().fold(0.0, f64::max);
         let key = |row: &Self| match sort {
             Sort::Cpu => row.cpu_millis,
-            Sort::Throttled => row.throttled_percent,
+            Sort::Throttled => row.worst_throttled_percent(),
             Sort::Memory => row.memory_bytes,
             Sort::Swap => row.swap_bytes,
             Sort::Drift => Some(row.drifts),

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{
     identity::{Name, Process, Writer},
@@ -103,8 +103,26 @@ pub enum Detail {
         /// The container's child cgroup whose limit was hit, if `limit` is `child`.
         #[serde(skip_serializing_if = "Option::is_none")]
         child: Option<Box<ChildLimits>>,
+        /// What the cgroup whose limit was hit held at the kill, if the kernel's log says.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        usage: Option<UsageAtKill>,
         /// Whether the kill ended the container.
         fatal: bool,
+    },
+    /// The kernel holds a workload almost still at its `memory.high`.
+    Stall {
+        /// The value of `memory.high`, in bytes.
+        high: u64,
+        /// The memory in use, in bytes.
+        usage: u64,
+        /// The percentage of the time in which a process waited for memory. It is `None` without PSI.
+        pressure: Option<u64>,
+        /// The manager whose claim gives `memory.high` its value.
+        manager: String,
+        /// What the agent did: `lifted` or `reported`.
+        action: &'static str,
+        /// Why the value stays, if it does.
+        reason: Option<String>,
     },
     /// Another process keeps overwriting a setting, so the agent slows its repairs.
     Contested(SettingReport),
@@ -178,6 +196,19 @@ pub struct ChildLimits {
     pub limits: BTreeMap<String, String>,
 }
 
+/// The memory of a cgroup at an OOM kill, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UsageAtKill {
+    /// Everything that counted against the limit, including the kernel's own memory.
+    pub total: u64,
+    /// The anonymous memory, such as heaps and stacks.
+    pub anon: u64,
+    /// The page cache, without the shared memory.
+    pub cache: u64,
+    /// The shared memory, including the files in a tmpfs.
+    pub shmem: u64,
+}
+
 /// The limit that triggered the OOM killer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -246,6 +277,7 @@ impl Detail {
         "change",
         "operator",
         "oom",
+        "stall",
         "contested",
         "audit",
         "unenforced",
@@ -278,7 +310,9 @@ impl Event {
     pub fn concerns_owner(&self) -> bool {
         match &self.detail {
             Detail::Unenforced(setting) => setting.state != State::Gated.name(),
-            other => matches!(other, Detail::Oom { .. } | Detail::Contested(_)),
+            other => {
+                matches!(other, Detail::Oom { .. } | Detail::Stall { .. } | Detail::Contested(_))
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use cgwarden_model::{
     identity::{Level, ManagedId, PodUid, Target},
-    policy::{Basis, Rule},
+    policy::{Basis, Manager, Rule},
     setting::{Curve, File, Key, Settings, Value},
 };
 use cgwarden_proto::admin::Change;
@@ -12,17 +12,17 @@ use cgwarden_proto::admin::Change;
 use super::{
     error::AdminError,
     pod_limit,
-    preview::{self, Preview},
+    preview::{self, ComingValues, Preview},
     target, view, wait,
 };
 use crate::{
-    claims,
+    claims::{self, DryRun, Inputs},
     clock::{Clock, Time},
     engine::{
         Engine,
         state::{State, TimerKey},
     },
-    ledger::{DesiredSettings, Immutable, Managed, OperatorClaim, OperatorClaims, Owner},
+    ledger::{DesiredSettings, Immutable, InPod, Managed, OperatorClaim, OperatorClaims, Owner},
 };
 
 /// The most claims that one pod may have.
@@ -55,7 +55,7 @@ struct Draft {
     operators: OperatorClaims,
     made: Vec<OperatorClaim>,
     released: Vec<OperatorClaim>,
-    /// The target's pod and then the target, because on v1 a pod's limit has to grow first.
+    /// The target's ancestors from the top down, and then the target.
     ids: Vec<ManagedId>,
 }
 
@@ -65,8 +65,9 @@ pub fn claim(engine: &Engine, request: &ClaimRequest) -> Result<Vec<Change>, Adm
         let pod_files = read_pod_limits(engine, request)?;
         let (draft, previews) =
             engine.read(|state| draft(state, request, &pod_files, engine.clock()))?;
+        let mut above = ComingValues::default();
         let changes: Vec<_> =
-            previews.iter().map(|preview| preview.changes(engine.tree())).collect();
+            previews.iter().map(|preview| preview.changes(engine.tree(), &mut above)).collect();
         refuse_unsupported(&changes, &request.manager)?;
         if request.dry_run {
             return Ok(changes.concat());
@@ -80,11 +81,9 @@ pub fn claim(engine: &Engine, request: &ClaimRequest) -> Result<Vec<Change>, Adm
     let reason = request.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
     let verb = if draft.made.is_empty() { "released it" } else { "asked for it" };
     let cause = format!("{} {verb}{reason}", request.manager);
+    engine.update(|state, now| state.resolver(now).resolve_each(&draft.ids, &cause));
     for (id, changes) in draft.ids.iter().zip(&mut changes) {
-        let reconcile = engine.update(|state, now| {
-            state.resolver(now).resolve(id, &cause);
-            state.schedule.wait_for(id)
-        });
+        let reconcile = engine.update(|state, _| state.schedule.wait_for(id));
         wait::for_reconciles([reconcile]);
         engine.read(|state| preview::update_states(state, id, changes));
     }
@@ -94,7 +93,7 @@ pub fn claim(engine: &Engine, request: &ClaimRequest) -> Result<Vec<Change>, Adm
 /// Reads the limits of the target's pod for the settings that the request claims.
 fn read_pod_limits(engine: &Engine, request: &ClaimRequest) -> Result<Settings, AdminError> {
     let (path, node) = engine.read(|state| {
-        let pod = target::find(&state.ledger, &request.target).map(Managed::pod);
+        let pod = target::find(&state.ledger, &request.target).map(|found| found.pod);
         pod.map(|pod| (pod.path.clone(), Arc::clone(state.context.node())))
     })?;
     let keys = request.rules.iter().flat_map(|(key, _)| pod_limit::files_of_limit(key, &node));
@@ -142,10 +141,10 @@ fn draft(
     clock: &Clock,
 ) -> Result<(Draft, Vec<Preview>), AdminError> {
     let (State { ledger, context, .. }, now) = (state, clock.now());
-    let managed = target::find(ledger, &request.target)?;
-    let pod = managed.pod();
+    let in_pod = target::find(ledger, &request.target)?;
+    let (pod, managed) = (in_pod.pod, in_pod.managed());
     let (mut operators, mut made) =
-        (pod.operators.clone(), new_claims(state, managed, request, now)?);
+        (pod.operators.clone(), new_claims(state, in_pod, request, now)?);
     if let Managed::Container(pod, container) = managed {
         for claim in &mut made {
             pod_limit::fit_in_pod(
@@ -158,20 +157,26 @@ fn draft(
             )?;
         }
     }
-    let others = claims::desired_with(ledger, context, managed, &OperatorClaims::default(), now);
+    let others =
+        DryRun::new(context, Some(&OperatorClaims::default()), now).desired(ledger, managed);
     operators
         .add(made.clone(), request.force, |key| owners_below(state, managed, &others, key, now))
         .map_err(|conflicts| describe_conflicts(&conflicts, ledger.curve(), clock))?;
-    let released = release(&mut operators, managed.level(), &made, request)?;
+    let released = release(&mut operators, in_pod.level(), &made, request)?;
     if operators.count() > MAX_CLAIMS {
         return Err(AdminError::Refused(format!("a pod may have {MAX_CLAIMS} claims")));
     }
     if let Managed::Container(_, container) = managed {
         operators.note_size(&container.name, &container.runtime.requested);
     }
-    let ids: Vec<_> = managed.parent().into_iter().chain([managed.id()]).collect();
-    let preview = |id| Preview::new(state, id, context, Some(&operators), now, |_, _| true);
-    let previews = ids.iter().filter_map(preview).collect();
+    let mut ids: Vec<_> =
+        [managed].into_iter().chain(ledger.ancestors(managed)).map(Managed::id).collect();
+    let mut dry_run = DryRun::new(context, Some(&operators), now);
+    dry_run.pod_files = pod_files.clone();
+    let mut previews: Vec<_> =
+        ids.iter().filter_map(|id| Preview::new(state, id, &mut dry_run, |_, _| true)).collect();
+    ids.reverse();
+    previews.reverse();
     let based_on = (pod.operators.clone(), generations(state, &ids));
     Ok((Draft { uid: pod.uid.clone(), based_on, operators, made, released, ids }, previews))
 }
@@ -208,25 +213,25 @@ fn release(
 /// ends the claim.
 fn new_claims(
     State { ledger, context, .. }: &State,
-    managed: Managed<'_>,
+    in_pod: InPod<'_>,
     request: &ClaimRequest,
     now: Time,
 ) -> Result<Vec<OperatorClaim>, AdminError> {
-    let (pod, level) = (managed.pod(), managed.level());
-    let (requested, immutable) = match managed {
-        Managed::Pod(_) => (Settings::new(), &[][..]),
-        Managed::Container(_, container) => {
-            (container.runtime.requested.clone(), &container.immutable[..])
-        }
+    let (pod, level) = (in_pod.pod, in_pod.level());
+    let (requested, immutable) = match in_pod.container {
+        None => (Settings::new(), &[][..]),
+        Some(container) => (container.runtime.requested.clone(), &container.immutable[..]),
     };
-    let in_force = claims::desired_with(ledger, context, managed, &pod.operators, now).into_iter();
+    let in_force = claims::rank(&Inputs::new(ledger, context, in_pod, now).without_boost())
+        .desired
+        .into_iter();
     let mut decided: Settings =
         in_force.filter_map(|(key, desired)| Some((key, desired.winner?.value))).collect();
     let subject = pod.subject(level);
     let (declared, role) =
         (subject.declared(level.container_name().unwrap_or_default()), context.role(&subject));
     let mut rules: Vec<_> = request.rules.iter().collect();
-    rules.sort_by_key(|(key, _)| key);
+    rules.sort_by_key(|(key, _)| Rule::evaluation_order(key));
     let claim = |(key, rule): &(Key, Rule)| {
         if level == Level::Pod && key.file.is_resized_by_kubelet() {
             return Err(AdminError::Refused(format!(
@@ -284,7 +289,12 @@ fn owners_below(
         let since = view::changed_at(state, manager, managed).unwrap_or(now);
         Some(Owner { since, manager: manager.clone(), value })
     };
-    others.get(key).into_iter().flat_map(|desired| &desired.stack).filter_map(owner).collect()
+    // The agent's own claims give way to an operator without a conflict.
+    let stack = others.get(key).into_iter().flat_map(|desired| &desired.stack);
+    stack
+        .filter(|(by, _)| !matches!(by, Manager::Derived | Manager::Boost))
+        .filter_map(owner)
+        .collect()
 }
 
 fn describe_conflicts(conflicts: &[(Key, Owner)], curve: Curve, clock: &Clock) -> AdminError {

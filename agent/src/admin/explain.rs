@@ -4,9 +4,10 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use cgwarden_model::{
     identity::{Level, Name, Target},
+    policy::Manager,
     setting::{Curve, File, Key, Node, Settings, Value},
 };
-use cgwarden_proto::admin::{Drift, ExplainResponse, Setting};
+use cgwarden_proto::admin::{Ancestor, Claim, Drift, ExplainResponse, Setting};
 
 use super::{
     error::AdminError,
@@ -22,7 +23,7 @@ use crate::{
         state::{State, describe_rivalry},
         status::OOM_SCORE_ADJ,
     },
-    ledger::Managed,
+    ledger::{InPod, Managed},
     plan::{self, Pause},
 };
 
@@ -32,6 +33,8 @@ struct Section {
     dirs: Vec<ManagedDir>,
     window: Option<&'static str>,
     rows: Vec<Row>,
+    /// Whether the cgroup is above the target.
+    is_ancestor: bool,
 }
 
 pub fn explain(engine: &Engine, target: &Target) -> Result<ExplainResponse, AdminError> {
@@ -42,7 +45,8 @@ pub fn explain(engine: &Engine, target: &Target) -> Result<ExplainResponse, Admi
         response.warnings.push(problem);
         Vec::new()
     });
-    for Section { name, dirs, window, rows } in sections {
+    for Section { name, dirs, window, rows, is_ancestor } in sections {
+        let mut settings = Vec::new();
         let id = name.id.map(|id| id.to_string());
         for row in rows {
             let (actual, effective) = match &row.key {
@@ -55,7 +59,7 @@ pub fn explain(engine: &Engine, target: &Target) -> Result<ExplainResponse, Admi
             let last_drift = drifts
                 .iter()
                 .find(|event| event["id"].as_str() == id.as_deref() && event["file"] == row.file);
-            response.settings.push(Setting {
+            settings.push(Setting {
                 container: name.container.clone(),
                 id: id.clone(),
                 device: row.key.and_then(|key| key.line).map(Into::into),
@@ -72,6 +76,12 @@ pub fn explain(engine: &Engine, target: &Target) -> Result<ExplainResponse, Admi
                 redundant: row.is_redundant,
             });
         }
+        if is_ancestor {
+            let cgroup = dirs.first().map(ToString::to_string).or(name.tier).unwrap_or_default();
+            response.ancestors.push(Ancestor { cgroup, settings });
+        } else {
+            response.settings.append(&mut settings);
+        }
     }
     Ok(response)
 }
@@ -82,16 +92,20 @@ fn snapshot(
     target: &Target,
     clock: &Clock,
 ) -> Result<(ExplainResponse, Vec<Section>), AdminError> {
-    let top = target::find(&state.ledger, target)?;
-    let children = top.children();
+    let found = target::find(&state.ledger, target)?;
+    let top = found.managed();
+    let children = top.containers();
     let all: Vec<_> =
         [top].into_iter().chain(children.iter().filter_map(|id| state.ledger.get(id))).collect();
-    let (pod, curve) = (top.pod(), state.ledger.curve());
+    let (pod, curve) = (found.pod, state.ledger.curve());
     let print = |settings: &Settings| {
         settings.iter().map(|(key, value)| (key.to_string(), key.print(value, curve))).collect()
     };
-    let warnings: BTreeSet<_> =
-        all.iter().flat_map(|managed| warnings(state, *managed, clock)).collect();
+    let warnings: BTreeSet<_> = all
+        .iter()
+        .filter_map(|one| one.in_pod())
+        .flat_map(|one| warnings(state, one, clock))
+        .collect();
     let response = ExplainResponse {
         namespace: pod.namespace.clone(),
         pod: pod.name.clone(),
@@ -102,6 +116,7 @@ fn snapshot(
             .filter_map(|managed| view::container(state, &managed.id()))
             .collect(),
         settings: Vec::new(),
+        ancestors: Vec::new(),
         sandbox_resources: print(&pod.sandbox_resources),
         sandbox_overhead: print(&pod.sandbox_overhead),
         warnings: warnings.into_iter().collect(),
@@ -111,8 +126,21 @@ fn snapshot(
         dirs: state.locations.dirs(&managed.id()).to_vec(),
         window: managed.cgroup().window().map(|window| window.kind.name()),
         rows: view::rows(state, managed, clock),
+        is_ancestor: false,
     };
-    Ok((response, all.into_iter().map(section).collect()))
+    // Of an ancestor, only the settings that follow from the target's are shown.
+    let follows_target = |row: &Row| {
+        let is_derived = |claim: &Claim| claim.manager == Manager::Derived.to_string();
+        row.claims.iter().any(is_derived)
+            && row.key.as_ref().is_some_and(|key| top.cgroup().manages(key.file))
+    };
+    let ancestors = state.ledger.ancestors(top).map(|managed| {
+        let mut section = Section { is_ancestor: true, ..section(managed) };
+        section.rows.retain(follows_target);
+        section
+    });
+    let ancestors: Vec<_> = ancestors.filter(|section| !section.rows.is_empty()).collect();
+    Ok((response, all.into_iter().map(section).chain(ancestors).collect()))
 }
 
 /// Returns the value in the innermost directory that has the file, and the value that is in effect.
@@ -158,12 +186,12 @@ fn drift(event: &serde_json::Value) -> Option<Drift> {
     })
 }
 
-fn warnings(state: &State, managed: Managed<'_>, clock: &Clock) -> Vec<String> {
+fn warnings(state: &State, in_pod: InPod<'_>, clock: &Clock) -> Vec<String> {
     let paused = |what: &str, end: Time| {
         let until = if end == Time::MAX { "it is resumed".into() } else { clock.date(end) };
         format!("{what} is paused until {until}")
     };
-    let (pod, mut warnings) = (managed.pod(), Vec::new());
+    let (pod, mut warnings) = (in_pod.pod, Vec::new());
     warnings.extend(state.context.mode().pause.map(|pause| match pause {
         Pause::Until(end) => paused("the node", end),
         Pause::Restored => {
@@ -173,23 +201,19 @@ fn warnings(state: &State, managed: Managed<'_>, clock: &Clock) -> Vec<String> {
     for (level, end) in &pod.pauses {
         match level.as_deref() {
             Level::Pod => warnings.push(paused("the pod", *end)),
-            own @ Level::Container(name) if own == managed.level() => {
+            own @ Level::Container(name) if own == in_pod.level() => {
                 warnings.push(paused(name, *end))
             }
             Level::Container(_) => {}
         }
     }
-    let desired = managed.cgroup().desired();
+    let desired = in_pod.cgroup().desired();
     warnings.extend(desired.iter().filter_map(|(key, desired)| describe_rivalry(key, desired)));
     warnings.extend(state.rollouts.notes(&pod.uid));
-    match managed {
-        Managed::Pod(_) => {}
-        Managed::Container(pod, container) => {
-            warnings.extend(
-                container.immutable.iter().map(|fixed| format!("{} is immutable", fixed.file)),
-            );
-            warnings.extend(floor_notes(&state.context, pod, container));
-        }
+    if let Some(container) = in_pod.container {
+        warnings
+            .extend(container.immutable.iter().map(|fixed| format!("{} is immutable", fixed.file)));
+        warnings.extend(floor_notes(&state.context, pod, container));
     }
     warnings
 }

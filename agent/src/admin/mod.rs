@@ -3,7 +3,9 @@
 //! Each command takes a snapshot of the engine's state and reads cgroup files without the lock.
 //! No other module of the running agent uses the admin API's protobuf types.
 
+mod advise;
 mod claim;
+mod diff;
 mod error;
 mod explain;
 mod floor_notes;

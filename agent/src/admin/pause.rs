@@ -24,9 +24,9 @@ pub fn pause(
         let State { ledger, context, journal, .. } = state;
         let end = ttl.map_or(Time::MAX, |ttl| now + ttl);
         let name = if let Some(target) = target {
-            let managed = target::find(ledger, target)?;
+            let found = target::find(ledger, target)?;
             let (uid, level, name) =
-                (managed.pod().uid.clone(), managed.level().into_owned(), managed.name());
+                (found.pod.uid.clone(), found.level().into_owned(), found.managed().name());
             if let Some(pod) = ledger.edit_pod(&uid) {
                 pod.pauses.insert(level, end);
             }
@@ -69,8 +69,8 @@ fn resume_target(
     context: &NodeContext,
     target: &Target,
 ) -> Result<(usize, Name), AdminError> {
-    let managed = target::find(ledger, target)?;
-    let (pod, level, name) = (managed.pod(), managed.level().into_owned(), managed.name());
+    let found = target::find(ledger, target)?;
+    let (pod, level, name) = (found.pod, found.level().into_owned(), found.managed().name());
     if context.mode().pause.is_some() {
         return Err(refused("the whole node is paused; resume with no target ends that"));
     }

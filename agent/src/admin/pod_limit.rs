@@ -1,19 +1,19 @@
 //! Checks an operator's claim on a container against the limit of the container's pod.
 
-use cgwarden_model::setting::{File, Key, Limit, Node, Quantity, Settings, Value, v1};
+use cgwarden_model::{
+    policy::Manager,
+    setting::{File, Key, Limit, Node, Quantity, Settings, Value, v1},
+};
 
 use super::error::AdminError;
-use crate::ledger::{Container, Desired, OperatorClaim, OperatorClaims, Pod, amount_of};
+use crate::{
+    claims,
+    ledger::{Container, OperatorClaim, OperatorClaims, Pod, amount_of},
+};
 
 /// Returns this node's files that hold the pod's limit for a setting, or none if it is not such a limit.
 pub fn files_of_limit(key: &Key, node: &Node) -> Vec<Key> {
-    let is_limit = match key.file {
-        File::CpuMax | File::MemoryMax | File::PidsMax | File::HugetlbMax(_) => true,
-        // On v1 a pod's swap is not a limit of its own.
-        File::SwapMax => !node.is_v1(key.file),
-        _ => false,
-    };
-    if is_limit {
+    if claims::is_pod_limit(key.file, node) {
         v1::files(key.file, node).into_iter().map(|file| key.in_file(file)).collect()
     } else {
         Vec::new()
@@ -31,6 +31,9 @@ pub fn fit_in_pod(
     node: &Node,
 ) -> Result<(), AdminError> {
     let key = &claim.key;
+    if with_pod && key.file == File::CpuIdle {
+        claim.pod_raise = Some(Limit::At(0));
+    }
     let before_raises =
         if operators.raises_pod_limit(key) { operators.pod_limits.get(key).cloned() } else { None };
     let Some(limit) = before_raises.or_else(|| pod_limit(pod, key, pod_files, node)) else {
@@ -41,7 +44,7 @@ pub fn fit_in_pod(
         // The pod grows by what the container gains, so that its other containers keep their share.
         claim.pod_raise = asked.minus(amount_of(container.runtime.requested.get(key)).min(room));
         operators.pod_limits.insert(key.clone(), limit);
-    } else if asked > room {
+    } else if asked > room.max(derived_limit(pod, key, node)) {
         let [asked, room] = [asked, room].map(|amount| match amount {
             Limit::At(quota) if key.file == File::CpuMax => format!("{}m", quota / 100),
             Limit::At(bytes) if key.file.holds_bytes() => Quantity::show_bytes(bytes),
@@ -54,6 +57,14 @@ pub fn fit_in_pod(
     Ok(())
 }
 
+/// Returns the limit to which a policy's `withPod` has raised the pod, or 0.
+fn derived_limit(pod: &Pod, key: &Key, node: &Node) -> Limit {
+    let files = files_of_limit(key, node);
+    let desired = files.first().and_then(|key| pod.cgroup.desired().get(key));
+    let raised = desired.filter(|desired| desired.is_won_by(&Manager::Derived));
+    raised.map_or(Limit::At(0), |desired| amount_of(desired.value()))
+}
+
 /// Returns the limit that the pod has, or is going back to, when no claim raises it.
 fn pod_limit(pod: &Pod, key: &Key, pod_files: &Settings, node: &Node) -> Option<Value> {
     if files_of_limit(key, node).is_empty() {
@@ -61,7 +72,9 @@ fn pod_limit(pod: &Pod, key: &Key, pod_files: &Settings, node: &Node) -> Option<
     }
     let value_of = |file: File| {
         let key = key.in_file(file);
-        let value = (pod.cgroup.desired().get(&key).and_then(Desired::value))
+        let stack = pod.cgroup.desired().get(&key).into_iter().flat_map(|desired| &desired.stack);
+        let mut claims = stack.filter(|(manager, _)| *manager != Manager::Derived);
+        let value = (claims.find_map(|(_, value)| value.as_ref()))
             .or(pod.cgroup.known(&key).baseline.as_ref())
             .or(pod_files.get(&key))?;
         // On v1 a claimed quota has its period with it.

@@ -1,26 +1,22 @@
 //! Dry runs: what other claims would change, worked out by the real planner without a write.
-//! `cgwarden diff` is one of them.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use cgwarden_model::{
     identity::{ManagedId, Name},
-    policy::{Catalog, Loaded, Manager},
-    setting::{self, Curve, Invalid, Key, Node},
+    setting::{Curve, Key, Node, Reading, Settings},
 };
 use cgwarden_proto::admin::Change;
 
-use super::error::AdminError;
 use crate::{
     cgroup::{ManagedDir, Tree},
-    claims::{self, NodeContext},
+    claims::{self, DryRun},
     clock::Time,
     engine::{
-        Engine,
         read::{self, Ancestors},
         state::State,
     },
-    ledger::{CgroupState, Desired, OperatorClaims},
+    ledger::{CgroupState, Desired},
     plan::{self, Action, Decision, Observed, PlanContext, Resizer, Target},
 };
 
@@ -37,21 +33,50 @@ pub struct Preview {
     now: Time,
 }
 
+/// The values that a dry run would write, by directory. Ancestors' decide their children's states.
+#[derive(Default)]
+pub struct ComingValues(HashMap<String, Settings>);
+
+impl ComingValues {
+    fn add(&mut self, directory: &str, decisions: &[Decision]) {
+        let written = decisions.iter().filter(|decision| decision.action == Action::Write);
+        let values =
+            written.filter_map(|one| Some((one.target.key.clone(), one.target.value.clone()?)));
+        self.0.insert(directory.into(), values.collect());
+    }
+
+    /// Replaces what was read of the ancestors, and of a v1 parent, with what they would hold.
+    fn apply(&self, tree: &Tree, own: &str, targets: &[Target], observed: &mut Observed) {
+        let value = |directory: &str, key: &Key| {
+            let own_target = targets.iter().find(|target| directory == own && target.key == *key);
+            let coming = own_target
+                .map_or_else(|| self.0.get(directory)?.get(key), |one| one.value.as_ref());
+            coming.cloned().or_else(|| tree.value(directory, key))
+        };
+        for (key, ancestors) in observed.ancestors.iter_mut() {
+            *ancestors = read::ancestor_values_by(own, key, value);
+        }
+        let parent = own.rsplit_once('/').and_then(|(parent, _)| self.0.get(parent));
+        for (key, reading) in observed.parent.iter_mut() {
+            if let Some(value) = parent.and_then(|values| values.get(key)) {
+                *reading = Reading::Value(value.clone());
+            }
+        }
+    }
+}
+
 impl Preview {
-    /// Takes the snapshot as if `context` were in force, and `operators` if they are given.
-    /// `is_about` picks settings by their key, and by their present and coming claims.
+    /// Takes the snapshot as if the dry run's claims were in force. `is_about` picks settings by their
+    /// key, and by their present and coming claims.
     pub fn new(
         state: &State,
         id: &ManagedId,
-        context: &NodeContext,
-        operators: Option<&OperatorClaims>,
-        now: Time,
+        dry_run: &mut DryRun<'_>,
         is_about: impl Fn(&Key, [Option<&Desired>; 2]) -> bool,
     ) -> Option<Self> {
-        let managed = state.ledger.get(id)?;
+        let (managed, context, now) = (state.ledger.get(id)?, dry_run.context, dry_run.now);
         let (real, curve) = (managed.cgroup(), state.ledger.curve());
-        let operators = operators.unwrap_or(&managed.pod().operators);
-        let desired = claims::desired_with(&state.ledger, context, managed, operators, now);
+        let desired = dry_run.desired(&state.ledger, managed);
         let is_paused = real.is_paused() && context.mode().pause == state.context.mode().pause;
         let cgroup = real.for_preview(claims::in_node_files(desired, context.node()), is_paused);
         let mut targets = plan::targets(&cgroup, cgroup.keys(), context.plan_context(curve, now));
@@ -74,25 +99,37 @@ impl Preview {
         })
     }
 
-    /// Reads the files, and returns what a reconcile would do with each setting.
-    pub fn changes(&self, tree: &Tree) -> Vec<Change> {
+    /// Reads the files, and returns what a reconcile would do with each setting. `above` has the
+    /// values that the ancestors would get, and this cgroup's are added to it.
+    pub fn changes(&self, tree: &Tree, above: &mut ComingValues) -> Vec<Change> {
         let Self { dirs, cgroup, targets, node, mode, curve, now, .. } = self;
         let values = targets.iter().map(|target| (&target.key, target.value.as_ref()));
-        let observed = read::read_files(tree, dirs, values, node, &Ancestors::All);
-        let connections = plan::Connections::default();
+        let mut observed = read::read_files(tree, dirs, values, node, &Ancestors::All);
         let context = PlanContext {
             node,
             mode: *mode,
-            connections,
+            connections: plan::Connections::default(),
             curve: *curve,
             now: *now,
             closes_window: false,
+            unsettled_above: &[],
         };
+        if let Some(own) = dirs.first() {
+            above.apply(tree, own, targets, &mut observed);
+        }
         let decisions = plan::decide(cgroup, Resizer::Nobody, targets, &observed, context);
-        decisions.iter().map(|decision| self.change(decision, &observed)).collect()
+        if let Some(own) = dirs.first() {
+            above.add(own, &decisions);
+        }
+        decisions.iter().map(|decision| self.change(decision, &observed, context)).collect()
     }
 
-    fn change(&self, decision: &Decision, observed: &Observed) -> Change {
+    /// Whether no setting would get other claims.
+    pub fn is_empty(&self) -> bool {
+        self.targets.is_empty()
+    }
+
+    fn change(&self, decision: &Decision, observed: &Observed, context: PlanContext<'_>) -> Change {
         let (Decision { target, action, .. }, found) = (decision, decision.found.as_ref());
         let key = &target.key;
         let unmet = self.cgroup.desired().get(key).and_then(|desired| desired.unmet.as_deref());
@@ -104,12 +141,13 @@ impl Preview {
         let status = match (unmet, action) {
             (Some(unmet), _) => unmet.status.clone(),
             (_, Action::Skip(status) | Action::Retry(status)) => status.clone(),
-            _ => plan::expected_status(decision, observed, &self.node),
+            _ => plan::expected_status(decision, observed, context),
         };
         Change {
             namespace: self.name.namespace.clone().unwrap_or_default(),
             pod: self.name.pod.clone().unwrap_or_default(),
             container: self.name.container.clone(),
+            tier: self.name.tier.clone(),
             file: key.file.to_string(),
             from: found.map(|value| key.print(value, self.curve)),
             to: value.map(|value| key.print(&value.or(found.unwrap_or(value)), self.curve)),
@@ -136,36 +174,4 @@ pub fn update_states(state: &State, id: &ManagedId, changes: &mut [Change]) {
             change.reason.clone_from(&setting.status.reason);
         }
     }
-}
-
-/// Returns what these documents would change, in place of the policies of the same names. An agent
-/// in audit mode answers as if it enforced.
-pub fn diff(engine: &Engine, files: Vec<Loaded>) -> Result<Vec<Change>, AdminError> {
-    let (given, problems) = Catalog::default().reloaded(files);
-    if !problems.is_empty() {
-        let problems: Vec<_> =
-            problems.iter().map(|(origin, problem)| problem.in_file(origin)).collect();
-        return Err(Invalid(problems.join("; ")).into());
-    }
-    let (context, ids) = engine.read(|state| (state.context.clone(), state.ledger.ids()));
-    let catalog = context.catalog().overlaid(&given);
-    let node = engine.read_node(&catalog.devices().cloned().collect());
-    let (context, now) = (context.as_if_enforcing(catalog, node), engine.clock().now());
-    let named: Vec<Manager> = given.policies().iter().map(|policy| policy.manager()).collect();
-    let is_named = |_: &Key, both: [Option<&Desired>; 2]| {
-        both.into_iter()
-            .flatten()
-            .flat_map(|desired| &desired.stack)
-            .any(|(manager, _)| named.contains(manager))
-    };
-    let preview = |id| engine.read(|state| Preview::new(state, id, &context, None, now, is_named));
-    let mut changes: Vec<_> =
-        ids.iter().filter_map(preview).flat_map(|one| one.changes(engine.tree())).collect();
-    changes.retain(|change| {
-        change.from != change.to || change.state != setting::State::Enforced.name()
-    });
-    changes.sort_by(|a, b| {
-        (&a.namespace, &a.pod, &a.container).cmp(&(&b.namespace, &b.pod, &b.container))
-    });
-    Ok(changes)
 }

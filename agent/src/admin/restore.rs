@@ -10,10 +10,11 @@ use cgwarden_proto::admin::{Change, KeptPod, RestoreResponse};
 
 use super::{
     error::AdminError,
-    preview::{self, Preview},
+    preview::{self, ComingValues, Preview},
     wait,
 };
 use crate::{
+    claims::DryRun,
     engine::{Engine, state::State, status},
     ledger::Ledger,
     plan::Pause,
@@ -29,15 +30,13 @@ const TRIES_TO_WAIT_FOR: u32 = 5;
 pub fn restore(engine: &Engine) -> Result<RestoreResponse, AdminError> {
     let (mut context, ids) = engine.read(|state| (state.context.clone(), state.ledger.ids()));
     context.set_asked_pause(Some(Pause::Restored));
+    let mut dry_run = DryRun::new(&context, None, engine.clock().now());
     let expected = |id: ManagedId| {
-        let now = engine.clock().now();
         let preview = engine.read(|state| {
             let cgroup = state.ledger.cgroup(&id)?;
-            Preview::new(state, &id, &context, None, now, |key, _| {
-                cgroup.known(key).needs_restoring()
-            })
+            Preview::new(state, &id, &mut dry_run, |key, _| cgroup.known(key).needs_restoring())
         })?;
-        let mut changes = preview.changes(engine.tree());
+        let mut changes = preview.changes(engine.tree(), &mut ComingValues::default());
         changes.retain(|change| change.from != change.to);
         Some((id, changes))
     };

@@ -12,19 +12,21 @@ use cgwarden_model::{
     setting::{File, Invalid},
 };
 use cgwarden_proto::admin::{
-    self as proto, ChangesResponse, DiffRequest, EventsRequest, EventsResponse, ExplainRequest,
-    ExplainResponse, GetRequest, GetResponse, PauseRequest, PauseResponse, RestoreRequest,
-    RestoreResponse, ResumeRequest, ResumeResponse, RolloutsRequest, RolloutsResponse,
-    UsageRequest, UsageResponse, admin_server,
+    self as proto, AdviseRequest, AdviseResponse, ChangesResponse, DiffRequest, EventsRequest,
+    EventsResponse, ExplainRequest, ExplainResponse, GetRequest, GetResponse, PauseRequest,
+    PauseResponse, RestoreRequest, RestoreResponse, ResumeRequest, ResumeResponse, RolloutsRequest,
+    RolloutsResponse, UsageRequest, UsageResponse, admin_server,
 };
 use tokio::sync::{Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request, Response, Status};
 
 use super::{
+    advise,
     claim::{self, ClaimRequest, Release},
+    diff,
     error::AdminError,
-    explain, history, pause, preview, restore, rollouts, usage, view, wait,
+    explain, history, pause, restore, rollouts, usage, view, wait,
 };
 use crate::{
     engine::Engine, queue::Rejection, report::Bound, source::registration::Registrar, store::Filter,
@@ -87,7 +89,7 @@ impl admin_server::Admin for Admin {
     ) -> Result<Response<ChangesResponse>, Status> {
         let diff = |engine: &Engine| {
             let given = request.into_inner().files.into_iter();
-            Ok(preview::diff(
+            Ok(diff::diff(
                 engine,
                 given.map(|(name, bytes)| files::load(name.as_ref(), Ok(&bytes[..]))).collect(),
             )?)
@@ -153,6 +155,19 @@ impl admin_server::Admin for Admin {
         run_command(&self.engine, "list", None, |engine| Ok(usage::measure(engine)))
             .await
             .map(Response::new)
+    }
+
+    async fn advise(
+        &self,
+        request: Request<AdviseRequest>,
+    ) -> Result<Response<AdviseResponse>, Status> {
+        let target = optional_target(&request.get_ref().target)?;
+        let verb = if target.is_some() { "get" } else { "list" };
+        run_command(&self.engine, verb, namespace(target.as_ref()), move |engine| {
+            Ok(advise::advise(engine, target.as_ref())?)
+        })
+        .await
+        .map(Response::new)
     }
 
     async fn rollouts(

@@ -6,13 +6,13 @@ use cgwarden_model::{
 };
 
 use super::error::AdminError;
-use crate::ledger::{Ledger, Managed};
+use crate::ledger::{InPod, Ledger};
 
-pub fn find<'a>(ledger: &'a Ledger, target: &Target) -> Result<Managed<'a>, AdminError> {
+pub fn find<'a>(ledger: &'a Ledger, target: &Target) -> Result<InPod<'a>, AdminError> {
     let containers = || {
         ledger.containers().filter_map(|container| Some((ledger.pod(&container.pod)?, container)))
     };
-    let managed = |(pod, container)| Managed::Container(pod, container);
+    let managed = |(pod, container)| InPod { pod, container: Some(container) };
     // A pod or container that was made again under its name can overlap with the old one. The
     // newer container has the later deadline for its directory.
     let (found, typed) = match target {
@@ -34,7 +34,7 @@ pub fn find<'a>(ledger: &'a Ledger, target: &Target) -> Result<Managed<'a>, Admi
                 ledger.pods().filter(|known| known.namespace == *namespace && known.name == *pod);
             let newest =
                 named.max_by_key(|pod| ledger.containers_of(pod).map(|one| one.dir_deadline).max());
-            (newest.map(Managed::Pod), format!("{namespace}/{pod}"))
+            (newest.map(|pod| InPod { pod, container: None }), format!("{namespace}/{pod}"))
         }
         Target::Named { namespace, pod, container: Some(name) } => {
             let named = containers().filter(|(known, container)| {

@@ -1,5 +1,7 @@
 //! Containers and their settings as `cgwarden get` and `cgwarden explain` show them.
 
+use std::collections::BTreeSet;
+
 use cgwarden_model::{
     identity::ManagedId,
     policy::Manager,
@@ -40,7 +42,7 @@ pub fn containers(engine: &Engine) -> Vec<Container> {
 /// Returns a container with the worst state among its settings, or `None` for a pod.
 pub fn container(state: &State, id: &ManagedId) -> Option<Container> {
     let (pod, container) = match state.ledger.get(id)? {
-        Managed::Pod(_) => return None,
+        Managed::Tier(_) | Managed::Pod(_) => return None,
         Managed::Container(pod, container) => (pod, container),
     };
     let summary = if state.locations.problem(id).is_some() {
@@ -72,6 +74,12 @@ pub fn rows(state: &State, managed: Managed<'_>, clock: &Clock) -> Vec<Row> {
                 desired.and_then(|desired| desired.value()).or(cgroup.known(&key).baseline.as_ref())
             }
         };
+        // A derived burst or protection is fitted to the pod's quota or to the administrator's value.
+        let is_fitted = desired
+            .is_some_and(|one| one.is_won_by(&Manager::Derived) && one.unmet.is_none())
+            && matches!(status.state, setting::State::Enforced | setting::State::Ineffective);
+        let value =
+            if is_fitted { cgroup.known(&key).last_verified.as_ref().or(value) } else { value };
         let found = cgroup.setting(&key).and_then(|setting| setting.found.as_ref());
         Row {
             file: key.file.to_string(),
@@ -84,6 +92,7 @@ pub fn rows(state: &State, managed: Managed<'_>, clock: &Clock) -> Vec<Row> {
     };
     let mut rows: Vec<_> = status::of_files(state, &managed.id()).into_iter().map(row).collect();
     match managed {
+        Managed::Tier(_) => {}
         Managed::Pod(_) => {
             let kubelets = [File::CpuWeight, File::CpuMax, File::MemoryMax];
             let files = kubelets.into_iter().flat_map(|file| v1::files(file, state.context.node()));
@@ -149,7 +158,9 @@ fn stack(
     let print = |value: &Value| print(key, value, found, state.ledger.curve());
     let in_force = desired.value().map(print);
     let claim = |(manager, value): &(Manager, Option<Value>)| {
-        let by_operator = managed.pod().operators.on(managed.level()).find(|claim| {
+        let mut of_operators =
+            managed.in_pod().into_iter().flat_map(|one| one.pod.operators.on(one.level()));
+        let by_operator = of_operators.find(|claim| {
             claim.manager() == *manager
                 && claim.key.line == key.line
                 && v1::files(claim.key.file, state.context.node()).contains(&key.file)
@@ -157,18 +168,62 @@ fn stack(
         let value = value.as_ref().map(print);
         let since =
             by_operator.map(|claim| claim.since).or_else(|| changed_at(state, manager, managed));
+        let boost = managed.in_pod().and_then(|one| one.container?.boost.as_ref());
+        let (until, reason) = match (manager, boost) {
+            (Manager::Derived, _) => (None, Some(origin_of_derived(state, managed, key))),
+            (Manager::Boost, Some(boost)) => {
+                (Some(boost.deadline), Some(format!("policy/{} boosts the start", boost.policy)))
+            }
+            _ => by_operator.map(|claim| (claim.until, claim.reason.clone())).unwrap_or_default(),
+        };
         Claim {
             owner: value.is_some() && value == in_force,
             audited_value: (desired.audited.iter())
                 .find(|(audited, _)| audited == manager)
                 .map(|(_, value)| print(value)),
             time: since.map(|since| clock.date(since)),
-            expires: by_operator.and_then(|claim| claim.until).map(|until| clock.date(until)),
-            reason: by_operator.and_then(|claim| claim.reason.clone()),
+            expires: until.map(|until| clock.date(until)),
+            reason,
             ..sole_claim(manager, value)
         }
     };
     desired.stack.iter().map(claim).collect()
+}
+
+/// Names the containers, or for a tier the pods, that a derived claim on this file comes from.
+fn origin_of_derived(
+    State { ledger, context, .. }: &State,
+    managed: Managed<'_>,
+    key: &Key,
+) -> String {
+    const MAX_NAMED: usize = 10;
+    let file = match key.file {
+        File::HugetlbRsvdMax(size) | File::HugetlbRsvdLimit(size) => File::HugetlbMax(size),
+        file => file,
+    };
+    let needs_it = |below: &Managed<'_>| {
+        let mut keys = below.cgroup().needs().if_enforced.keys();
+        keys.any(|need| need.file == file || v1::files(need.file, context.node()).contains(&file))
+    };
+    let (kind, names): (_, BTreeSet<_>) = match managed {
+        Managed::Tier(tier) => {
+            let pods =
+                ledger.below(&tier.path).into_iter().filter(|one| matches!(one, Managed::Pod(_)));
+            let pods = pods.filter(needs_it).filter_map(Managed::pod);
+            ("pod", pods.map(|pod| format!("{}/{}", pod.namespace, pod.name)).collect())
+        }
+        Managed::Pod(pod) | Managed::Container(pod, _) => {
+            let containers =
+                ledger.containers_of(pod).filter(|one| needs_it(&Managed::Container(pod, one)));
+            ("container", containers.map(|container| container.name.clone()).collect())
+        }
+    };
+    let listed = names.iter().take(MAX_NAMED).map(String::as_str).collect::<Vec<_>>().join(", ");
+    match names.len() {
+        1 => format!("it follows the {kind} {listed}"),
+        ..=MAX_NAMED => format!("it follows the {kind}s {listed}"),
+        count => format!("it follows the {kind}s {listed} and {} more", count - MAX_NAMED),
+    }
 }
 
 /// Returns when a manager other than an operator last changed its claims, if that is known.
@@ -176,6 +231,6 @@ pub fn changed_at(state: &State, manager: &Manager, cgroup: Managed<'_>) -> Opti
     match (manager, cgroup) {
         (Manager::Policy(name), _) => state.policy_status.changed_at(name),
         (_, Managed::Container(_, container)) => Some(container.changed_at),
-        (_, Managed::Pod(_)) => None,
+        (_, Managed::Tier(_) | Managed::Pod(_)) => None,
     }
 }

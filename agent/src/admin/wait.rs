@@ -62,9 +62,9 @@ pub fn apply_mode(engine: &Engine, target: Option<&Target>, cause: &str) -> Resu
             return state.ledger.ids();
         };
         // A target that has ended meanwhile has nothing to reconcile.
-        let Ok(managed) = target::find(&state.ledger, target) else { return Vec::new() };
-        let (uid, own) = (managed.pod().uid.clone(), managed.id());
-        let ids = [own].into_iter().chain(managed.children()).collect();
+        let Ok(found) = target::find(&state.ledger, target) else { return Vec::new() };
+        let (uid, managed) = (found.pod.uid.clone(), found.managed());
+        let ids = [managed.id()].into_iter().chain(managed.containers()).collect();
         state.resolver(now).resolve_pod(&uid, cause);
         ids
     });

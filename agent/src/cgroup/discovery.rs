@@ -4,7 +4,7 @@ use std::{fmt, ops::Deref, path::PathBuf, sync::Arc};
 
 use cgwarden_common::CgroupId;
 use cgwarden_model::{
-    identity::{ContainerId, PodPath, PodUid},
+    identity::{ContainerId, PodPath, PodUid, TierPath},
     setting::Controller,
 };
 
@@ -14,8 +14,8 @@ use super::tree::Tree;
 /// Anything below belongs to a workload, which could otherwise make each search as long as it likes.
 const MAX_SEARCH_DEPTH: usize = 12;
 
-/// A directory that the agent may change: one that kubelet named after a pod's uid, or that of a
-/// container in it. It is never the root, a QoS tier or a system slice.
+/// A directory that the agent may change: one that kubelet named after a pod's uid, that of a
+/// container in it, or a QoS tier. It is never the root or a system slice.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ManagedDir(Arc<str>);
 
@@ -113,6 +113,11 @@ impl Tree {
 
     /// Returns the pod's directory, if it exists.
     pub fn pod_dir(&self, path: &PodPath) -> Option<ManagedDir> {
+        self.existing(path.as_str().into())
+    }
+
+    /// Returns the tier's directory, if it exists.
+    pub fn tier_dir(&self, path: &TierPath) -> Option<ManagedDir> {
         self.existing(path.as_str().into())
     }
 

@@ -1,6 +1,6 @@
 //! Reads and writes the files of settings.
 
-use cgwarden_model::setting::{File, Key, Reading, Settings, Value};
+use cgwarden_model::setting::{Bandwidth, File, Key, Reading, Settings, Value, v1};
 use nix::{errno::Errno, fcntl::OFlag, unistd};
 
 use super::{discovery::ManagedDir, hierarchy::read_whole, tree::Tree};
@@ -39,6 +39,11 @@ impl Tree {
             Reading::Value(value) => Some(value),
             _ => None,
         }
+    }
+
+    /// Returns the quota and the period, from the files of either cgroup version.
+    pub fn bandwidth(&self, directory: &str) -> Bandwidth {
+        v1::bandwidth_on_either(|file| self.value(directory, &file.into()))
     }
 
     /// Returns the values of those settings that can be read.

@@ -4,11 +4,13 @@
 //! directory can be read, but only a [`ManagedDir`] can be written or removed. No descriptor is
 //! kept for a directory, so the limit on open files does not bound the number of containers.
 
+pub mod counters;
 mod devices;
 mod discovery;
 mod disk;
 mod files;
 mod hierarchy;
+mod memory_events;
 mod mounts;
 mod node;
 mod remove;
@@ -20,6 +22,7 @@ pub use self::{
     devices::has_mounted_devices,
     discovery::{ManagedDir, WatchTarget},
     hierarchy::Error,
+    memory_events::MemoryEvents,
     node::{own_pod, read_node},
     tree::Tree,
 };

@@ -23,14 +23,16 @@ pub fn read_node<'a>(
         let using = schedulers.iter().filter(|(_, name)| names.contains(&name.as_str()));
         using.map(|(disk, _)| *disk).collect()
     };
+    let memory = Meminfo::current().ok();
     Node {
+        memory: memory.as_ref().map_or(0, |memory| memory.mem_total),
         v1: Controller::ALL.into_iter().filter(on_v1).collect(),
         page_size: procfs::page_size(),
         cpus: online(tree, "cpuset.cpus.effective", "/sys/devices/system/cpu/online"),
         mems: online(tree, "cpuset.mems.effective", "/sys/devices/system/node/has_memory"),
         children_restrict_cpusets: !on_v1(&Controller::Cpuset)
             && KernelVersion::current().is_ok_and(|own| own < KernelVersion::new(5, 17, 0)),
-        has_swap: Meminfo::current().is_ok_and(|memory| memory.swap_total > 0),
+        has_swap: memory.is_some_and(|memory| memory.swap_total > 0),
         io_cost_disks: io_cost_disks(tree),
         bfq_disks: disks_with(&["bfq"]),
         io_priority_disks: disks_with(&["bfq", "mq-deadline"]),

@@ -51,23 +51,6 @@ impl Tree {
         self.of(Controller::Memory)?.entry(directory, "memory.stat", name)
     }
 
-    /// Returns the microseconds of CPU time, the number of periods, and the number of throttled ones.
-    pub fn cpu_time(&self, directory: &str) -> (Option<u64>, u64, u64) {
-        let text = self.of(Controller::Cpu).and_then(|cpu| cpu.read(directory, "cpu.stat").ok());
-        let stat = |name| entry(text.as_ref()?, name);
-        let on_v1 = || {
-            self.hierarchies
-                .iter()
-                .find_map(|any| any.number(directory, "cpuacct.usage"))
-                .map(|nanos| nanos / 1000)
-        };
-        (
-            stat("usage_usec").or_else(on_v1),
-            stat("nr_periods").unwrap_or(0),
-            stat("nr_throttled").unwrap_or(0),
-        )
-    }
-
     pub fn swap(&self, directory: &str) -> Option<u64> {
         self.usage(directory, File::SwapMax)
             .or_else(|| self.of(Controller::Memory)?.entry(directory, "memory.stat", "total_swap"))

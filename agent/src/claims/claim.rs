@@ -1,15 +1,20 @@
 //! What a claim source is given, and what it returns.
 
+use std::cmp::Reverse;
+
 use cgwarden_model::{
     identity::Level,
-    policy::{Manager, Rule, Subject},
-    setting::{BySetting, Curve, Key, Value},
+    policy::{Manager, OnStall, Rule, Subject},
+    setting::{BySetting, Curve, Key, Settings, Value},
 };
 
 use super::context::NodeContext;
 use crate::{
     clock::Time,
-    ledger::{Container, Creation, Immutable, Ledger, Managed, OperatorClaims, Pod, RuntimeValues},
+    ledger::{
+        Boost, CgroupState, Container, Creation, Immutable, InPod, Ledger, Needs, OperatorClaims,
+        Pod, RuntimeValues,
+    },
 };
 
 /// Everything that the claims on one cgroup can depend on.
@@ -20,17 +25,50 @@ pub struct Inputs<'a> {
     pub subject: Subject<'a>,
     pub cgroup: Claimed<'a>,
     pub operators: &'a OperatorClaims,
+    pub protected: Protected,
     pub curve: Curve,
     pub now: Time,
+}
+
+/// The bytes of `memory.min` that count against the node's cap before a cgroup is resolved.
+#[derive(Clone, Copy, Default)]
+pub struct Protected {
+    /// The grant of the cgroup itself.
+    pub own: u64,
+    /// The grants that do not overlap with the cgroup's. A pod's overlaps with its containers'.
+    pub by_others: u64,
+}
+
+/// A container of the pod that is being resolved.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub container: &'a Container,
+    /// Containers are resolved before their pod, so this is up to date.
+    pub needs: &'a Needs,
+}
+
+impl<'a> Member<'a> {
+    /// Returns the newest container of each name, because one that is ending can overlap with its successor.
+    pub(super) fn all(ledger: &'a Ledger, pod: &'a Pod) -> Vec<Self> {
+        let mut members: Vec<_> = (ledger.containers_of(pod))
+            .map(|container| Self { container, needs: container.cgroup.needs() })
+            .collect();
+        members
+            .sort_by_key(|member| (&member.container.name, Reverse(member.container.dir_deadline)));
+        members.dedup_by_key(|member| &member.container.name);
+        members
+    }
 }
 
 /// The inputs that depend on the kind of cgroup.
 #[derive(Clone)]
 pub enum Claimed<'a> {
     Pod {
-        /// Containers are resolved before their pod, so a source can derive the pod's claims from
-        /// their desired values. Those go by this node's files, so convert them with `v1::to_v2`.
-        containers: Vec<&'a Container>,
+        members: Vec<Member<'a>>,
+        /// Its baselines hold the limits that kubelet has given the pod.
+        state: &'a CgroupState,
+        /// The files that a dry run has read, for the limits that have no baseline.
+        files: &'a Settings,
         /// The containers that are about to start.
         creations: &'a [Creation],
     },
@@ -38,28 +76,46 @@ pub enum Claimed<'a> {
         name: &'a str,
         runtime: &'a RuntimeValues,
         immutable: &'a [Immutable],
+        boost: Option<&'a Boost>,
     },
 }
 
 impl<'a> Inputs<'a> {
-    /// Returns the inputs for a cgroup of the ledger.
-    pub fn new(
-        ledger: &'a Ledger,
-        context: &'a NodeContext,
-        managed: Managed<'a>,
-        now: Time,
-    ) -> Self {
-        let cgroup = match managed {
-            Managed::Pod(pod) => Claimed::Pod {
-                containers: ledger.containers_of(pod).collect(),
-                creations: &pod.creations,
-            },
-            Managed::Container(_, Container { name, runtime, immutable, .. }) => {
-                Claimed::Container { name, runtime, immutable }
+    /// Returns the inputs for a pod or a container of the ledger.
+    pub fn new(ledger: &'a Ledger, context: &'a NodeContext, in_pod: InPod<'a>, now: Time) -> Self {
+        static NO_FILES: Settings = Settings::new();
+        let InPod { pod, container } = in_pod;
+        let (cgroup, overlapping) = match container {
+            None => {
+                let (members, creations) = (Member::all(ledger, pod), &pod.creations);
+                let below = ledger.containers_of(pod).map(|one| one.cgroup.protected()).sum();
+                (Claimed::Pod { members, state: &pod.cgroup, files: &NO_FILES, creations }, below)
             }
+            Some(Container { name, runtime, immutable, boost, .. }) => (
+                Claimed::Container { name, runtime, immutable, boost: boost.as_deref() },
+                pod.cgroup.protected(),
+            ),
         };
-        let (subject, operators) = (managed.subject(), &managed.pod().operators);
-        Self { context, subject, cgroup, operators, curve: ledger.curve(), now }
+        let own = in_pod.cgroup().protected();
+        let by_others = ledger.protected.total().saturating_sub(own + overlapping);
+        Self {
+            context,
+            subject: in_pod.subject(),
+            cgroup,
+            operators: &pod.operators,
+            protected: Protected { own, by_others },
+            curve: ledger.curve(),
+            now,
+        }
+    }
+
+    /// Leaves the boost out, for a reply and for whatever else must not see it.
+    #[must_use]
+    pub fn without_boost(mut self) -> Self {
+        if let Claimed::Container { boost, .. } = &mut self.cgroup {
+            *boost = None;
+        }
+        self
     }
 
     /// Returns the inputs for a container that is being created, and so is not in the ledger yet.
@@ -73,7 +129,11 @@ impl<'a> Inputs<'a> {
         Self {
             context,
             subject: pod.subject(Level::Container(name)),
-            cgroup: Claimed::Container { name, runtime, immutable: &[] },
+            cgroup: Claimed::Container { name, runtime, immutable: &[], boost: None },
+            protected: Protected {
+                own: 0,
+                by_others: ledger.protected.total().saturating_sub(pod.cgroup.protected()),
+            },
             operators: &pod.operators,
             curve: ledger.curve(),
             now,
@@ -89,6 +149,9 @@ pub struct Claim {
     pub is_audited: bool,
     /// Whether the value is written without asking the guard.
     pub force: bool,
+    /// Whether the pod's value follows this one.
+    pub with_pod: bool,
+    pub on_stall: OnStall,
     /// The priority of a policy. Two policies with the same priority and different values are rivals.
     pub priority: Option<i32>,
     /// When the claim ends by itself. The engine resolves the cgroup again at that time.
@@ -107,7 +170,16 @@ pub enum Request {
 impl Claim {
     /// Returns a claim that is enforced, asks the guard and never expires.
     pub fn new(manager: Manager, request: Request) -> Self {
-        Self { manager, request, is_audited: false, force: false, priority: None, expires: None }
+        Self {
+            manager,
+            request,
+            is_audited: false,
+            force: false,
+            with_pod: false,
+            on_stall: OnStall::Lift,
+            priority: None,
+            expires: None,
+        }
     }
 
     /// Returns a claim for a rule, which is audited if the whole agent only audits.

@@ -8,7 +8,7 @@ use cgwarden_model::{
         self, App, Catalog, Id, Inject, Kind, Manager, Member, NodeInfo, Object, Policy, Role,
         Subject, Version, koordinator::Koordinator,
     },
-    setting::{Curve, Node, State, Status},
+    setting::{Curve, Limit, Node, State, Status},
 };
 
 use crate::{
@@ -46,6 +46,21 @@ pub struct NodeOptions {
     pub own_pod: Option<PodUid>,
     /// The namespace of KubeDirector's system catalog.
     pub system_catalog: Arc<str>,
+    pub max_protected: MaxProtected,
+}
+
+/// The most `memory.min` that all claims on the node get together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MaxProtected {
+    Bytes(Limit),
+    /// A percentage of the allocatable memory.
+    Percent(u64),
+}
+
+impl Default for MaxProtected {
+    fn default() -> Self {
+        Self::Percent(50)
+    }
 }
 
 /// Whether Koordinator's labels and annotations count.
@@ -111,7 +126,24 @@ impl NodeContext {
             curve,
             now,
             closes_window: false,
+            unsettled_above: &[],
         }
+    }
+
+    /// Ends the boosts, and the derived claims that could block a resize while the agent is away.
+    pub fn begin_stop(&mut self) {
+        self.options.mode.is_stopping = true;
+    }
+
+    /// Returns the cap on the node's total `memory.min`, in bytes. Without the Kubernetes API, all of
+    /// the machine's memory counts as allocatable.
+    pub(super) fn max_protected(&self) -> u64 {
+        let allocatable = Limit::new(self.cluster.allocatable_memory.unwrap_or(self.node.memory));
+        let most = match self.options.max_protected {
+            MaxProtected::Bytes(bytes) => bytes,
+            MaxProtected::Percent(percent) => allocatable.scale(percent, 100),
+        };
+        most.amount().unwrap_or(u64::MAX)
     }
 
     pub fn node(&self) -> &Arc<Node> {

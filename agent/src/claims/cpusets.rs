@@ -2,13 +2,15 @@
 
 use cgwarden_model::setting::{File, Key, Node, Settings, Value};
 
-use crate::ledger::{Container, Desired, DesiredSettings, Winner};
+use super::claim::Member;
+use crate::ledger::{Desired, DesiredSettings, Winner};
 
 /// Returns the cpusets that kubelet gave a pod's containers, which bound a policy's cpuset for the pod.
-pub(super) fn union(containers: &[&Container]) -> Settings {
+pub(super) fn union(members: &[Member<'_>]) -> Settings {
     let union = |file: File| {
         let key = Key::from(file);
-        let sets = containers.iter().filter_map(|one| one.runtime.requested.get(&key)?.ids());
+        let sets =
+            members.iter().filter_map(|one| one.container.runtime.requested.get(&key)?.ids());
         Some((file.into(), Value::Ids(sets.cloned().reduce(|all, set| all.union(&set))?)))
     };
     [File::Cpus, File::Mems].into_iter().filter_map(union).collect()
@@ -30,7 +32,7 @@ pub(super) fn fill_unclaimed_set(all: &mut DesiredSettings, node: &Node) {
             let (manager, value) = (manager.clone(), Value::Ids(online.clone()));
             let Desired { winner, stack, .. } = all.entry(other.into()).or_default();
             stack.push((manager.clone(), Some(value.clone())));
-            *winner = Some(Winner { manager, value, force: false, note: None });
+            *winner = Some(Winner::new(manager, value));
         }
     }
 }

@@ -9,7 +9,7 @@ use cgwarden_model::{
 };
 
 use super::{
-    claim::{Claimed, Inputs},
+    claim::{Claimed, Inputs, Protected},
     context::{NodeContext, NodeOptions},
     rank::rank,
 };
@@ -59,7 +59,8 @@ impl NodeContext {
         Inputs {
             context: self,
             subject: *subject,
-            cgroup: Claimed::Container { name, runtime, immutable: &[] },
+            cgroup: Claimed::Container { name, runtime, immutable: &[], boost: None },
+            protected: Protected::default(),
             operators: Box::leak(Box::default()),
             curve: Curve::Linear,
             now: Time::ZERO,

@@ -9,12 +9,12 @@ use cgwarden_model::{
 };
 
 use super::{
-    claim::{Claimed, Inputs},
+    claim::{self, Claimed, Inputs},
     protection,
 };
 use crate::{
     clock::Time,
-    ledger::{Container, Creation, Immutable, RuntimeValues, START_WINDOW, WindowKind},
+    ledger::{Creation, Immutable, RuntimeValues, START_WINDOW, WindowKind},
     plan::starves_start,
 };
 
@@ -31,16 +31,18 @@ pub struct Filters<'a> {
     starts_until: Option<Time>,
     /// The least `memory.high` that the protection of a pod's containers leaves room for.
     least_high: Limit,
+    /// The `memory.max` that the highest operator's claim asks for.
+    operators_max: Option<&'a Value>,
     /// Whether a value has been held back for a start.
     has_held_back: Cell<bool>,
 }
 
 /// Returns until when a pod's sandbox or one of its containers may be starting.
-fn starts_until(containers: &[&Container], creations: &[Creation], now: Time) -> Option<Time> {
-    if containers.is_empty() {
+fn starts_until(members: &[claim::Member<'_>], creations: &[Creation], now: Time) -> Option<Time> {
+    if members.is_empty() {
         return Some(Time::MAX);
     }
-    let windows = containers.iter().filter_map(|container| container.cgroup.window());
+    let windows = members.iter().filter_map(|member| member.container.cgroup.window());
     let starting =
         windows.filter(|window| window.kind == WindowKind::Start).map(|window| window.until);
     let created = creations.iter().map(|creation| creation.time + START_WINDOW);
@@ -57,7 +59,7 @@ impl<'a> Filters<'a> {
         let Inputs { context, subject, curve, .. } = *inputs;
         let (is_covered_by_role, immutable, runtime) = match inputs.cgroup {
             Claimed::Pod { .. } => (true, &[][..], None),
-            Claimed::Container { name, runtime, immutable } => {
+            Claimed::Container { name, runtime, immutable, .. } => {
                 (name == Member::CONTAINER, immutable, Some(runtime))
             }
         };
@@ -71,10 +73,9 @@ impl<'a> Filters<'a> {
         });
         let awaiting_pod_spec = if context.connections().kubernetes { runtime } else { None };
         let (starts_until, least_high) = match &inputs.cgroup {
-            Claimed::Pod { containers, creations } => (
-                starts_until(containers, creations, inputs.now),
-                protection::least_high(containers),
-            ),
+            Claimed::Pod { members, creations, .. } => {
+                (starts_until(members, creations, inputs.now), protection::least_high(members))
+            }
             Claimed::Container { .. } => (None, Limit::At(0)),
         };
         Self {
@@ -83,6 +84,9 @@ impl<'a> Filters<'a> {
             awaiting_pod_spec,
             starts_until,
             least_high,
+            operators_max: (inputs.operators.on(subject.level))
+                .find(|claim| claim.key.file == File::MemoryMax)
+                .map(|claim| &claim.value),
             has_held_back: Cell::new(false),
         }
     }
@@ -90,6 +94,21 @@ impl<'a> Filters<'a> {
     /// Returns when a value that has been held back passes, even if no hook arrives.
     pub fn next_change(&self) -> Option<Time> {
         self.starts_until.filter(|until| self.has_held_back.get() && *until != Time::MAX)
+    }
+
+    /// Raises a `memory.high` in proportion if an operator has raised `memory.max`. The container
+    /// could not use the extra memory otherwise.
+    fn follow_operators_raise(&self, key: &Key, high: &Value, basis: Basis<'_>) -> Option<Value> {
+        let max = File::MemoryMax.into();
+        let raised = self.operators_max.filter(|value| basis.decided.get(&max) == Some(value))?;
+        let (raised, requested) = (raised.limit()?, basis.runtime.get(&max)?.limit()?.amount()?);
+        if raised <= Limit::At(requested) || self.immutable.iter().any(|fixed| fixed.file == *key) {
+            return None;
+        }
+        let high = raised.amount().map_or(Some(Limit::Max), |raised| {
+            Some(high.limit()?.scale(raised, requested).floor(basis.node.page_size))
+        });
+        high.map(Value::Limit)
     }
 
     /// Returns a rule's value and a note on how it falls short, or why the rule cannot be met.
@@ -105,7 +124,17 @@ impl<'a> Filters<'a> {
         if is_unconfirmed && rule.compounds() {
             return Err(State::Unresolved.because(UNCONFIRMED));
         }
-        let (value, note) = rule.value(key, basis)?;
+        let (mut value, note) = rule.value(key, basis)?;
+        // A derived value has passed the filters in its containers.
+        if *manager == Manager::Derived {
+            return Ok((value, None));
+        }
+        if key.file == File::MemoryHigh
+            && (rule.is_share_of_the_spec() || *manager == Manager::Koordinator)
+            && let Some(raised) = self.follow_operators_raise(key, &value, basis)
+        {
+            value = raised;
+        }
         if self.starts_until.is_some() && starves_start(key.file, &value) {
             self.has_held_back.set(true);
             return Err(State::Deferred.because("it would keep the pod's containers from starting"));

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use cgwarden_model::{
     identity::{Level, Qos},
     policy::{Amounts, Annotations, Declared, NodeInfo, PodSpec, Subject, koordinator::Topology},
-    setting::{Curve, File, Node, Resources},
+    setting::{Curve, File, Limit, Node, Resources, Settings},
 };
 
 use super::{claim::Claimed, *};
 use crate::{
     clock::Time,
-    ledger::{Creation, DesiredSettings, RuntimeValues},
+    ledger::{CgroupState, Creation, DesiredSettings, RuntimeValues},
 };
 
 const SPEC: &str = "node.koordinator.sh/extended-resource-spec";
@@ -64,6 +64,12 @@ impl Case {
         show(&self.context().example_desired(&self.subject(Level::Container(name)), &asking(quota)))
     }
 
+    /// Returns what a container adds to its pod's derived claim on a file.
+    fn need_of_pod(&self, name: &str, quota: i64, file: File) -> Limit {
+        let (context, subject) = (self.context(), self.subject(Level::Container(name)));
+        rank(&context.example_inputs(&subject, &asking(quota))).needs.enforced[&file.into()].amount
+    }
+
     fn pod(&self, members: &[(&str, i64)]) -> String {
         let creation = |(name, quota): &(&str, i64)| Creation {
             name: (*name).into(),
@@ -74,7 +80,8 @@ impl Case {
         };
         let (context, creations): (_, Vec<_>) =
             (self.context(), members.iter().map(creation).collect());
-        let cgroup = Claimed::Pod { containers: Vec::new(), creations: &creations };
+        let (state, files) = (&CgroupState::default(), &Settings::new());
+        let cgroup = Claimed::Pod { members: Vec::new(), state, files, creations: &creations };
         show(
             &rank(&Inputs {
                 cgroup,
@@ -252,7 +259,7 @@ fn normalization_and_burst_come_to_one_quota_and_a_burst_within_it() {
     );
     case.node().cpu_ratio = Some(1200);
     assert_eq!(case.container("app", 200_000), "cpu.max=166667 cpu.max.burst=166667");
-    assert_eq!(case.pod(&[("app", 200_000), ("log", 10_000)]), "cpu.max.burst=210000");
+    assert_eq!(case.need_of_pod("app", 200_000, File::CpuBurst), Limit::At(166_667));
 }
 
 #[test]
@@ -275,7 +282,9 @@ fn memory_qos_needs_the_request() {
         case.container("app", 0),
         "memory.min=536870912 memory.low=536870912 memory.high=1932734464"
     );
-    assert_eq!(case.pod(&[("app", 0)]), "memory.min=536870912 memory.low=536870912");
+    for file in [File::MemoryMin, File::MemoryLow] {
+        assert_eq!(case.need_of_pod("app", 0, file), Limit::At(1 << 29));
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Keeps a container's `memory.min` well below its limit.
+//! Keeps a container's `memory.min` well below its limit, and the node's total within its cap.
 //!
 //! A container's usage hits its pod's limit first, and the kernel then reclaims nothing that
 //! `memory.min` covers. With no room left it kills, even if all of that memory is page cache.
@@ -7,23 +7,21 @@
 
 use cgwarden_model::{
     policy::{Declared, MAX_MEMORY_MIN_PERCENT, Manager, PodSpec},
-    setting::{File, Limit, Quantity, Settings, State, Value},
+    setting::{File, Key, Limit, Quantity, Settings, State, Value},
 };
 
-use crate::ledger::{Container, Desired, DesiredSettings, Unmet, Winner};
+use super::claim::{Claimed, Inputs, Member};
+use crate::ledger::{Desired, DesiredSettings, Unmet, Winner};
 
 /// `memory.min` may be this share of a `memory.high` on the same cgroup or above it.
 const MAX_PERCENT_OF_HIGH: u64 = 90;
 
 /// Returns the least `memory.high` that a pod with these containers can have without a stall.
-pub(super) fn least_high(containers: &[&Container]) -> Limit {
-    let min =
-        |one: &&Container| one.cgroup.desired().get(&File::MemoryMin.into())?.value()?.limit();
-    containers
-        .iter()
-        .filter_map(min)
-        .fold(Limit::At(0), Limit::plus)
-        .scale(100, MAX_PERCENT_OF_HIGH)
+pub(super) fn least_high(members: &[Member<'_>]) -> Limit {
+    let min = |one: &Member<'_>| {
+        one.container.cgroup.desired().get(&File::MemoryMin.into())?.value()?.limit()
+    };
+    members.iter().filter_map(min).fold(Limit::At(0), Limit::plus).scale(100, MAX_PERCENT_OF_HIGH)
 }
 
 /// Returns a container's part of a pod-level memory limit, in proportion to the containers' own
@@ -60,27 +58,94 @@ pub(super) fn cap(
     let below_high = high.unwrap_or(Limit::Max).scale(MAX_PERCENT_OF_HIGH, 100);
     let most =
         limit.scale(MAX_MEMORY_MIN_PERCENT, 100).min(below_high).floor(page_size).amount()?;
+    let note = || {
+        format!(
+            "it is capped at {}, because a memory.min close to a limit gets the container OOM-killed or stalled; memory.low has the rest",
+            Quantity::show_bytes(most)
+        )
+    };
+    move_excess_to_low(all, most, note)
+}
+
+/// The outcome of [`cap_for_node`].
+#[derive(Default)]
+pub(super) struct Grant {
+    /// The bytes that count against the node's cap from now on.
+    pub bytes: u64,
+    /// The claim as it was made, if there was no room for it.
+    pub uncapped: Option<Desired>,
+}
+
+/// Keeps the node's total `memory.min` within `--max-protected`. A claim that does not fit keeps what
+/// it was granted before, so an earlier pod never loses its protection to a later one.
+pub(super) fn cap_for_node(all: &mut DesiredSettings, inputs: &Inputs<'_>) -> Grant {
+    let key = Key::from(File::MemoryMin);
+    let Some(asked) = all.get(&key).and_then(Desired::value_if_enforced).and_then(Value::limit)
+    else {
+        return Grant::default();
+    };
+    // A pod's own claim overlaps with what its containers have been granted.
+    let below = match &inputs.cgroup {
+        Claimed::Pod { members, .. } => {
+            let needs = members.iter().filter_map(|member| member.needs.enforced.get(&key));
+            needs.filter_map(|need| need.amount.amount()).sum()
+        }
+        Claimed::Container { .. } => 0,
+    };
+    let cap = inputs.context.max_protected();
+    let room = cap.saturating_sub(inputs.protected.by_others);
+    let in_force = |all: &DesiredSettings| {
+        let winner = all.get(&key)?.winner.as_ref().filter(|winner| is_capped(&winner.manager))?;
+        winner.value.limit()
+    };
+    let mut uncapped = None;
+    if cap != u64::MAX && in_force(all).max(Some(asked)) > Some(Limit::At(room)) {
+        let before = inputs.protected.own + below;
+        let most = in_force(all).and_then(Limit::amount).filter(|own| *own <= room);
+        let most = most.unwrap_or(if before <= room { before } else { below });
+        let note = || {
+            format!(
+                "the node's memory.min would exceed the {} of --max-protected, so memory.low has the claim",
+                Quantity::show_bytes(cap)
+            )
+        };
+        uncapped = move_excess_to_low(all, most, note);
+    }
+    let bytes = in_force(all).and_then(Limit::amount).unwrap_or(0).saturating_sub(below);
+    Grant { bytes, uncapped }
+}
+
+/// The runtime's value is kubelet's business, and a derived one is the sum of values that are capped.
+fn is_capped(manager: &Manager) -> bool {
+    !matches!(manager, Manager::Runtime | Manager::Derived)
+}
+
+/// Lowers the claim on `memory.min` to `most`, and gives `memory.low` the whole of it. Returns the
+/// uncapped claim if that has changed anything.
+fn move_excess_to_low(
+    all: &mut DesiredSettings,
+    most: u64,
+    note: impl FnOnce() -> String,
+) -> Option<Desired> {
     let min = all.get_mut(&File::MemoryMin.into())?;
     let exceeds = |value: &Value| value.limit() > Some(Limit::At(most));
     let uncapped = min.clone();
 
     let mut rest = Desired::default();
     if let Some(winner) = &mut min.winner
-        && winner.manager != Manager::Runtime
+        && is_capped(&winner.manager)
         && exceeds(&winner.value)
     {
         let value = std::mem::replace(&mut winner.value, Value::number(most));
         rest.winner = Some(Winner { value, note: None, ..winner.clone() });
-        winner.note = Some(format!(
-            "it is capped at {}, because a memory.min close to a limit gets the container OOM-killed or stalled; memory.low has the rest",
-            Quantity::show_bytes(most)
-        ));
+        winner.note = Some(note());
         for (_, listed) in min.stack.iter_mut().filter(|(manager, _)| *manager == winner.manager) {
             *listed = Some(winner.value.clone());
         }
     }
     if let Some(unmet) = &mut min.unmet
         && unmet.status.state == State::Audit
+        && is_capped(&unmet.manager)
         && unmet.value.as_ref().is_some_and(exceeds)
     {
         rest.unmet = Some(unmet.clone());

@@ -3,19 +3,21 @@
 use std::borrow::Cow;
 
 use cgwarden_model::{
-    policy::Basis,
+    policy::{Basis, Manager, Rule},
     setting::{File, Key, Settings, State, Status, Value, v1},
 };
 
 use super::{
+    boost,
     claim::{Claim, Claimed, Inputs, Request},
     cpusets,
     filters::Filters,
+    needs::{self, WithPod},
     protection, sources,
 };
 use crate::{
     clock::Time,
-    ledger::{Desired, DesiredSettings, Unmet, Winner},
+    ledger::{Desired, DesiredSettings, Needs, Unmet, Winner},
 };
 
 /// A setting's list of managers leaves out the policies below this many, since thousands can claim it.
@@ -28,6 +30,11 @@ pub struct Ranked {
     pub desired: DesiredSettings,
     /// The claims on `memory.min` as they were made, if `desired` has them capped.
     pub uncapped_min: Option<Desired>,
+    pub needs: Needs,
+    /// The bytes of `memory.min` that count against the node's cap.
+    pub protected: u64,
+    /// Whether the node's cap has left a claim on `memory.min` short.
+    pub lacks_protection: bool,
     /// When the first of the claims expires.
     pub next_expiry: Option<Time>,
 }
@@ -40,7 +47,7 @@ pub fn rank(inputs: &Inputs<'_>) -> Ranked {
     let Inputs { context, subject, .. } = inputs;
     let claims = sources::collect(inputs);
     let requested = match &inputs.cgroup {
-        Claimed::Pod { containers, .. } => Cow::Owned(cpusets::union(containers)),
+        Claimed::Pod { members, .. } => Cow::Owned(cpusets::union(members)),
         Claimed::Container { runtime, .. } => Cow::Borrowed(&runtime.requested),
     };
     let declared = subject.declared(subject.level.container_name().unwrap_or_default());
@@ -48,24 +55,37 @@ pub fn rank(inputs: &Inputs<'_>) -> Ranked {
     let filters = Filters::new(inputs, &role, &requested);
 
     let mut all = DesiredSettings::with_capacity(claims.by_setting.len());
-    // Keys sort so that a setting comes after those that its rules can refer to.
     let mut decided = Settings::with_capacity(claims.by_setting.len());
     // An audited rule refers to the values that would be in force if all were enforced.
-    let mut if_enforced = Settings::new();
+    let (mut if_enforced, mut with_pod) = (Settings::new(), WithPod::default());
     let has_audited = claims.by_setting.values().flatten().any(|claim| claim.is_audited);
-    for (key, claims) in claims.by_setting {
-        let basis = Basis {
-            runtime: &requested,
-            decided: &decided,
-            declared: &declared,
-            role: &role,
-            level: subject.level,
-            node: context.node(),
-        };
+    let (level, node, nothing) = (subject.level, context.node(), Settings::new());
+    let basis = Basis {
+        runtime: &requested,
+        decided: &nothing,
+        declared: &declared,
+        role: &role,
+        level,
+        node,
+    };
+    let mut settings: Vec<_> = claims.by_setting.into_iter().collect();
+    settings.sort_by(|(a, _), (b, _)| Rule::evaluation_order(a).cmp(&Rule::evaluation_order(b)));
+    for (key, claims) in settings {
         let desired = pick_winner(&claims, |claim| {
-            let decided = if claim.is_audited { &if_enforced } else { basis.decided };
-            evaluate(claim, &key, Basis { decided, ..basis }, &filters)
+            let decided = if claim.is_audited { &if_enforced } else { &decided };
+            let outcome = evaluate(claim, &key, Basis { decided, ..basis }, &filters);
+            if let (true, Ok(Winner { value, .. }) | Err((Some(value), _))) =
+                (claim.with_pod, &outcome)
+            {
+                with_pod.add(&key, value, claim.is_audited);
+            }
+            outcome
         });
+        // `sources/pod_raise.rs` raises the pod for such a claim.
+        let by_operator = inputs.operators.on(level).find(|claim| claim.key == key);
+        if key.file != File::CpuIdle && by_operator.is_some_and(|claim| claim.pod_raise.is_some()) {
+            with_pod.clear(&key);
+        }
         if has_audited && let Some(value) = desired.value_if_enforced() {
             if_enforced.insert(key.clone(), value.clone());
         }
@@ -76,20 +96,30 @@ pub fn rank(inputs: &Inputs<'_>) -> Ranked {
     }
     let mut uncapped_min = None;
     match inputs.cgroup {
-        Claimed::Pod { .. } => cpusets::fill_unclaimed_set(&mut all, context.node()),
+        Claimed::Pod { .. } => cpusets::fill_unclaimed_set(&mut all, node),
         Claimed::Container { name, .. } => {
             let share = protection::share_of_pod_limit(subject.spec, name);
-            uncapped_min = protection::cap(&mut all, &requested, share, context.node().page_size);
+            uncapped_min = protection::cap(&mut all, &requested, share, node.page_size);
         }
     }
-    let next_expiry = [claims.next_expiry, filters.next_change()].into_iter().flatten().min();
-    Ranked { desired: all, uncapped_min, next_expiry }
+    let grant = protection::cap_for_node(&mut all, inputs);
+    let end_of_boost =
+        boost::apply(inputs, Basis { decided: &decided, ..basis }, &mut all, &mut with_pod);
+    let changes = [claims.next_expiry, filters.next_change(), end_of_boost];
+    Ranked {
+        needs: needs::of(&all, level, &requested, &with_pod, node),
+        desired: all,
+        protected: grant.bytes,
+        lacks_protection: grant.uncapped.is_some(),
+        uncapped_min: uncapped_min.or(grant.uncapped),
+        next_expiry: changes.into_iter().flatten().min(),
+    }
 }
 
 /// `claims` are those on one setting, the highest first.
 fn pick_winner(
     claims: &[Claim],
-    evaluate: impl Fn(&Claim) -> Result<Winner, Shortfall>,
+    mut evaluate: impl FnMut(&Claim) -> Result<Winner, Shortfall>,
 ) -> Desired {
     let (mut desired, mut winning_priority) = (Desired::default(), None);
     let mut audited = Vec::new();
@@ -107,6 +137,12 @@ fn pick_winner(
         }
         match (&desired.winner, outcome) {
             (None, Ok(winner)) => {
+                // A derived claim can have an audited value above the one that is in force.
+                if let Some((_, listed)) = desired.stack.last_mut().filter(|(by, _)| by == manager)
+                    && *manager == Manager::Derived
+                {
+                    *listed = Some(winner.value.clone());
+                }
                 (desired.winner, winning_priority) = (Some(winner), claim.priority)
             }
             (None, Err((value, status))) => {
@@ -152,7 +188,8 @@ fn evaluate(
             Err((None, State::Audit.because(format!("it would be {status}"))))
         }
         Ok((value, note)) => {
-            Ok(Winner { manager: claim.manager.clone(), value, force: claim.force, note })
+            let Claim { force, with_pod, on_stall, .. } = *claim;
+            Ok(Winner { manager: claim.manager.clone(), value, force, with_pod, on_stall, note })
         }
         Err(shortfall) => Err(shortfall),
     }

@@ -9,15 +9,17 @@ use cgwarden_model::{
 };
 
 use super::{
+    boost,
     claim::{Claimed, Inputs},
     context::NodeContext,
     files::in_node_files,
-    gates,
-    rank::rank,
+    gates, pod_limits,
+    rank::{Ranked, rank},
+    tiers,
 };
 use crate::{
     clock::Time,
-    ledger::{DesiredSettings, Immutable, Ledger, Managed, OperatorClaims},
+    ledger::{Immutable, InPod, Ledger, Managed},
 };
 
 /// What [`resolve`] found.
@@ -25,6 +27,8 @@ use crate::{
 pub struct Resolution {
     /// Whether the desired values or the pause changed, so that the cgroup must be reconciled.
     pub changed: bool,
+    /// Whether what the cgroup needs of its parent changed, so that the parent must be resolved.
+    pub needs_changed: bool,
     /// When the cgroup must be resolved again, because a claim on it expires.
     pub next_expiry: Option<Time>,
 }
@@ -35,54 +39,63 @@ pub fn resolve(
     ledger: &mut Ledger,
     context: &NodeContext,
     id: &ManagedId,
-    cause: &str,
+    mut cause: &str,
     now: Time,
 ) -> Resolution {
     match id {
-        ManagedId::Pod(_) => {
+        ManagedId::Tier(_) => {}
+        ManagedId::Pod(uid) => {
             gates::approve_harmless_versions(ledger, context, id, now);
             work_out_weight_before_idle(ledger, context, id);
+            pod_limits::correct(ledger, context.node(), uid);
         }
         ManagedId::Container(container) => {
             restore_originals(ledger, context, container, now);
+            cause = boost::end_if_over(ledger, context, container, now).unwrap_or(cause);
             gates::approve_harmless_versions(ledger, context, id, now);
             fix_immutable_files(ledger, context, container, now);
         }
     }
     let Some(managed) = ledger.get(id) else { return Resolution::default() };
-    let is_paused = context.mode().pause.is_some() || managed.pod().is_paused(managed.level());
-    let ranked =
-        gates::rank_with_awaited(&Inputs::new(ledger, context, managed, now), managed.cgroup());
+    let (mode, in_pod) = (context.mode(), managed.in_pod());
+    let has_own_pause = in_pod.is_some_and(|one| one.pod.is_paused(one.level()));
+    let ranked = match (managed, in_pod) {
+        (_, Some(in_pod)) => {
+            gates::rank_with_awaited(&Inputs::new(ledger, context, in_pod, now), in_pod.cgroup())
+        }
+        (Managed::Tier(tier), None) => {
+            let below: Vec<_> =
+                ledger.in_tier(&tier.path).map(|one| one.cgroup().needs()).collect();
+            tiers::rank(context, &below)
+        }
+        (Managed::Pod(_) | Managed::Container(..), None) => Ranked::default(),
+    };
+    if let Some(uid) = in_pod.filter(|_| ranked.lacks_protection).map(|one| one.pod.uid.clone()) {
+        ledger.protected.add_waiting(&uid);
+    }
+    ledger.set_protected(id, ranked.protected);
     let desired = in_node_files(ranked.desired, context.node());
-    let changed = ledger
-        .edit_cgroup(id)
-        .is_some_and(|mut cgroup| cgroup.set_desired(desired, is_paused, cause));
-    Resolution { changed, next_expiry: ranked.next_expiry }
-}
-
-/// Returns the desired values that a cgroup would have in this context and with these operators'
-/// claims, by cgroup v2 name. It changes nothing.
-pub fn desired_with(
-    ledger: &Ledger,
-    context: &NodeContext,
-    managed: Managed<'_>,
-    operators: &OperatorClaims,
-    now: Time,
-) -> DesiredSettings {
-    let inputs = Inputs { operators, ..Inputs::new(ledger, context, managed, now) };
-    gates::rank_with_awaited(&inputs, managed.cgroup()).desired
+    let Some(mut cgroup) = ledger.edit_cgroup(id) else { return Resolution::default() };
+    // A paused cgroup keeps its values, so its parent goes on following those.
+    let keeps_needs =
+        has_own_pause && cgroup.is_resolved() && !mode.restores() && !mode.is_stopping;
+    Resolution {
+        changed: cgroup.set_desired(desired, has_own_pause || mode.pause.is_some(), cause),
+        needs_changed: !keeps_needs && cgroup.set_needs(ranked.needs),
+        next_expiry: ranked.next_expiry,
+    }
 }
 
 /// Gives a pod that was idle before the agent could read its weight the one that kubelet derives
 /// from its containers' requests.
 fn work_out_weight_before_idle(ledger: &mut Ledger, context: &NodeContext, id: &ManagedId) {
-    let (Some(managed), idle) = (ledger.get(id), File::CpuIdle.into()) else { return };
-    let known = managed.cgroup().known(&idle);
+    let (Some(Managed::Pod(pod)), idle) = (ledger.get(id), File::CpuIdle.into()) else { return };
+    let known = pod.cgroup.known(&idle);
     if known.last_verified != Some(Value::number(1)) || known.weight_before_idle.is_some() {
         return;
     }
     let weight = File::CpuWeight.into();
-    let requests = ledger.containers_of(managed.pod());
+    let requests = ledger.containers_of(pod);
     let shares = requests.filter_map(|one| v1::shares(one.runtime.requested.get(&weight)?));
     let Some(shares) = shares.reduce(u64::saturating_add) else { return };
     let is_v1 = context.node().is_v1(File::CpuWeight);
@@ -98,8 +111,8 @@ fn fix_immutable_files(ledger: &mut Ledger, context: &NodeContext, id: &Containe
     if context.mode().restores() {
         return;
     }
-    let managed = Managed::Container(pod, container);
-    let subject = managed.subject();
+    let in_pod = InPod { pod, container: Some(container) };
+    let subject = in_pod.subject();
     let new: BTreeMap<_, _> = context
         .enforcing(&subject)
         .flat_map(|policy| policy.immutable.iter().map(|file| (*file, &policy.name)))
@@ -108,8 +121,8 @@ fn fix_immutable_files(ledger: &mut Ledger, context: &NodeContext, id: &Containe
     if new.is_empty() {
         return;
     }
-    let ranked =
-        gates::rank_with_awaited(&Inputs::new(ledger, context, managed, now), managed.cgroup());
+    let inputs = Inputs::new(ledger, context, in_pod, now).without_boost();
+    let ranked = gates::rank_with_awaited(&inputs, &container.cgroup);
     // The claim is fixed as it was made, and is capped again each time that it is ranked.
     let mut desired = ranked.desired;
     desired.extend(ranked.uncapped_min.map(|uncapped| (File::MemoryMin.into(), uncapped)));
@@ -144,8 +157,13 @@ fn restore_originals(ledger: &mut Ledger, context: &NodeContext, id: &ContainerI
     }
     let inputs = Inputs {
         subject: pod.subject(Level::Container(name)),
-        cgroup: Claimed::Container { name, runtime: &trial, immutable: &container.immutable },
-        ..Inputs::new(ledger, context, Managed::Container(pod, container), now)
+        cgroup: Claimed::Container {
+            name,
+            runtime: &trial,
+            immutable: &container.immutable,
+            boost: None,
+        },
+        ..Inputs::new(ledger, context, InPod { pod, container: Some(container) }, now)
     };
     let desired = rank(&inputs).desired;
     let mut restored = runtime.clone();

@@ -9,7 +9,8 @@ use cgwarden_client::render;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{
-    check, claim, crd, diff, doctor, events, explain, get, pause, restore, rollout, run, top,
+    advise, check, claim, crd, diff, doctor, events, explain, get, pause, restore, rollout, run,
+    top,
 };
 
 /// Keeps the cgroup settings of a Kubernetes node at their wanted values.
@@ -32,6 +33,8 @@ enum Command {
     Events(events::Events),
     /// Watch each container's use of its limits, throttling, pressure, drift and OOM kills
     Top(top::Top),
+    /// Find containers that are throttled, reclaimed from, stalled or OOM-killed, and say what would help
+    Advise(advise::Advise),
     /// Claim settings of a container, for a time or until they are released
     Set(claim::Set),
     /// Release claims that were made with set or apply
@@ -69,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Explain(command) => block_on(command.run()),
         Command::Events(command) => block_on(command.run()),
         Command::Top(command) => block_on(command.run()),
+        Command::Advise(command) => block_on(command.run()),
         Command::Set(command) => block_on(command.run()),
         Command::Unset(command) => block_on(command.run()),
         Command::Apply(command) => block_on(command.run()),

@@ -3,6 +3,7 @@
 //! A subcommand declares its flags, calls `cgwarden_client` and prints the result. The doc comments
 //! on clap types are the help text.
 
+mod advise;
 mod check;
 mod claim;
 mod client;

@@ -6,6 +6,7 @@ use cgwarden_model::{
 };
 
 use super::{
+    boost,
     handle::Engine,
     pod_resize,
     state::{PodObjects, Resolver, State, object_of},
@@ -67,6 +68,7 @@ pub fn edit_node(engine: &Engine, edit: impl FnOnce(&mut NodeInfo)) {
 
 /// Copies a pod's object into its record, if there is one and it has changed.
 pub(super) fn apply_pod_object(state: &mut State, uid: &PodUid, now: Time) {
+    boost::follow_pod_object(state, uid, now);
     let Some(pod) = state.ledger.pod(uid) else { return };
     let Some(object) = object_of(pod, &state.pod_objects) else { return };
     let (is_resized, has_changed) = (pod.is_resized_in(object), !pod.matches_object(object));

@@ -24,7 +24,7 @@ pub fn end_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) {
     // The kernel's events are read first, so that each container's last OOM kills are known.
     observe::poll_then(engine, |state, now| {
         let Some(pod) = state.ledger.pod(uid) else { return };
-        let name = Managed::Pod(pod).name();
+        let (name, tier) = (Managed::Pod(pod).name(), Managed::Pod(pod).parent());
         for id in pod.containers.clone() {
             forget_container(state, &id, trigger, engine.config().linger, now);
         }
@@ -32,6 +32,9 @@ pub fn end_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) {
             state.rollouts.wake_if_affected(Managed::Pod(pod));
         }
         state.ledger.end_pod(uid);
+        if let Some(tier) = tier {
+            state.resolver(now).resolve(&tier, "a pod ended");
+        }
         policies::release_unused_apps(&mut state.resolver(now));
         release(state, &ManagedId::Pod(uid.clone()), name, trigger);
     });
@@ -75,12 +78,13 @@ fn forget_container(
 
 /// Drops the watches and timers of a cgroup that has left the ledger, and reports its end.
 fn release(
-    State { locations, schedule, journal, .. }: &mut State,
+    State { locations, schedule, journal, stalls, .. }: &mut State,
     id: &ManagedId,
     name: Name,
     trigger: Trigger,
 ) {
     locations.remove(id);
+    stalls.set_watch(id, None);
     schedule.cancel_timers(id);
     journal.report(name, Detail::Collected { trigger });
 }

@@ -19,7 +19,7 @@ use crate::{
     cgroup::{self, Tree},
     claims::{NodeContext, gates},
     clock::{Clock, Time},
-    observer::Observer,
+    observer::{Observer, OomLog},
     report::{Metrics, RepeatedDrift},
     store::{Batch, Commit, Database, Restored, Store},
 };
@@ -34,7 +34,7 @@ struct EngineInner {
     /// This is held while the documents are reloaded.
     documents: Mutex<DocumentSources>,
     /// This is held while an OOM kill is turned into an event, so that a stop can wait for that.
-    kill_report: Mutex<()>,
+    kill_report: Mutex<Option<OomLog>>,
     /// This is held while events are flushed.
     repeats: Mutex<RepeatedDrift>,
     /// This is held until the events that were polled are in the state. So whoever has polled knows
@@ -66,7 +66,9 @@ impl Engine {
         let node = cgroup::read_node(&tree, devices, &config.host_root);
         let cluster = if has_kubernetes { cluster } else { NodeInfo::default() };
         let schedule = Schedule::new(&catalog, WorkerWakeup::new(&observer.descriptors())?);
-        let context = NodeContext::new(config.node.clone(), node.into(), catalog, cluster, pause);
+        let mut context =
+            NodeContext::new(config.node.clone(), node.into(), catalog, cluster, pause);
+        context.edit_connections().systemd = config.systemd_socket.is_some();
         Ok(Self(Arc::new(EngineInner {
             documents: Mutex::new(documents),
             kill_report: Mutex::default(),
@@ -141,6 +143,11 @@ impl Engine {
         while self.update(|state, now| state.resolver(now).resolve_some()) {}
     }
 
+    /// Sets the log from which OOM events take the memory at the kill.
+    pub fn set_oom_log(&self, log: Option<OomLog>) {
+        *self.0.kill_report.lock() = log;
+    }
+
     /// Logs a problem and enters it in the history.
     pub fn warn(&self, name: Name, message: String) {
         self.update(|state, _| state.journal.warn(name, message));
@@ -184,7 +191,7 @@ impl Engine {
         self.0.documents.lock()
     }
 
-    pub(super) fn lock_kill_report(&self) -> MutexGuard<'_, ()> {
+    pub(super) fn lock_kill_report(&self) -> MutexGuard<'_, Option<OomLog>> {
         self.0.kill_report.lock()
     }
 

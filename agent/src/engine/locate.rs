@@ -2,7 +2,7 @@
 
 use cgwarden_model::{
     event::Trigger,
-    identity::{ContainerId, ManagedId, PodPath, PodUid},
+    identity::{ContainerId, ManagedId, PodPath, PodUid, TierPath},
 };
 
 use super::{
@@ -23,6 +23,7 @@ pub fn locate(engine: &Engine, id: &ManagedId, trigger: Trigger, end_if_empty: b
     let mut has_new_dirs = false;
     loop {
         let placement = match id {
+            ManagedId::Tier(path) => return locate_tier(engine, path),
             ManagedId::Pod(uid) => locate_pod(engine, uid, trigger),
             ManagedId::Container(id) => locate_container(engine, id, trigger, end_if_empty),
         };
@@ -34,6 +35,22 @@ pub fn locate(engine: &Engine, id: &ManagedId, trigger: Trigger, end_if_empty: b
             Placement::Vanished => {}
         }
     }
+}
+
+/// Returns whether the tier has a directory that it did not have before.
+fn locate_tier(engine: &Engine, path: &TierPath) -> bool {
+    let (dir, id) = (engine.tree().tier_dir(path), ManagedId::Tier(path.clone()));
+    engine.update(|State { ledger, locations, schedule, .. }, _| {
+        let was_placed = !locations.dirs(&id).is_empty();
+        let Some(dir) = dir else {
+            ledger.end_tier(path);
+            locations.remove(&id);
+            schedule.cancel_timers(&id);
+            return false;
+        };
+        locations.place_tier(&id, dir);
+        !was_placed
+    })
 }
 
 fn locate_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) -> Placement {

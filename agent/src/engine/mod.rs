@@ -6,6 +6,8 @@
 //! A foreign write goes through `worker.rs`, `observe.rs`, `reconcile.rs` and `write.rs`. A call
 //! from the runtime starts in [`hooks`].
 
+mod adopt;
+mod boost;
 pub mod cluster;
 mod config;
 pub mod cri;
@@ -23,13 +25,16 @@ pub mod policies;
 mod probes;
 pub mod read;
 mod reconcile;
+mod relatives;
 pub mod rollouts;
 #[cfg(test)]
 mod simulation;
+mod stall;
 mod start;
 pub mod state;
 pub mod status;
 mod systemd;
+mod withdraw;
 mod worker;
 mod write;
 

@@ -9,6 +9,7 @@ use cgwarden_model::{
 };
 
 use super::{
+    boost,
     handle::Engine,
     pod_resize,
     state::{BackgroundJob, Schedule, State, TimerKey, WatchChange},
@@ -16,7 +17,9 @@ use super::{
 use crate::{
     cgroup::WatchTarget,
     clock::Time,
-    ledger::{CgroupState, ForeignWrite, Kill, Ledger, OomScope, WindowChange, WindowKind},
+    ledger::{
+        CgroupState, ForeignWrite, Kill, Ledger, Managed, OomScope, WindowChange, WindowKind,
+    },
     observer::{Event, Observer},
     plan::{depends_on_ancestors, is_bounded_by_parent},
 };
@@ -68,6 +71,10 @@ fn apply(state: &mut State, event: Event, now: Time) {
                 let write = ForeignWrite { time: time.unwrap_or(now), writer };
                 file_written(ledger, schedule, context.node(), id, &file, write, now);
             } else if let Some(directory) = locations.ancestor(cgroup) {
+                if let Some(tier) = ledger.tier_at(directory) {
+                    let write = ForeignWrite { time: time.unwrap_or(now), writer };
+                    file_written(ledger, schedule, context.node(), &tier, &file, write, now);
+                }
                 let below = locations.below(directory);
                 ancestor_written(ledger, schedule, context.node(), below, &file, now);
             }
@@ -80,7 +87,9 @@ fn apply(state: &mut State, event: Event, now: Time) {
                 && File::written_through(&file).is_some_and(pod_resize::can_be_blocked)
                 && !is_in_pod
             {
-                pod_resize::expect(ledger, schedule, uid, now);
+                let uid = uid.clone();
+                pod_resize::expect(ledger, schedule, &uid, now);
+                boost::end_for_resize(state, &uid, now);
             }
         }
         Event::Created { parent, name } => {
@@ -184,7 +193,7 @@ fn control_file_written(ledger: &Ledger, schedule: &mut Schedule, id: &ManagedId
     match (name, id) {
         // The children's files appear and disappear with the controllers in this file.
         ("cgroup.subtree_control", _) => {
-            for id in [id.clone()].into_iter().chain(managed.children()) {
+            for id in [id.clone()].into_iter().chain(managed.containers()) {
                 schedule.enqueue(&id).all = true;
             }
         }
@@ -202,14 +211,33 @@ pub fn recheck_children(
     id: &ManagedId,
     file: File,
 ) {
-    let Some(managed) = ledger.get(id) else { return };
-    if !depends_on_ancestors(file, node) {
-        return;
-    }
-    for child in managed.children() {
-        if ledger.cgroup(&child).is_some_and(|cgroup| cgroup.manages(file)) {
-            schedule.enqueue(&child).add_changed_above(file);
+    let mut recheck = |below: Managed<'_>, file: File| {
+        if depends_on_ancestors(file, node) && below.cgroup().manages(file) {
+            schedule.enqueue(&below.id()).add_changed_above(file);
         }
+    };
+    match ledger.get(id) {
+        Some(Managed::Pod(pod)) => {
+            for container in ledger.containers_of(pod) {
+                // A pod's quota decides how much room there is for its containers' bursts.
+                for file in [file].into_iter().chain(file.burst()) {
+                    recheck(Managed::Container(pod, container), file);
+                }
+            }
+        }
+        // A tier covers what it covered before, so only those that fall short can gain.
+        Some(Managed::Tier(tier)) if matches!(file, File::MemoryMin | File::MemoryLow) => {
+            let falls_short = |below: &Managed<'_>| {
+                let setting = below.cgroup().setting(&file.into());
+                setting.is_some_and(|one| one.status.state != setting::State::Enforced)
+            };
+            ledger
+                .below(&tier.path)
+                .into_iter()
+                .filter(falls_short)
+                .for_each(|below| recheck(below, file));
+        }
+        Some(Managed::Tier(_) | Managed::Container(..)) | None => {}
     }
 }
 
@@ -242,7 +270,7 @@ fn child_created(
         ManagedId::Container(_) if name == "container" => {
             schedule.enqueue(parent).locate(Trigger::Kernel);
         }
-        ManagedId::Container(_) => {}
+        ManagedId::Tier(_) | ManagedId::Container(_) => {}
     }
 }
 

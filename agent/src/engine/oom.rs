@@ -63,7 +63,7 @@ pub(super) fn report_all_kills(engine: &Engine) {
 
 /// Turns the oldest attributed kill into an event.
 pub fn report_next_kill(engine: &Engine) {
-    let _reporting = engine.lock_kill_report();
+    let mut log = engine.lock_kill_report();
     let snapshot = engine.update(|State { ledger, context, locations, oom, rollouts, .. }, _| {
         let report = oom.take_report()?;
         let Name { uid, id, .. } = &report.name;
@@ -77,7 +77,7 @@ pub fn report_next_kill(engine: &Engine) {
         Some((report, dirs, Arc::clone(context.node())))
     });
     let Some((report, (container, pod), node)) = snapshot else { return };
-    let KillReport { name, count, victims, limit, child, mut limits, last_dirs } = report;
+    let KillReport { name, count, mut victims, limit, child, mut limits, last_dirs } = report;
     let dirs = if container.is_empty() { last_dirs } else { container };
     let (container, pod) = (dirs.first(), pod.first());
     if name.uid.is_none() {
@@ -114,7 +114,8 @@ pub fn report_next_kill(engine: &Engine) {
     });
     let fatal = container.is_none_or(|dir| !has_main_process(tree, dir, &victims));
     let (limits, pod_limits) = (print(&limits), print(&pod_limits));
-    let detail = Detail::Oom { count, victims, limit, limits, pod_limits, child, fatal };
+    let usage = log.as_mut().and_then(|log| log.describe(&mut victims));
+    let detail = Detail::Oom { count, victims, limit, limits, pod_limits, child, usage, fatal };
     engine.update(|state, _| {
         state.oom.count_in_series(&name, count, limit);
         state.journal.report(name, detail);

@@ -12,7 +12,7 @@ use cgwarden_model::{
 use super::state::{Schedule, State, object_of};
 use crate::{
     clock::Time,
-    ledger::{Ledger, Managed, Window, WindowChange},
+    ledger::{Desired, Ledger, Managed, Window, WindowChange, WindowKind},
 };
 
 /// Whether the kernel can refuse a write to this file because of idle or burst.
@@ -25,8 +25,14 @@ pub(super) fn expect(ledger: &mut Ledger, schedule: &mut Schedule, uid: &PodUid,
     let id = ManagedId::Pod(uid.clone());
     if open_window(ledger, &id, now) {
         schedule.enqueue(&id).all = true;
+    } else if let Some(mut cgroup) = ledger.edit_cgroup(&id)
+        && cgroup.desired().values().any(Desired::is_derived)
+    {
+        // Kubelet may write its own limit over a raised one, which is not drift.
+        cgroup.change_window(WindowChange::Open(WindowKind::Update), now);
+        schedule.enqueue(&id).all = true;
     }
-    for id in ledger.get(&id).into_iter().flat_map(Managed::children).collect::<Vec<_>>() {
+    for id in ledger.get(&id).into_iter().flat_map(Managed::containers).collect::<Vec<_>>() {
         if let Some(mut cgroup) = ledger.edit_cgroup(&id)
             && cgroup.quota_before_raise().is_some()
         {

@@ -9,9 +9,38 @@ use super::{
     state::{BackgroundJob, State},
     status,
 };
-use crate::report::{Bound, Probes, ScrapeSnapshot};
+use crate::{
+    cgroup::counters,
+    report::{Bound, CounterSeries, Counters, Probes, ScrapeSnapshot},
+};
 
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Reads each pod's and container's counters. Nothing reads them between two scrapes.
+fn read_counters(engine: &Engine) -> CounterSeries {
+    let mut cgroups = engine.read_each(|state, id| {
+        let in_pod = state.ledger.get(id)?.in_pod()?;
+        let age = in_pod.container.map(|container| container.dir_deadline);
+        Some((age, in_pod.managed().name(), state.locations.dirs(id).to_vec()))
+    });
+    // A container that is ending can overlap with its successor, which has the later deadline.
+    cgroups.sort_by_key(|(age, ..)| *age);
+    let mut series = CounterSeries::default();
+    for (_, name, dirs) in cgroups {
+        let Some(dir) = dirs.first() else { continue };
+        let tree = engine.tree().caching(dir);
+        let cpu = Some(counters::cpu_of_container(&tree, &dirs)).filter(|cpu| cpu.periods > 0);
+        let counters = Counters {
+            periods: cpu.map(|cpu| cpu.periods),
+            throttled_periods: cpu.map(|cpu| cpu.throttled_periods),
+            throttled: cpu.map(|cpu| cpu.throttled),
+            bursts: cpu.and_then(|cpu| cpu.bursts),
+            peak_memory: counters::peak_memory(&tree, dir),
+        };
+        series.set(&name, counters);
+    }
+    series
+}
 
 impl Probes for Engine {
     fn scrape(&self) -> String {
@@ -19,6 +48,7 @@ impl Probes for Engine {
         for state in self.read_each(status::states) {
             *unenforced.entry(state).or_default() += 1;
         }
+        let counters = read_counters(self);
         let (snapshot, events_dropped, waits) = self.update(|state, _| {
             let State {
                 ledger,
@@ -29,9 +59,11 @@ impl Probes for Engine {
                 oom,
                 policy_status,
                 rollouts,
+                stalls,
                 ..
             } = state;
             oom.prune_series(ledger);
+            stalls.prune_series(ledger);
             let pauses: usize = ledger.pods().map(|pod| pod.pauses.len()).sum();
             let snapshot = ScrapeSnapshot {
                 pods: ledger.pods().len(),
@@ -43,6 +75,8 @@ impl Probes for Engine {
                 claims: ledger.pods().map(|pod| pod.operators.count()).sum(),
                 unenforced,
                 oom: oom.series().clone(),
+                stalls: stalls.series(ledger),
+                counters,
                 levels: schedule.tallies(),
                 rollouts: rollouts.pods_by_phase(),
             };

@@ -1,6 +1,9 @@
 //! Reads the files that a decision needs, and no others. A plain repair costs one read before its write.
 
-use cgwarden_model::setting::{BySetting, File, Key, Limit, Node, Reading, Value};
+use cgwarden_model::{
+    identity::PodUid,
+    setting::{BySetting, DEFAULT_PERIOD, File, Key, Limit, Node, Reading, Value, v1},
+};
 
 use crate::{
     cgroup::{ManagedDir, Tree},
@@ -90,10 +93,38 @@ pub fn with_companions<'a>(
 }
 
 /// Returns each ancestor's value, the nearest first. The root is left out, because it has no limits.
+///
+/// Idle and burst only depend on a container's pod. For those it returns the most that the pod lets
+/// the container have.
 pub fn ancestor_values(tree: &Tree, directory: &str, key: &Key) -> Vec<(String, Value)> {
-    parents(directory)
-        .filter_map(|parent| Some((parent.to_owned(), tree.value(parent, key)?)))
-        .collect()
+    ancestor_values_by(directory, key, |directory, key| tree.value(directory, key))
+}
+
+/// Does the same with another way to get a directory's value.
+pub fn ancestor_values_by(
+    directory: &str,
+    key: &Key,
+    value_of: impl Fn(&str, &Key) -> Option<Value>,
+) -> Vec<(String, Value)> {
+    if !matches!(key.file, File::CpuIdle | File::CpuBurst | File::CfsBurst) {
+        let value = |parent: &str| Some((parent.to_owned(), value_of(parent, key)?));
+        return parents(directory).filter_map(value).collect();
+    }
+    let Some(pod) = parents(directory).find(|parent| PodUid::of_directory(parent).is_some()) else {
+        return Vec::new();
+    };
+    let limit = |directory: &str| value_of(directory, key)?.limit();
+    let most = if key.file == File::CpuIdle {
+        [pod].into_iter().chain(parents(pod)).filter_map(limit).max()
+    } else {
+        let [own, of_pod] =
+            [directory, pod].map(|one| v1::bandwidth_on_either(|file| value_of(one, &file.into())));
+        let period = own.period.unwrap_or(DEFAULT_PERIOD);
+        let room = limit(pod).map(|burst| of_pod.quota_per(period).plus(burst));
+        let quota = own.quota.filter(|quota| *quota != Limit::Max);
+        room.zip(quota).map(|(room, quota)| room.minus(quota).unwrap_or(Limit::At(0)))
+    };
+    most.map(|most| (pod.to_owned(), Value::Limit(most))).into_iter().collect()
 }
 
 fn usage(tree: &Tree, directory: &str, file: File, limit: u64) -> Option<Usage> {

@@ -8,15 +8,17 @@ use std::sync::Arc;
 use cgwarden_model::{
     event::Trigger,
     identity::ManagedId,
-    setting::{self, BySetting, File, Key, Node, Value, v1},
+    setting::{self, BySetting, File, Key, Node, Status},
 };
 
 use super::{
+    adopt, boost,
     handle::Engine,
     hidden_resize,
     locate::locate,
     observe, oom, pod_resize,
     read::{self, Ancestors},
+    relatives,
     state::{Reclaims, State, TimerKey, Work},
     write,
 };
@@ -32,8 +34,8 @@ use crate::{
 
 /// The thread that runs a reconcile. It is a worker, or the simulation.
 pub trait Runner {
-    /// Blocks until the commit is done.
-    fn wait_for(&mut self, commit: Commit);
+    /// Blocks until the commit is done, and returns whether it has succeeded in time.
+    fn wait_for(&mut self, commit: Commit) -> bool;
 
     /// Has another thread take this one's place, before a write that can block for long.
     fn spawn_replacement(&mut self, id: &ManagedId);
@@ -49,6 +51,8 @@ struct ReconcileInput {
     node: Arc<Node>,
     targets: Vec<Target>,
     ancestors: Ancestors,
+    /// See [`PlanContext::unsettled_above`].
+    unsettled_above: Vec<(File, Status)>,
     /// Whether the targets cover every setting of the cgroup.
     is_full: bool,
     /// After a restart every cgroup is repaired first, and compared with its ancestors in a second pass.
@@ -140,24 +144,34 @@ fn snapshot(
     } else if is_full {
         Ancestors::All
     } else {
-        // A pending value has not been compared with the ancestors yet.
+        // Such a value has not been compared with the ancestors yet, or waits for one of them.
         let is_pending = |key: &&Key| {
-            cgroup.status(key).is_some_and(|status| status.state == setting::State::Pending)
+            cgroup.setting(key).is_none_or(|one| match one.status.state {
+                setting::State::Deferred => one.shortfall.is_some(),
+                state => state == setting::State::Pending,
+            })
         };
         let pending = keys.iter().filter(is_pending).map(|key| key.file);
         Ancestors::Of(pending.chain(work.changed_above.drain(..)).collect())
     };
+    let reads_ancestors = !matches!(&ancestors, Ancestors::Of(files) if files.is_empty());
     let plan_context = PlanContext { closes_window, ..context.plan_context(curve, now) };
-    Some(ReconcileInput {
+    let mut input = ReconcileInput {
         generation: cgroup.generation(),
         dirs,
         node: Arc::clone(context.node()),
         targets: plan::targets(&cgroup, keys, plan_context),
         ancestors,
+        unsettled_above: Vec::new(),
         is_full,
         needs_second_pass: cgroup.after_downtime,
         closes_window,
-    })
+    };
+    drop(cgroup);
+    if reads_ancestors {
+        input.unsettled_above = relatives::unsettled_above(ledger, id);
+    }
+    Some(input)
 }
 
 /// Reads the files, decides, writes, and records the result.
@@ -186,7 +200,10 @@ fn enforce(
     }
     if needs_commit && !steps.is_empty() {
         runner.between_steps();
-        runner.wait_for(engine.commit());
+        // A write that is not stored first is better than no write, unless it begins a boost.
+        if !runner.wait_for(engine.commit()) {
+            engine.update(|state, now| boost::cancel_unwritten(state, id, now));
+        }
         // A slow disk leaves time for a whole update, which the planned writes would undo or fail.
         let generation = engine.read(|state| Some(state.ledger.cgroup(id)?.generation()));
         if generation != Some(input.generation) {
@@ -277,19 +294,7 @@ fn record(
     now: Time,
 ) -> (u64, Result<(), Outdated>) {
     let State { ledger, context, schedule, journal, cri, .. } = state;
-    for (key, outcome) in &outcomes {
-        observe::recheck_children(ledger, schedule, context.node(), id, key.file);
-        if outcome.is_ok()
-            && matches!(key.file, File::Cpus | File::Mems)
-            && context.node().is_v1(key.file)
-        {
-            for child in ledger.get(id).into_iter().flat_map(Managed::children) {
-                let work = schedule.enqueue(&child);
-                work.inherited_sets.push(key.file);
-                work.all = true;
-            }
-        }
-    }
+    relatives::queue_affected(ledger, schedule, context.node(), id, &decisions, &outcomes);
     let curve = ledger.curve();
     let Some(mut cgroup) = ledger.edit_cgroup(id) else { return (0, Err(Outdated)) };
     if let Some(later) = schedule.queued(id) {
@@ -301,8 +306,11 @@ fn record(
             resized.extend_from_slice(values);
         }
     }
-    let plan_context =
-        PlanContext { closes_window: input.closes_window, ..context.plan_context(curve, now) };
+    let plan_context = PlanContext {
+        closes_window: input.closes_window,
+        unsettled_above: &input.unsettled_above,
+        ..context.plan_context(curve, now)
+    };
     let notes = plan::record(&mut cgroup, decisions, outcomes, observed, plan_context);
     let is_current = cgroup.generation() == input.generation && resized.is_empty();
     if is_current && input.is_full {
@@ -327,8 +335,8 @@ fn record(
         }
     }
     if !resized.is_empty() {
-        adopt_resize(ledger, id, resized, observed);
-        state.resolver(now).resolve(id, "a resize that no hook told of");
+        let cause = adopt::adopt(ledger, id, resized, observed);
+        state.resolver(now).resolve(id, cause);
     }
     (reapplied, if is_current { Ok(()) } else { Err(Outdated) })
 }
@@ -358,41 +366,20 @@ fn account_for_later_writes(
     }
 }
 
-/// Accepts values as a resize that no hook reported. A container's values have cgroup v2 names,
-/// and a pod's have the names of this node's files.
-fn adopt_resize(
-    ledger: &mut Ledger,
-    id: &ManagedId,
-    values: Vec<(Key, Value)>,
-    observed: &Observed,
-) {
-    match id {
-        ManagedId::Container(id) => {
-            let Some(container) = ledger.edit_container(id) else { return };
-            container.runtime.merge_requested(values);
-        }
-        ManagedId::Pod(uid) => {
-            let Some(pod) = ledger.edit_pod(uid) else { return };
-            for (key, value) in values {
-                for (key, value) in v1::to_v2(&key, |file| observed.found(&file.into()).cloned()) {
-                    pod.operators
-                        .pod_limits
-                        .entry(key)
-                        .and_modify(|limit| *limit = value.or(limit));
-                }
-                pod.cgroup.edit_known(&key, |known| {
-                    (known.last_verified, known.baseline) = (Some(value.clone()), Some(value));
-                });
-            }
-        }
-    }
-}
-
 /// Queues the cgroup again if the reconcile is not complete, and sets up whatever comes next for it.
 fn finish(state: &mut State, id: &ManagedId, work: &mut Work, is_complete: bool, now: Time) {
     state.reclaims.end(id, &mut state.schedule);
-    let State { ledger, locations, schedule, systemd, rollouts, readiness, lost_events, .. } =
-        state;
+    let State {
+        ledger,
+        locations,
+        schedule,
+        systemd,
+        rollouts,
+        readiness,
+        lost_events,
+        stalls,
+        ..
+    } = state;
     let managed = ledger.get(id);
     if is_complete || managed.is_none() {
         readiness.note_reconciled(id);
@@ -408,6 +395,7 @@ fn finish(state: &mut State, id: &ManagedId, work: &mut Work, is_complete: bool,
             next_deadline(managed, !dirs.is_empty(), now),
         );
         systemd.enqueue_if_due(id, managed, dirs);
+        stalls.set_watch(id, plan::stall::claim_that_can_stall(managed.cgroup()).and(dirs.first()));
         rollouts.wake_if_affected(managed);
     }
     lost_events.schedule_check(schedule, now);
@@ -421,7 +409,7 @@ fn next_deadline(managed: Managed<'_>, has_dir: bool, now: Time) -> Option<Time>
         return [cgroup.next_deadline(), oom_deadline(managed)].into_iter().flatten().min();
     }
     let dir_deadline = match managed {
-        Managed::Pod(_) => None,
+        Managed::Tier(_) | Managed::Pod(_) => None,
         Managed::Container(_, container) => Some(container.dir_deadline),
     };
     let deadlines = [cgroup.window().map(|window| window.until), dir_deadline];
@@ -431,7 +419,7 @@ fn next_deadline(managed: Managed<'_>, has_dir: bool, now: Time) -> Option<Time>
 /// Returns when the kernel's count of OOM kills has to be read again.
 fn oom_deadline(managed: Managed<'_>) -> Option<Time> {
     match managed {
-        Managed::Pod(_) => None,
+        Managed::Tier(_) | Managed::Pod(_) => None,
         Managed::Container(_, container) => container.oom.next_deadline(),
     }
 }

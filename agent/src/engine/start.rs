@@ -7,9 +7,9 @@ use cgwarden_model::event::Trigger;
 use super::{
     expiry, flush,
     handle::Engine,
-    oom,
+    oom, stall,
     state::{State, TimerKey},
-    systemd, worker,
+    systemd, withdraw, worker,
 };
 
 /// How long a stopping agent waits for the disk.
@@ -19,6 +19,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn start(engine: &Engine) -> io::Result<()> {
     queue_first_pass(engine);
     flush::spawn(engine)?;
+    stall::spawn(engine.clone())?;
     if let Some(socket) = &engine.config().systemd_socket {
         systemd::spawn(engine.clone(), socket.clone())?;
     }
@@ -39,8 +40,10 @@ pub(super) fn queue_first_pass(engine: &Engine) {
     });
 }
 
-/// Ends the workers, and blocks until everything is stored. Every cgroup keeps its values.
+/// Ends the workers, and blocks until everything is stored. Every cgroup keeps its values, apart from
+/// boosts and a pod's derived burst and idle.
 pub fn stop(engine: &Engine) {
+    withdraw::withdraw(engine);
     engine.update(|state, _| state.schedule.stop());
     oom::report_all_kills(engine);
     if let Err(error) = flush::flush_everything(engine).wait(STOP_TIMEOUT) {

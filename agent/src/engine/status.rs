@@ -32,7 +32,10 @@ pub fn of_files(
             Some(problem) => setting::State::Unresolved.because(problem),
             None => cgroup.status(&key)?,
         };
-        let status = rollouts.explain_gated(&managed.pod().uid, cgroup.desired().get(&key), status);
+        let status = match managed.pod() {
+            Some(pod) => rollouts.explain_gated(&pod.uid, cgroup.desired().get(&key), status),
+            None => status,
+        };
         Some((key, status))
     };
     cgroup.keys().into_iter().filter_map(with_status).collect()
@@ -74,7 +77,7 @@ pub fn without_files(state: &State, pod: &Pod, container: &Container) -> Vec<Fil
 pub fn states(state: &State, id: &ManagedId) -> Vec<setting::State> {
     let fileless = match state.ledger.get(id) {
         Some(Managed::Container(pod, container)) => without_files(state, pod, container),
-        Some(Managed::Pod(_)) | None => Vec::new(),
+        Some(Managed::Tier(_) | Managed::Pod(_)) | None => Vec::new(),
     };
     let is_redundant = |key: &Key| state.ledger.cgroup(id).is_some_and(|one| one.is_redundant(key));
     let of_files = of_files(state, id)

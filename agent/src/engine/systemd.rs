@@ -70,7 +70,7 @@ fn sync(
     let changes = systemd::changes(&before, &properties, node.page_size);
     let mut result = Ok(());
     let would_lose_devices = || match id {
-        ManagedId::Pod(_) => false,
+        ManagedId::Tier(_) | ManagedId::Pod(_) => false,
         ManagedId::Container(_) => has_mounted_devices(tree.processes(&dir)),
     };
     if !changes.is_empty() && !would_lose_devices() {

@@ -37,9 +37,8 @@ struct Worker {
 }
 
 impl Runner for Worker {
-    fn wait_for(&mut self, commit: Commit) {
-        // A write that is not stored first is better than no write. The failure has been reported.
-        let _ = flush::wait_for(&self.engine, commit, self.engine.config().hook_timeout);
+    fn wait_for(&mut self, commit: Commit) -> bool {
+        flush::wait_for(&self.engine, commit, self.engine.config().hook_timeout).is_ok()
     }
 
     fn spawn_replacement(&mut self, id: &ManagedId) {

@@ -9,6 +9,7 @@ use cgwarden_model::{
 
 use super::{
     desired::{Desired, DesiredSettings},
+    needs::Needs,
     persisted::Persisted,
     rollout::Approvals,
     setting::{KnownValues, SettingState},
@@ -16,8 +17,8 @@ use super::{
 };
 use crate::clock::Time;
 
-/// The enforcement state of a pod's or container's cgroup. Its keys name this node's real files,
-/// so on cgroup v1 they are v1 files.
+/// The enforcement state of a cgroup. Its keys name this node's real files, so on cgroup v1 they are
+/// v1 files.
 #[derive(Debug, Default)]
 pub struct CgroupState {
     window: Persisted<Option<Window>>,
@@ -25,6 +26,11 @@ pub struct CgroupState {
     /// Whether a setting with stored values has been removed since the last save.
     has_unsaved_removal: bool,
     desired: DesiredSettings,
+    /// This is `None` until the cgroup has been resolved.
+    needs: Option<Needs>,
+    /// The bytes of `memory.min` that count against the node's cap for this cgroup.
+    pub(super) protected: Persisted<u64>,
+    pub lift: Persisted<Option<Lift>>,
     is_paused: bool,
     generation: u64,
     pub approvals: Persisted<Approvals>,
@@ -42,11 +48,22 @@ pub struct CgroupState {
     pub after_downtime: bool,
 }
 
+/// How far the lifting of a `memory.high` that has stalled its workload has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lift {
+    /// The next reconcile writes the runtime's value.
+    Due,
+    /// The claimed value waits for the guard, even if it is forced.
+    Done,
+}
+
 /// The parts of a [`CgroupState`] that the store loads.
 #[derive(Default)]
 pub struct StoredCgroup {
     pub window: Option<Window>,
     pub known: BySetting<KnownValues>,
+    pub protected: u64,
+    pub lift: Option<Lift>,
     pub approvals: Approvals,
     pub was_found_running: bool,
     pub systemd_pending: bool,
@@ -58,6 +75,8 @@ impl From<StoredCgroup> for CgroupState {
         Self {
             window: Persisted::saved(stored.window),
             settings: stored.known.into_iter().map(|(key, known)| (key, setting(known))).collect(),
+            protected: Persisted::saved(stored.protected),
+            lift: Persisted::saved(stored.lift),
             approvals: Persisted::saved(stored.approvals),
             was_found_running: Persisted::saved(stored.was_found_running),
             systemd_pending: Persisted::saved(stored.systemd_pending),
@@ -106,6 +125,27 @@ impl CgroupState {
         &self.desired
     }
 
+    pub fn needs(&self) -> &Needs {
+        self.needs.as_ref().unwrap_or(Needs::NONE)
+    }
+
+    /// Whether the cgroup has been resolved since the agent started.
+    pub fn is_resolved(&self) -> bool {
+        self.needs.is_some()
+    }
+
+    /// Replaces what the claims need of the parent, and returns whether that changed.
+    pub fn set_needs(&mut self, needs: Needs) -> bool {
+        let changed = *self.needs() != needs;
+        self.needs = Some(needs);
+        changed
+    }
+
+    /// Returns the bytes of `memory.min` that count against the node's cap for this cgroup.
+    pub fn protected(&self) -> u64 {
+        *self.protected
+    }
+
     /// Whether a pause of the node, the pod or the container covers this cgroup.
     pub fn is_paused(&self) -> bool {
         self.is_paused
@@ -143,7 +183,8 @@ impl CgroupState {
                 KnownValues { write_intent: None, tolerated: None, ..setting.known.clone() };
             (key.clone(), known)
         });
-        let stored = StoredCgroup { known: known.collect(), ..StoredCgroup::default() };
+        let stored =
+            StoredCgroup { known: known.collect(), lift: *self.lift, ..StoredCgroup::default() };
         Self { desired, is_paused, ..stored.into() }
     }
 
@@ -228,11 +269,13 @@ impl CgroupState {
         keys
     }
 
-    /// Returns the status that users see. A huge page reservation limit that this kernel lacks has
-    /// none, because nobody asked for it by name.
+    /// Returns the status that users see. If this kernel lacks the file, a huge page reservation limit
+    /// and a derived claim have none, because nobody asked for them by name.
     pub fn status(&self, key: &Key) -> Option<Status> {
         let status = self.setting(key).map(|setting| setting.status.clone()).unwrap_or_default();
-        let is_hidden = key.file.is_reservation() && status.state == State::Unsupported;
+        let is_hidden = status.state == State::Unsupported
+            && (key.file.is_reservation()
+                || self.desired.get(key).is_some_and(Desired::is_derived));
         (!is_hidden).then_some(status)
     }
 
@@ -262,10 +305,13 @@ impl CgroupState {
             window,
             settings,
             has_unsaved_removal,
+            protected,
+            lift,
             approvals,
             was_found_running,
             systemd_pending,
             desired: _,
+            needs: _,
             is_paused: _,
             generation: _,
             unit_ends_on_oom: _,
@@ -275,6 +321,8 @@ impl CgroupState {
         } = self;
         let mut is_unsaved = std::mem::take(has_unsaved_removal)
             | window.take_unsaved()
+            | protected.take_unsaved()
+            | lift.take_unsaved()
             | approvals.take_unsaved()
             | was_found_running.take_unsaved()
             | systemd_pending.take_unsaved();

@@ -6,7 +6,7 @@ use cgwarden_model::{
 };
 
 use super::{
-    cgroup::CgroupState, immutable::Immutable, oom::OomCount, runtime::RuntimeValues,
+    boost::Boost, cgroup::CgroupState, immutable::Immutable, oom::OomCount, runtime::RuntimeValues,
     window::START_WINDOW,
 };
 use crate::clock::Time;
@@ -27,6 +27,7 @@ pub struct Container {
     /// When the runtime's values last changed: at its creation, when it was found, or at an update.
     pub changed_at: Time,
     pub immutable: Vec<Immutable>,
+    pub boost: Option<Box<Boost>>,
     pub cgroup: CgroupState,
     /// When the last hook about it arrived. The answer to an earlier CRI query is out of date.
     /// This is not stored.
@@ -55,6 +56,7 @@ impl Container {
             oom: OomCount::default(),
             changed_at: now,
             immutable: Vec::new(),
+            boost: None,
             cgroup: CgroupState::default(),
             last_hook: Time::ZERO,
             is_updated_by_proxy: false,

@@ -1,7 +1,7 @@
 //! The outcome of all claims on a setting. The `claims` module computes it.
 
 use cgwarden_model::{
-    policy::Manager,
+    policy::{Manager, OnStall},
     setting::{BySetting, State, Status, Value},
 };
 
@@ -29,6 +29,10 @@ pub struct Winner {
     pub value: Value,
     /// Whether the value is written without asking the guard.
     pub force: bool,
+    /// Whether the pod's value follows this one.
+    pub with_pod: bool,
+    /// For `memory.high`, what happens if the value stalls the workload.
+    pub on_stall: OnStall,
     /// How the value falls short of what the manager asked for.
     pub note: Option<String>,
 }
@@ -41,7 +45,25 @@ pub struct Unmet {
     pub status: Status,
 }
 
+impl Winner {
+    /// Returns a winner that asks the guard, and has the defaults of a policy.
+    pub fn new(manager: Manager, value: Value) -> Self {
+        Self { manager, value, force: false, with_pod: false, on_stall: OnStall::Lift, note: None }
+    }
+}
+
 impl Desired {
+    /// Whether the winning claim is this manager's.
+    pub fn is_won_by(&self, manager: &Manager) -> bool {
+        self.winner.as_ref().is_some_and(|winner| winner.manager == *manager)
+    }
+
+    /// Whether a derived claim wins, or would if it were enforced and could be met.
+    pub fn is_derived(&self) -> bool {
+        self.is_won_by(&Manager::Derived)
+            || self.unmet.as_ref().is_some_and(|unmet| unmet.manager == Manager::Derived)
+    }
+
     /// Returns the value that would be in force if the audited claims were enforced.
     pub fn value_if_enforced(&self) -> Option<&Value> {
         let audited = self.unmet.as_ref().filter(|unmet| unmet.status.state == State::Audit);

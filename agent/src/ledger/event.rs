@@ -1,6 +1,6 @@
 //! The events into which the hook proxy, NRI and CRI sources all translate what the runtime says.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use cgwarden_model::{
     identity::{ContainerId, PodPath, PodUid},
@@ -97,6 +97,18 @@ pub struct PodObject {
     pub spec: PodSpec,
     /// Whether kubelet has admitted a resize and has not finished it.
     pub is_resizing: bool,
+    /// The running containers that have a readiness or a startup probe, and are ready.
+    pub ready: Vec<ReadyContainer>,
+    /// The names under `initContainers`, with those of the sidecars.
+    pub init_containers: Vec<String>,
+}
+
+/// A container that has passed its probes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ReadyContainer {
+    pub id: ContainerId,
+    /// The time from its start until the pod's containers were last all ready, if they are.
+    pub took: Option<Duration>,
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! This module does no I/O, and is given the time. Every way to change a record also marks it as
 //! unsaved, so a caller cannot forget to have it stored.
 
+mod boost;
 mod cgroup;
 mod container;
 mod desired;
@@ -11,31 +12,37 @@ mod immutable;
 mod kill;
 mod leftovers;
 mod managed;
+mod needs;
 mod oom;
 mod operator;
 mod persisted;
 mod pod;
+mod protected;
 mod records;
 mod rollout;
 mod runtime;
 mod setting;
+mod tier;
 mod window;
 
 pub use self::{
-    cgroup::{CgroupState, StoredCgroup},
+    boost::{Boost, BoostBudget},
+    cgroup::{CgroupState, Lift, StoredCgroup},
     container::Container,
     desired::{Desired, DesiredSettings, Unmet, Winner},
-    event::{ContainerInfo, PodInfo, PodObject, RuntimeEvent, Stage, Via},
+    event::{ContainerInfo, PodInfo, PodObject, ReadyContainer, RuntimeEvent, Stage, Via},
     immutable::Immutable,
     kill::{Kill, OomScope},
     leftovers::Leftover,
-    managed::Managed,
+    managed::{InPod, Managed},
+    needs::{Need, Needs},
     oom::{GroupKills, OomCount, OomCounter},
-    operator::{OperatorClaim, OperatorClaims, Owner, Size, amount_of},
+    operator::{OperatorClaim, OperatorClaims, Owner, Size, amount_of, value_of},
     pod::{Creation, Pod},
     records::Ledger,
     rollout::{Approvals, Transition},
     runtime::{RuntimeValues, Unconfirmed},
     setting::{ForeignWrite, KnownValues, PendingCriCheck, Retry, SettingState},
+    tier::Tier,
     window::{START_WINDOW, Window, WindowChange, WindowKind},
 };

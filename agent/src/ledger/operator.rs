@@ -60,8 +60,19 @@ pub fn amount_of(value: Option<&Value>) -> Limit {
     quota.or(value.and_then(Value::limit)).unwrap_or(Limit::Max)
 }
 
+/// Returns an amount from [`amount_of`] as a value of the same form and period as `like`.
+pub fn value_of(amount: Limit, like: &Value) -> Value {
+    match like.bandwidth() {
+        Some(Bandwidth { period, .. }) => {
+            let quota = amount.scale(period.unwrap_or(DEFAULT_PERIOD), DEFAULT_PERIOD);
+            Value::Bandwidth(Bandwidth { quota: Some(quota), period })
+        }
+        None => Value::Limit(amount),
+    }
+}
+
 impl Size {
-    fn of(runtime: &Settings) -> Self {
+    pub fn of(runtime: &Settings) -> Self {
         let get = |file: File| runtime.get(&file.into());
         Self {
             cpu: (get(File::CpuWeight).cloned(), amount_of(get(File::CpuMax))),
@@ -182,9 +193,12 @@ impl OperatorClaims {
     }
 
     /// Returns the pod's limits that claims raise. Each grows by the sum of what the winning claims
-    /// on its containers add.
-    pub fn raised_pod_limits(&self) -> impl Iterator<Item = (Manager, &Key, Value)> {
-        self.pod_limits.iter().filter_map(|(key, limit)| {
+    /// on its containers add, and by what `derived` adds to that limit.
+    pub fn raised_pod_limits(
+        &self,
+        derived: impl Fn(&Key, Limit) -> Limit,
+    ) -> impl Iterator<Item = (Manager, &Key, Value)> {
+        self.pod_limits.iter().filter_map(move |(key, limit)| {
             let mut raises: BTreeMap<_, (&OperatorClaim, Limit)> = BTreeMap::new();
             for claim in self.claims.iter().filter(|claim| claim.key == *key) {
                 let in_force = self.on(claim.level.as_deref()).find(|top| top.key == *key)?;
@@ -195,16 +209,9 @@ impl OperatorClaims {
                 }
             }
             let manager = raises.values().next()?.0.manager();
-            let sum = raises
-                .values()
-                .fold(amount_of(Some(limit)), |sum, (_, pod_raise)| sum.plus(*pod_raise));
-            let value = match limit.bandwidth() {
-                Some(given) => {
-                    let period = given.period.unwrap_or(DEFAULT_PERIOD);
-                    Value::Bandwidth(Bandwidth::new(sum.scale(period, DEFAULT_PERIOD), period))
-                }
-                None => Value::Limit(sum),
-            };
+            let own = amount_of(Some(limit));
+            let sum = raises.values().fold(own, |sum, (_, pod_raise)| sum.plus(*pod_raise));
+            let value = value_of(sum.plus(derived(key, own)), &limit.or(&key.default_value()));
             Some((manager, key, value))
         })
     }

@@ -9,6 +9,7 @@ use cgwarden_model::{
 };
 
 use super::{
+    boost::BoostBudget,
     cgroup::CgroupState,
     event::{PodInfo, PodObject},
     operator::OperatorClaims,
@@ -42,6 +43,7 @@ pub struct Pod {
     pub sandbox_overhead: Settings,
     pub creations: Vec<Creation>,
     pub operators: OperatorClaims,
+    pub boost_budget: BoostBudget,
     /// When each pause ends. A pause of the pod covers its containers too.
     pub pauses: BTreeMap<Level, Time>,
     /// The gated changes that are under way, by the name of the policy.
@@ -85,6 +87,7 @@ impl Pod {
             sandbox_overhead: Settings::new(),
             creations: Vec::new(),
             operators: OperatorClaims::default(),
+            boost_budget: BoostBudget::default(),
             pauses: BTreeMap::new(),
             transitions: BTreeMap::new(),
             has_passed_checks: false,

@@ -6,13 +6,13 @@ use std::{
 };
 
 use cgwarden_model::{
-    identity::{ContainerId, ManagedId, Name, PodUid},
+    identity::{ContainerId, ManagedId, Name, PodPath, PodUid, TierPath},
     setting::{Curve, Settings},
 };
 
 use super::{
     cgroup::CgroupState, container::Container, event::PodInfo, leftovers::Leftovers,
-    managed::Managed, persisted::Persisted, pod::Pod,
+    managed::Managed, persisted::Persisted, pod::Pod, protected::ProtectedMemory, tier::Tier,
 };
 use crate::clock::Time;
 
@@ -22,6 +22,7 @@ const MAX_ENDED: usize = 10_000;
 /// Everything that the agent knows of this node's pods and containers.
 #[derive(Debug, Default)]
 pub struct Ledger {
+    tiers: BTreeMap<TierPath, Tier>,
     pods: BTreeMap<PodUid, Pod>,
     /// The pod of each container is in `pods`.
     containers: BTreeMap<ContainerId, Container>,
@@ -32,6 +33,7 @@ pub struct Ledger {
     /// The curve by which the runtime was last seen to turn CPU shares into a weight.
     curve: Persisted<Option<Curve>>,
     pub leftovers: Leftovers,
+    pub protected: ProtectedMemory,
 }
 
 /// What is kept of a container for a while after its cgroup is gone.
@@ -82,8 +84,84 @@ impl Ledger {
             container.cgroup.after_downtime = true;
             ledger.add_container(container);
         }
+        let pods = ledger.pods().map(|pod| pod.cgroup.protected());
+        let all = pods.chain(ledger.containers().map(|container| container.cgroup.protected()));
+        let total = all.fold(0, u64::saturating_add);
+        ledger.protected.replace(0, total);
         ledger.unsaved.clear();
         ledger
+    }
+
+    pub fn restore_tiers(&mut self, tiers: impl Iterator<Item = Tier>) {
+        self.tiers = tiers.map(|tier| (tier.path.clone(), tier)).collect();
+    }
+
+    pub fn tier_ids(&self) -> impl Iterator<Item = ManagedId> {
+        self.tiers.keys().cloned().map(ManagedId::Tier)
+    }
+
+    /// Returns the id of the tier that has this directory, if it is in the ledger.
+    pub fn tier_at(&self, directory: &str) -> Option<ManagedId> {
+        self.tiers.keys().find(|path| path.as_str() == directory).cloned().map(ManagedId::Tier)
+    }
+
+    /// Returns the pods and tiers that are directly in a tier.
+    pub fn in_tier<'a>(&'a self, path: &'a TierPath) -> impl Iterator<Item = Managed<'a>> {
+        let tiers = self.tiers.values().filter(|tier| tier.path.parent().as_ref() == Some(path));
+        let pods = self.pods().filter(|pod| pod.path.as_ref().is_some_and(|own| path.holds(own)));
+        tiers.map(Managed::Tier).chain(pods.map(Managed::Pod))
+    }
+
+    /// Returns every managed cgroup below a tier.
+    pub fn below<'a>(&'a self, path: &'a TierPath) -> Vec<Managed<'a>> {
+        let mut all = Vec::new();
+        for managed in self.in_tier(path) {
+            all.push(managed);
+            match managed {
+                Managed::Tier(tier) => all.extend(self.below(&tier.path)),
+                Managed::Pod(pod) => {
+                    all.extend(self.containers_of(pod).map(|one| Managed::Container(pod, one)));
+                }
+                Managed::Container(..) => {}
+            }
+        }
+        all
+    }
+
+    /// Returns the managed cgroups above one, the nearest first.
+    pub fn ancestors<'a>(&'a self, managed: Managed<'a>) -> impl Iterator<Item = Managed<'a>> {
+        let parent = |child: &Managed<'a>| match *child {
+            Managed::Container(pod, _) => Some(Managed::Pod(pod)),
+            Managed::Tier(_) | Managed::Pod(_) if self.tiers.is_empty() => None,
+            Managed::Tier(_) | Managed::Pod(_) => self.get(&child.parent()?),
+        };
+        std::iter::successors(parent(&managed), parent)
+    }
+
+    /// Adds the tiers above a pod, and returns the ids of those that are new.
+    pub fn add_tiers(&mut self, pod: &PodPath) -> Vec<ManagedId> {
+        let mut added = Vec::new();
+        for path in std::iter::successors(TierPath::of(pod), TierPath::parent) {
+            self.tiers.entry(path.clone()).or_insert_with(|| {
+                added.push(ManagedId::Tier(path.clone()));
+                Tier { path, cgroup: CgroupState::default() }
+            });
+        }
+        added
+    }
+
+    pub fn end_tier(&mut self, path: &TierPath) {
+        self.tiers.remove(path);
+        self.unsaved.insert(ManagedId::Tier(path.clone()));
+    }
+
+    /// Replaces the bytes of `memory.min` that count against the node's cap for a cgroup.
+    pub fn set_protected(&mut self, id: &ManagedId, bytes: u64) {
+        let Some(mut cgroup) = self.edit_cgroup(id) else { return };
+        let old = cgroup.protected();
+        cgroup.protected.set(bytes);
+        drop(cgroup);
+        self.protected.replace(old, bytes);
     }
 
     pub fn pods(&self) -> impl ExactSizeIterator<Item = &Pod> {
@@ -97,17 +175,19 @@ impl Ledger {
     /// Returns the id of every managed cgroup, with parents before their children.
     pub fn ids(&self) -> Vec<ManagedId> {
         let pods = self.pods.keys().cloned().map(ManagedId::Pod);
-        pods.chain(self.containers.keys().cloned().map(ManagedId::Container)).collect()
+        let containers = self.containers.keys().cloned().map(ManagedId::Container);
+        self.tier_ids().chain(pods).chain(containers).collect()
     }
 
     /// Returns the id of a pod and then those of its containers, or nothing for an unknown pod.
     pub fn ids_in_pod(&self, uid: &PodUid) -> Vec<ManagedId> {
         let Some(pod) = self.pod(uid) else { return Vec::new() };
-        [ManagedId::Pod(uid.clone())].into_iter().chain(Managed::Pod(pod).children()).collect()
+        [ManagedId::Pod(uid.clone())].into_iter().chain(Managed::Pod(pod).containers()).collect()
     }
 
     pub fn get(&self, id: &ManagedId) -> Option<Managed<'_>> {
         match id {
+            ManagedId::Tier(path) => self.tiers.get(path).map(Managed::Tier),
             ManagedId::Pod(uid) => self.pod(uid).map(Managed::Pod),
             ManagedId::Container(id) => {
                 let (pod, container) = self.container_with_pod(id)?;
@@ -142,6 +222,7 @@ impl Ledger {
 
     pub fn cgroup(&self, id: &ManagedId) -> Option<&CgroupState> {
         match id {
+            ManagedId::Tier(path) => Some(&self.tiers.get(path)?.cgroup),
             ManagedId::Pod(uid) => Some(&self.pods.get(uid)?.cgroup),
             ManagedId::Container(id) => Some(&self.containers.get(id)?.cgroup),
         }
@@ -170,6 +251,7 @@ impl Ledger {
     /// record is only marked as unsaved if one does.
     pub fn edit_cgroup<'a>(&'a mut self, id: &'a ManagedId) -> Option<CgroupGuard<'a>> {
         let cgroup = match id {
+            ManagedId::Tier(path) => &mut self.tiers.get_mut(path)?.cgroup,
             ManagedId::Pod(uid) => &mut self.pods.get_mut(uid)?.cgroup,
             ManagedId::Container(id) => &mut self.containers.get_mut(id)?.cgroup,
         };
@@ -240,6 +322,7 @@ impl Ledger {
     /// Removes a container. Its name and memory limits are remembered up to the time `until`.
     pub fn end_container(&mut self, id: &ContainerId, until: Time) -> Option<&Ended> {
         let container = self.containers.remove(id)?;
+        self.protected.replace(container.cgroup.protected(), 0);
         self.unsaved.insert(ManagedId::Container(id.clone()));
         let pod = self.pods.get_mut(&container.pod)?;
         pod.containers.retain(|other| other != id);
@@ -254,7 +337,9 @@ impl Ledger {
 
     /// Removes a pod. Its containers must have ended first.
     pub fn end_pod(&mut self, uid: &PodUid) {
-        self.pods.remove(uid);
+        let granted = self.pods.remove(uid).map_or(0, |pod| pod.cgroup.protected());
+        self.protected.replace(granted, 0);
+        self.protected.forget(uid);
         self.unsaved.insert(ManagedId::Pod(uid.clone()));
     }
 
@@ -330,7 +415,7 @@ mod tests {
     fn a_pod_and_its_container_know_each_other() {
         let (ledger, pod, container) = Ledger::example();
         assert_eq!(ledger.get(&container).unwrap().parent(), Some(pod.clone()));
-        assert_eq!(ledger.get(&pod).unwrap().children(), [container]);
+        assert_eq!(ledger.get(&pod).unwrap().containers(), [container]);
         assert_eq!(ledger.get(&pod).unwrap().parent(), None);
     }
 }

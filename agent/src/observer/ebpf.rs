@@ -165,7 +165,11 @@ fn decode(bytes: &[u8]) -> Option<Event> {
             let record: &common::Victim = view(bytes)?;
             Event::Killed {
                 incident: record.incident,
-                victim: Process { pid: record.process.pid, comm: text(&record.process.comm) },
+                victim: Process {
+                    pid: record.process.pid,
+                    comm: text(&record.process.comm),
+                    rss: None,
+                },
                 cgroup: names(&record.cgroup),
                 limited: (record.limited.len > 0).then(|| names(&record.limited)),
                 is_numa: record.is_numa == 1,

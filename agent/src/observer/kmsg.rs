@@ -16,31 +16,57 @@ use super::event::Event;
 /// A group kill counts as finished once it has logged nothing for this many microseconds.
 const GROUP_GAP: u64 = 250_000;
 
+/// The records that the kernel logs from now on.
+pub(super) struct Records(File);
+
+/// The kernel has overwritten records before they were read.
+pub(super) struct Overrun;
+
+impl Records {
+    pub(super) fn open() -> io::Result<Self> {
+        let mut file =
+            OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/kmsg")?;
+        file.seek(SeekFrom::End(0))?;
+        Ok(Self(file))
+    }
+
+    /// Returns the next record, or `None` if there is none yet.
+    pub(super) fn next(&mut self) -> Option<Result<String, Overrun>> {
+        let mut record = [0; 8192];
+        match self.0.read(&mut record) {
+            Ok(length @ 1..) => Some(Ok(String::from_utf8_lossy(&record[..length]).into())),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Some(Err(Overrun)),
+            _ => None,
+        }
+    }
+
+    /// Returns the sequence number, the microseconds and the text of one of the kernel's own records,
+    /// which has the form `priority,sequence,microseconds,flags;text`.
+    pub(super) fn split(record: &str) -> Option<(u64, u64, &str)> {
+        let (head, text) = record.lines().next()?.split_once(';')?;
+        let mut numbers = head.split(',').map(|field| field.parse::<u64>().ok());
+        let (priority, id, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        // Only the kernel can use facility 0, which is priorities 0 to 7.
+        (priority < 8).then_some((id, time, text))
+    }
+}
+
 pub(super) struct KernelLog {
-    file: File,
+    records: Records,
     parser: Parser,
 }
 
 impl KernelLog {
     pub(super) fn open() -> io::Result<Self> {
-        let mut file =
-            OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open("/dev/kmsg")?;
-        file.seek(SeekFrom::End(0))?;
-        Ok(Self { file, parser: Parser::default() })
+        Ok(Self { records: Records::open()?, parser: Parser::default() })
     }
 
     pub(super) fn poll(&mut self, events: &mut Vec<Event>) {
-        let mut record = [0; 8192];
-        loop {
-            match self.file.read(&mut record) {
-                Ok(length @ 1..) => {
-                    events.extend(self.parser.parse(&String::from_utf8_lossy(&record[..length])))
-                }
-                // The kernel overwrote records before they were read, and one may have been a kill.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    events.push(Event::KilledSomewhere)
-                }
-                _ => return,
+        while let Some(record) = self.records.next() {
+            match record {
+                Ok(record) => events.extend(self.parser.parse(&record)),
+                // One of the lost records may have been a kill.
+                Err(Overrun) => events.push(Event::KilledSomewhere),
             }
         }
     }
@@ -48,7 +74,7 @@ impl KernelLog {
 
 impl AsFd for KernelLog {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+        self.records.0.as_fd()
     }
 }
 
@@ -74,15 +100,8 @@ struct Incident {
 }
 
 impl Parser {
-    /// Parses one record, which has the form `priority,sequence,microseconds,flags;text`.
     fn parse(&mut self, record: &str) -> Option<Event> {
-        let (head, text) = record.lines().next()?.split_once(';')?;
-        let mut numbers = head.split(',').map(|field| field.parse::<u64>().ok());
-        let (priority, id, time) = (numbers.next()??, numbers.next()??, numbers.next()??);
-        // Skip lines from user space. Only the kernel can use facility 0, which is priorities 0 to 7.
-        if priority >= 8 {
-            return None;
-        }
+        let (id, time, text) = Records::split(record)?;
         if let Some(summary) = text.strip_prefix("oom-kill:") {
             let between = |start: &str, end: &str| {
                 Some(summary.split_once(start)?.1.split_once(end)?.0.to_owned())
@@ -111,8 +130,11 @@ impl Parser {
             return None;
         }
         let (pid, rest) = text.split_once(": Killed process ")?.1.split_once(" (")?;
-        let victim =
-            Process { pid: pid.parse().ok()?, comm: rest.rsplit_once(") total-vm:")?.0.to_owned() };
+        let victim = Process {
+            pid: pid.parse().ok()?,
+            comm: rest.rsplit_once(") total-vm:")?.0.to_owned(),
+            rss: None,
+        };
         let Some(incident) = self
             .incident
             .as_mut()
@@ -153,7 +175,7 @@ mod tests {
         assert_eq!(parser.parse(&format!("6,5,100,-;{SUMMARY}\n")), None);
         let expected = Event::Killed {
             incident: 5,
-            victim: Process { pid: 70, comm: "a,pid=1".into() },
+            victim: Process { pid: 70, comm: "a,pid=1".into(), rss: None },
             cgroup: vec!["p".into(), "c".into()],
             limited: Some(vec!["p".into()]),
             is_numa: false,

@@ -8,7 +8,8 @@ mod ebpf;
 mod event;
 mod inotify;
 mod kmsg;
+mod oom_log;
 
 pub use cgwarden_bpf::KERNEL_BTF;
 
-pub use self::{backend::Observer, ebpf::Ebpf, event::Event, inotify::Inotify};
+pub use self::{backend::Observer, ebpf::Ebpf, event::Event, inotify::Inotify, oom_log::OomLog};

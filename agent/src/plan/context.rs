@@ -1,6 +1,6 @@
 //! The circumstances in which a plan is made.
 
-use cgwarden_model::setting::{Curve, Key, Node, Value};
+use cgwarden_model::setting::{Curve, File, Key, Node, Status, Value};
 
 use super::mode::Mode;
 use crate::{
@@ -18,6 +18,9 @@ pub struct PlanContext<'a> {
     pub now: Time,
     /// Whether the window's time was up before any file was read, so that this reconcile is its last.
     pub closes_window: bool,
+    /// The files that an ancestor is about to change or has set aside, each with the status that a
+    /// value which depends on it has meanwhile.
+    pub unsettled_above: &'a [(File, Status)],
 }
 
 /// The peers that the agent can hear from.
@@ -28,6 +31,8 @@ pub struct Connections {
     pub nri: bool,
     /// Whether the runtime's NRI is older than 0.7, and so takes no OOM score from a plugin.
     pub nri_ignores_oom_score: bool,
+    /// Whether the node has a system bus, on which systemd is told of changes.
+    pub systemd: bool,
     /// Whether there is a CRI socket to query.
     pub cri: bool,
     /// Whether the agent uses the Kubernetes API, and so can expect Pod objects.

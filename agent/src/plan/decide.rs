@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cgwarden_model::setting::{File, Key, Limit, Reading, State, Status, Value, v1};
+use cgwarden_model::setting::{Controller, File, Key, Reading, State, Status, Value, v1};
 
 use super::{
     case::Case,
@@ -37,7 +37,7 @@ pub fn decide(
         let setting = cgroup.setting(&target.key).unwrap_or(&new_setting);
         let earlier = &decisions;
         let case = Case { cgroup, resizer, setting, target, targets, earlier, observed, context };
-        let fitted = case.burst_within_quota();
+        let fitted = case.fitted_target();
         let case = Case { target: fitted.as_ref().unwrap_or(target), ..case };
         let decision = case.decide();
         decisions.push(case.keep_value_in_force(&decision).unwrap_or(decision));
@@ -83,6 +83,9 @@ impl Case<'_> {
                 return skip(State::Unresolved.because(reason));
             }
         };
+        if let Some(action) = self.learn_pod_limit(own) {
+            return decision(Some(own), Mismatch::Change, action);
+        }
         let Some(value) = &self.target.value else {
             return skip(State::Pending.into());
         };
@@ -124,26 +127,6 @@ impl Case<'_> {
         (leaves_idle && !self.targets.iter().any(is_weight)).then(|| kept.clone())
     }
 
-    /// Returns another target if the quota keeps a burst from its effect. No claim knows a pod's
-    /// quota, which kubelet can lower at any time.
-    fn burst_within_quota(&self) -> Option<Target> {
-        let is_burst = matches!(self.target.key.file, File::CpuBurst | File::CfsBurst);
-        let burst = self.target.value.as_ref().filter(|_| is_burst)?.limit()?;
-        let quota = self.coming(File::CpuMax).or_else(|| self.coming(File::CfsQuota))?;
-        let (value, shortfall) = match quota.limit().or_else(|| quota.bandwidth()?.quota)? {
-            Limit::Max if burst > Limit::At(0) => {
-                (burst, "there is no CPU limit to burst above".into())
-            }
-            quota if burst > quota => (quota, format!("{burst} was clamped to the quota, {quota}")),
-            _ => return None,
-        };
-        Some(Target {
-            value: Some(Value::Limit(value)),
-            shortfall: Some(shortfall),
-            ..self.target.clone()
-        })
-    }
-
     /// While a new value has to wait, the one that was in force is kept. Returns the decision to
     /// put that one back, if another process has overwritten it.
     fn keep_value_in_force(&self, decision: &Decision) -> Option<Decision> {
@@ -180,7 +163,7 @@ impl Case<'_> {
             Mismatch::Reapply
         } else if !was_in_force || self.is_our_write(found) {
             Mismatch::Change
-        } else if self.cgroup.window().is_some() {
+        } else if self.cgroup.window().is_some() || matches!(self.resizer, Resizer::Tier(_)) {
             Mismatch::Reapply
         } else {
             Mismatch::Drift
@@ -192,7 +175,16 @@ impl Case<'_> {
         let is_overwritten = matches!(self.resizer, Resizer::Runtime(_))
             && self.cgroup.is_in(WindowKind::Update)
             && (file.is_in_requests() || file == File::Memsw);
+        // Even in a pause, a stopping agent leaves no boost behind, and nothing that blocks a resize.
+        let last_verified = self.setting.known.last_verified.as_ref();
+        let is_withdrawn = self.context.mode.is_stopping
+            && file.controller() == Controller::Cpu
+            && self
+                .observed
+                .found(&self.target.key)
+                .is_some_and(|found| self.is_any_of([last_verified], found));
         let purpose = match self.target.purpose() {
+            Purpose::Release if is_withdrawn => Purpose::MakeWayForUpdate,
             Purpose::Claim if is_overwritten => Purpose::FinishUpdate,
             purpose => purpose,
         };

@@ -1,6 +1,9 @@
 //! What can be decided about a setting.
 
-use cgwarden_model::setting::{Key, Status, Value};
+use cgwarden_model::{
+    identity::TierPath,
+    setting::{Key, Status, Value},
+};
 
 use super::target::Target;
 use crate::{
@@ -51,6 +54,8 @@ pub enum Action {
 /// How a resize that no hook reported can reach a cgroup.
 #[derive(Clone, Copy)]
 pub enum Resizer<'a> {
+    /// Kubelet and the administrator write a tier, and none of their writes is drift.
+    Tier(&'a TierPath),
     /// Kubelet writes a pod's cgroup itself.
     Kubelet,
     /// The runtime writes a container's cgroup, and these are the values that it is known to have.
@@ -62,6 +67,7 @@ pub enum Resizer<'a> {
 impl<'a> From<Managed<'a>> for Resizer<'a> {
     fn from(managed: Managed<'a>) -> Self {
         match managed {
+            Managed::Tier(tier) => Self::Tier(&tier.path),
             Managed::Pod(_) => Self::Kubelet,
             Managed::Container(_, container) => Self::Runtime(&container.runtime),
         }

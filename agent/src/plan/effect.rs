@@ -1,15 +1,21 @@
 //! The effect that a value has under the values of its ancestors.
 
-use cgwarden_model::setting::{Curve, File, Key, Limit, Node, State, Status, Value};
+use cgwarden_model::{
+    identity::{PodUid, TierPath},
+    setting::{Curve, File, Key, Limit, Node, State, Status, Value},
+};
 
-use super::{decision::Decision, observed::Observed};
+use super::{context::PlanContext, decision::Decision, observed::Observed};
 
 /// Whether an ancestor can keep a value of this file from having its effect.
 pub fn depends_on_ancestors(file: File, node: &Node) -> bool {
     match file {
         // On v1 the kernel refuses these instead.
         File::Cpus | File::Mems => !node.is_v1(file),
-        File::UclampMin
+        File::CpuIdle
+        | File::CpuBurst
+        | File::CfsBurst
+        | File::UclampMin
         | File::UclampMax
         | File::CpuMax
         | File::PidsMax
@@ -47,11 +53,11 @@ pub fn effective(value: &Value, ancestors: &[(String, Value)]) -> Value {
 pub fn expected_status(
     Decision { target, .. }: &Decision,
     observed: &Observed,
-    node: &Node,
+    context: PlanContext<'_>,
 ) -> Status {
     let with_ancestors = target.value.as_ref().zip(observed.ancestors.get(&target.key));
     let capped = with_ancestors
-        .and_then(|(value, ancestors)| shortfall(&target.key, value, ancestors, node));
+        .and_then(|(value, ancestors)| shortfall(&target.key, value, ancestors, context));
     capped
         .or_else(|| target.shortfall.clone())
         .map_or(State::Enforced.into(), |why| State::Ineffective.because(why))
@@ -62,7 +68,7 @@ pub(super) fn shortfall(
     key: &Key,
     value: &Value,
     ancestors: &[(String, Value)],
-    node: &Node,
+    PlanContext { node, mode, .. }: PlanContext<'_>,
 ) -> Option<String> {
     if matches!(key.file, File::SwapMax | File::SwapHigh)
         && *value != Value::number(0)
@@ -88,10 +94,22 @@ pub(super) fn shortfall(
     };
     let (directory, above) = ancestors.iter().find(cuts)?;
     let above = key.print(above, Curve::default());
+    let is_pod = PodUid::of_directory(directory).is_some();
     Some(match key.file {
         File::UclampMin => format!("every ancestor needs it too, and /{directory} has {above}"),
+        File::CpuIdle => {
+            "it only counts inside its pod; with withPod: true the pod is idle if all of its containers are".into()
+        }
+        File::CpuBurst | File::CfsBurst => {
+            format!("the quota and burst of /{directory} only leave room for {above}")
+        }
         File::MemoryMin | File::MemoryLow => {
-            format!("protection needs every ancestor to have it, and /{directory} has {above}")
+            let is_tier = TierPath::new(directory).is_some();
+            let advice = if is_tier && !mode.writes_tiers { "; --tiers sets it there" } else { "" };
+            format!("protection needs every ancestor to have it, and /{directory} has {above}{advice}")
+        }
+        file if is_pod && file.is_limit() => {
+            format!("/{directory} caps it at {above}; withPod: true raises the pod's limit, unless a claim on the pod sets it")
         }
         _ => format!("/{directory} caps it at {above}"),
     })
@@ -102,6 +120,7 @@ mod tests {
     use cgwarden_model::setting::Units;
 
     use super::*;
+    use crate::{claims::NodeContext, clock::Time};
 
     /// No guest kernel is built with utilization clamping.
     #[test]
@@ -109,7 +128,9 @@ mod tests {
         let value = |text| File::UclampMin.parse(text, Units::Kernel).unwrap().remove(0).1;
         let under = |parent| {
             let ancestors = [("pod".to_owned(), value(parent))];
-            shortfall(&File::UclampMin.into(), &value("20"), &ancestors, &Node::example_v2())
+            let context = NodeContext::example(Node::example_v2(), &[]);
+            let context = context.plan_context(Curve::Linear, Time::ZERO);
+            shortfall(&File::UclampMin.into(), &value("20"), &ancestors, context)
         };
         assert!(under("0.00").unwrap().starts_with("every ancestor needs it too, and /pod has 0"));
         assert_eq!([under("20.00"), under("max")], [None, None]);

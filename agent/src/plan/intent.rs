@@ -22,8 +22,12 @@ pub fn prepare(
 ) -> bool {
     let (was_found_running, mut changed) = (*cgroup.was_found_running, false);
     for decision in decisions {
-        changed |= cgroup.edit_known(&decision.target.key, |known| {
-            keep_baseline(known, decision, was_found_running);
+        let Target { key, value, .. } = &decision.target;
+        // A derived protection that has come up to the file's value is no sign of an earlier agent.
+        let is_above_claim = matches!(key.file, File::MemoryMin | File::MemoryLow)
+            && cgroup.desired().get(key).is_some_and(|desired| desired.value() != value.as_ref());
+        changed |= cgroup.edit_known(key, |known| {
+            keep_baseline(known, decision, was_found_running && !is_above_claim);
             keep_write_intent(known, decision, context);
             keep_weight_before_idle(known, decision, observed);
         });

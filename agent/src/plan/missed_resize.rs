@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cgwarden_model::{
+    identity::TierPath,
     policy::Manager,
     setting::{File, Value, v1},
 };
@@ -25,28 +26,65 @@ impl Case<'_> {
     pub(super) fn possible_resize(&self, found: &Value) -> Option<Action> {
         match self.resizer {
             _ if self.is_our_write(found) => None,
+            Resizer::Tier(tier) => self.tier_change(tier, found),
             Resizer::Kubelet => self.pod_resize(found),
             Resizer::Runtime(runtime) => self.container_resize(runtime, found),
             Resizer::Nobody => None,
         }
     }
 
-    /// Kubelet resizes a pod without any hook. So a new value in a pod's limit that an operator has
+    /// Returns what to do if a derived claim has yet to learn a pod's own limit, which it raises. An
+    /// audited one follows every change of that limit.
+    pub(super) fn learn_pod_limit(&self, found: &Value) -> Option<Action> {
+        let (key, known) = (&self.target.key, &self.setting.known);
+        let desired = self.cgroup.desired().get(key).filter(|desired| desired.is_derived())?;
+        let is_known = known.baseline.is_some()
+            && (desired.winner.is_some()
+                || self.is_our_write(found)
+                || self.is_any_of([known.last_verified.as_ref(), known.baseline.as_ref()], found));
+        let applies = matches!(self.resizer, Resizer::Kubelet) && key.file.is_limit();
+        (applies && !is_known).then(|| Action::Adopt(vec![(key.clone(), found.clone())]))
+    }
+
+    /// Kubelet resizes a pod without any hook. So a new value in a pod's limit that a claim has
     /// raised, or that is being put back, counts as a resize.
     fn pod_resize(&self, found: &Value) -> Option<Action> {
-        let (Target { key, manager, value, .. }, known) = (self.target, &self.setting.known);
-        let last_verified = known.last_verified.as_ref()?;
+        let Target { key, manager, .. } = self.target;
         let is_raised = match manager {
             None | Some(Manager::Operator(_)) => true,
+            Some(Manager::Derived) => {
+                let stack = self.cgroup.desired().get(key).map(|desired| &desired.stack);
+                stack.into_iter().flatten().all(|(manager, _)| *manager != Manager::Koordinator)
+            }
             // These managers set a pod's value outright, so another value is drift.
             Some(
-                Manager::Runtime | Manager::Koordinator | Manager::Annotation | Manager::Policy(_),
+                Manager::Runtime
+                | Manager::Boost
+                | Manager::Koordinator
+                | Manager::Annotation
+                | Manager::Policy(_),
             ) => false,
         };
         let is_kubelets = key.file.is_in_requests() && !matches!(key.file, File::Cpus | File::Mems);
-        let is_known =
-            self.is_any_of([value.as_ref(), Some(last_verified), known.baseline.as_ref()], found);
-        (is_raised && is_kubelets && !is_known)
+        if is_raised && is_kubelets { self.adopt_if_new(found) } else { None }
+    }
+
+    /// A tier belongs to kubelet and the administrator, so a new value is their new baseline. The
+    /// exception is an earlier value of the agent's, which systemd writes until it has the latest.
+    fn tier_change(&self, tier: &TierPath, found: &Value) -> Option<Action> {
+        let writer = self.setting.foreign_write.as_ref().and_then(|write| write.writer.as_ref());
+        let may_be_outdated = self.context.connections.systemd
+            && tier.as_str().rsplit('.').next() == Some("slice")
+            && *self.cgroup.systemd_pending
+            && writer.is_none_or(|writer| writer.pid == 1);
+        if may_be_outdated { None } else { self.adopt_if_new(found) }
+    }
+
+    fn adopt_if_new(&self, found: &Value) -> Option<Action> {
+        let (Target { key, value, .. }, known) = (self.target, &self.setting.known);
+        let expected =
+            [value.as_ref(), Some(known.last_verified.as_ref()?), known.baseline.as_ref()];
+        (!self.is_any_of(expected, found))
             .then(|| Action::Adopt(vec![(key.clone(), found.clone())]))
     }
 

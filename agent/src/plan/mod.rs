@@ -9,6 +9,7 @@ mod context;
 mod decide;
 mod decision;
 mod effect;
+mod fit;
 mod guard;
 mod intent;
 mod missed_resize;
@@ -18,6 +19,7 @@ mod observed;
 mod order;
 mod record;
 mod reply;
+pub mod stall;
 mod target;
 #[cfg(test)]
 mod tests;

@@ -4,6 +4,7 @@ use crate::{clock::Time, ledger::Via};
 
 /// Everything about the whole node that can forbid a write.
 #[derive(Clone, Copy, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Mode {
     /// Whether the agent only reports, as with `--mode audit`.
     pub audit: bool,
@@ -11,6 +12,10 @@ pub struct Mode {
     pub reports_runtime_values: bool,
     /// Whether NRI replies are left unedited, as with `--nri-direct-only`.
     pub nri_direct_only: bool,
+    /// Whether protection is derived for the QoS tiers, as with `--tiers`.
+    pub writes_tiers: bool,
+    /// Whether the agent is taking back what must not outlast it, before a clean stop.
+    pub is_stopping: bool,
     /// The pause of the whole node.
     pub pause: Option<Pause>,
 }
@@ -40,7 +45,7 @@ pub enum Purpose {
     RuntimeValue,
     /// Put back the value from before a claim that has ended.
     Release,
-    /// Turn off idle or burst, which would make the kernel refuse the runtime's update.
+    /// Turn off idle or burst, which would make the kernel refuse an update, or end a boost for one.
     MakeWayForUpdate,
     /// Write a claim that the reply to an update could not carry, and that the runtime has overwritten.
     FinishUpdate,

@@ -115,7 +115,7 @@ pub fn undo_systemd_rewrite(
 ) -> Vec<WriteStep> {
     let owns_quota = match id {
         // Kubelet may be resizing the pod at this moment.
-        ManagedId::Pod(_) => false,
+        ManagedId::Tier(_) | ManagedId::Pod(_) => false,
         ManagedId::Container(_) => true,
     };
     let needs_undoing = |(key, value): &(&Key, &Value)| match (after.get(key), key.file) {

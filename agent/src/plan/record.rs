@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use cgwarden_model::setting::{BySetting, Curve, File, Key, State, Status, Value, systemd};
+use cgwarden_model::{
+    policy::Manager,
+    setting::{BySetting, Curve, File, Key, State, Status, Value, systemd},
+};
 
 use super::{
     context::PlanContext,
@@ -17,12 +20,16 @@ use super::{
 use crate::{
     backoff::Backoff,
     ledger::{
-        CgroupState, Desired, ForeignWrite, PendingCriCheck, Retry, SettingState, WindowKind,
+        CgroupState, Desired, ForeignWrite, Lift, PendingCriCheck, Retry, SettingState, WindowKind,
     },
 };
 
 /// The delays between tries of a value that the guard or the kernel refuses.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_mins(1));
+
+/// A v1 quota that has to follow a relative's gets this many tries before its refusal is reported.
+const TRIES_BESIDE_RELATIVES: u32 = 3;
+const LIFTED: &str = "it was lifted after a stall, and comes back when the usage has fallen";
 
 /// The result of writing a setting: the value that was read back, or why it was not written.
 pub type Outcome = Result<Value, Status>;
@@ -45,6 +52,7 @@ pub fn record(
             context,
             notes: Vec::new(),
             is_over: false,
+            is_transient: false,
         };
         recorder.record(outcomes.remove(key), observed);
         all.extend(recorder.notes.into_iter().map(|note| (key.clone(), note)));
@@ -62,6 +70,8 @@ struct Recorder<'a> {
     notes: Vec<Note>,
     /// Whether the setting has been put back and nothing claims it, so that it has no state any more.
     is_over: bool,
+    /// Whether the state only lasts until a parent or a child has followed, and so gets no event.
+    is_transient: bool,
 }
 
 impl Recorder<'_> {
@@ -103,7 +113,7 @@ impl Recorder<'_> {
             Action::Retry(status) => {
                 self.schedule_retry(self.decision.target.value.clone(), last_retry.as_deref());
                 self.follow_runtime();
-                status.clone()
+                self.status_of_retry(status)
             }
             Action::Adopt(_) | Action::AskCri | Action::Wait(_) => return,
         };
@@ -120,6 +130,37 @@ impl Recorder<'_> {
         if !self.is_over {
             self.set_status(status, foreign_write);
         }
+    }
+
+    fn status_of_retry(&mut self, status: &Status) -> Status {
+        // On v1 a pod's quota and its containers' bound each other, and two workers can change both.
+        let failures = self.cgroup.setting(self.key).and_then(|one| one.retry.as_ref());
+        if self.key.file == File::CfsQuota
+            && failures.is_some_and(|retry| retry.failures <= TRIES_BESIDE_RELATIVES)
+            && (self.decision.target.releases || self.follows_relative())
+        {
+            return State::Pending.into();
+        }
+        match (&status.reason, *self.cgroup.lift) {
+            (Some(reason), Some(_)) if self.key.file == File::MemoryHigh => {
+                status.state.because(format!("{LIFTED}; {reason}"))
+            }
+            _ => status.clone(),
+        }
+    }
+
+    fn follows_relative(&self) -> bool {
+        let winner = self.cgroup.desired().get(self.key).and_then(|one| one.winner.as_ref());
+        winner.is_some_and(|winner| winner.with_pod || winner.manager == Manager::Derived)
+    }
+
+    /// Has the guard asked about the claimed `memory.high` from now on.
+    fn finish_lift(&mut self) -> Status {
+        self.cgroup.lift.set(Some(Lift::Done));
+        let claimed = self.cgroup.desired().get(self.key).and_then(Desired::value).cloned();
+        self.schedule_retry(claimed, None);
+        self.cgroup.setting_mut(self.key).cause = Some("the usage has fallen after a stall".into());
+        State::Deferred.because(LIFTED)
     }
 
     /// While a new value waits, a resize changes the value that is kept meanwhile.
@@ -191,6 +232,12 @@ impl Recorder<'_> {
         if target.waiting.is_some() {
             return State::Enforced.into();
         }
+        if target.lifts {
+            return self.finish_lift();
+        }
+        if key.file == File::MemoryHigh {
+            self.cgroup.lift.set(None);
+        }
         if is_new {
             self.note_change(before, value, was_written);
         }
@@ -200,16 +247,28 @@ impl Recorder<'_> {
             let reason =
                 "the OOMPolicy of its systemd unit ends the whole container; recreate the pod";
             setting.shortfall = Some(reason.into());
-        } else if let Some(ancestors) = observed.ancestors.get(key) {
-            setting.shortfall = effect::shortfall(key, value, ancestors, self.context.node);
-        } else if !effect::depends_on_ancestors(key.file, self.context.node) {
+        } else if target.shortfall.is_some() {
             setting.shortfall.clone_from(&target.shortfall);
+        } else if let Some(ancestors) = observed.ancestors.get(key) {
+            setting.shortfall = effect::shortfall(key, value, ancestors, self.context);
+        } else if is_new && matches!(key.file, File::CpuBurst | File::CfsBurst)
+            || !effect::depends_on_ancestors(key.file, self.context.node)
+        {
+            setting.shortfall = None;
+        }
+        let above = self.context.unsettled_above.iter().find(|(file, _)| *file == key.file);
+        let waits_for_parent =
+            above.filter(|_| setting.shortfall.is_some() && target.shortfall.is_none());
+        // The ancestor has this looked at again, unless its own claim ends before its reconcile.
+        if waits_for_parent.is_some_and(|(_, status)| status.state == State::Pending) {
+            setting.deadline = Some(self.context.now + Duration::from_secs(2));
         }
         // Until a window ends, the runtime may still write a value from an old reply.
         if target.releases && self.context.open_window(self.cgroup).is_none() {
             self.finish_release();
         }
-        State::Enforced.into()
+        self.is_transient = waits_for_parent.is_some();
+        waits_for_parent.map_or(State::Enforced.into(), |(_, status)| status.clone())
     }
 
     /// Notes the curve by which the runtime has turned its shares into the weight in the file.
@@ -255,6 +314,10 @@ impl Recorder<'_> {
     /// Forgets the baseline of a setting that has been put back.
     fn finish_release(&mut self) {
         let desired = self.cgroup.desired().get(self.key);
+        // An audited claim that would raise a pod's limit is worked out from the baseline.
+        if desired.is_some_and(Desired::is_derived) && self.key.file.is_limit() {
+            return;
+        }
         let remaining = desired.and_then(Desired::value).cloned();
         self.is_over = desired.is_none();
         let forgets_untouched = self.is_over || self.context.mode.restores();
@@ -348,7 +411,12 @@ impl Recorder<'_> {
             .and_then(|desired| desired.winner.as_ref()?.note.as_ref())
             .or(setting.shortfall.as_ref());
         let (status, unmet) = match desired.and_then(|desired| desired.unmet.as_deref()) {
-            Some(_) if own.state == State::Unsupported && key.file.is_reservation() => (own, None),
+            Some(unmet)
+                if own.state == State::Unsupported
+                    && (key.file.is_reservation() || unmet.manager == Manager::Derived) =>
+            {
+                (own, None)
+            }
             Some(unmet) if unmet.status.state == State::Audit && is_in_file(&unmet.value) => {
                 (State::Enforced.into(), Some(unmet))
             }
@@ -368,11 +436,15 @@ impl Recorder<'_> {
         };
         let (desired, manager) = match unmet {
             Some(unmet) => (unmet.value.clone(), Some(unmet.manager.clone())),
+            None if target.lifts => {
+                (desired.and_then(Desired::value).cloned(), target.manager.clone())
+            }
             None => (target.value.clone(), target.manager.clone()),
         };
         self.cgroup.setting_mut(key).status = status.clone();
 
-        let is_transient = self.context.open_window(self.cgroup).is_some()
+        let is_transient = self.is_transient
+            || self.context.open_window(self.cgroup).is_some()
             || self.cgroup.is_paused()
             || status.state == State::Pending;
         if is_transient || self.cgroup.status(key).is_none() || self.cgroup.is_redundant(key) {

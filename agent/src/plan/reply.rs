@@ -197,11 +197,18 @@ impl Editor<'_> {
             }
         }
         match value.bandwidth() {
-            Some(bandwidth) if node.is_v1(key.file) => {
+            // The pod's quota is raised for such a value before that is written directly.
+            Some(bandwidth) if node.is_v1(key.file) && !self.raises_pod(key, value) => {
                 guard::fits_parent_quota(bandwidth, self.observed)
             }
             _ => Ok(()),
         }
+    }
+
+    fn raises_pod(&self, key: &Key, value: &Value) -> bool {
+        let claim = self.desired.get(key).and_then(|desired| desired.winner.as_ref());
+        claim.is_some_and(|claim| claim.with_pod)
+            && within_request(key, value, &self.reply.runtime).as_ref() != Some(value)
     }
 
     fn ask_guard(&self, key: &Key, value: &Value) -> Result<(), Status> {

@@ -18,6 +18,7 @@ const START_PIDS: u64 = 32;
 /// The value that one file should have right now. It is the desired value, unless an ended claim
 /// is being undone or the runtime's update needs the setting off.
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Target {
     pub key: Key,
     /// This is `None` if no claim on the setting can be met.
@@ -30,6 +31,8 @@ pub struct Target {
     pub releases: bool,
     /// Whether the desired value is set aside, so that the runtime's update can succeed.
     pub relaxed: bool,
+    /// Whether the value takes the place of a `memory.high` that has stalled the workload.
+    pub lifts: bool,
     /// How the value falls short of the desired one, because of the cgroup's other files.
     pub shortfall: Option<String>,
     /// The desired value and the reason why it has to wait, if `value` is the one that is kept meanwhile.
@@ -89,7 +92,9 @@ pub fn targets(cgroup: &CgroupState, keys: Vec<Key>, context: PlanContext<'_>) -
         Target {
             value: making_way.or(value),
             manager: winner.map(|winner| winner.manager.clone()),
-            force: winner.is_some_and(|winner| winner.force),
+            force: winner.is_some_and(|winner| winner.force)
+                && (key.file != File::MemoryHigh || cgroup.lift.is_none()),
+            lifts: false,
             releases: baseline.is_some(),
             relaxed,
             shortfall: None,

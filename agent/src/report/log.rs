@@ -7,10 +7,10 @@ use cgwarden_model::{
 
 /// Writes one log line for an event. Untrusted text goes into fields, which the logger escapes.
 pub fn log(event: &Event) {
-    let Name { namespace, pod, container, .. } = &event.name;
+    let Name { namespace, pod, container, tier, .. } = &event.name;
     let (namespace, pod, container) = (namespace.as_deref(), pod.as_deref(), container.as_deref());
     macro_rules! log {
-            ($level:ident, $($fields:tt)*) => { tracing::$level!(namespace, pod, container, $($fields)*) };
+            ($level:ident, $($fields:tt)*) => { tracing::$level!(namespace, pod, container, tier, $($fields)*) };
         }
     match &event.detail {
         Detail::Drift { file, wanted, found, action, reason, writer, count, .. } => {
@@ -28,6 +28,9 @@ pub fn log(event: &Event) {
         Detail::Oom { count, victims, limit, fatal, .. } => {
             let victims = Process::list(victims, *count);
             log!(warn, count, victims, limit = limit.name(), fatal, "OOM kill")
+        }
+        Detail::Stall { high, usage, pressure, manager, action, reason } => {
+            log!(warn, high, usage, pressure, manager, action, reason, "stall at memory.high")
         }
         Detail::Contested(setting) | Detail::Unenforced(setting) => {
             let SettingReport { file, wanted, manager, state, reason, .. } = setting;

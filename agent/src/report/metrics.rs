@@ -13,7 +13,7 @@ use metrics::{
 };
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
-use super::{bound::Bound, label::label, scrape::ScrapeSnapshot, stderr::LOG_BUFFER};
+use super::{bound::Bound, label::label, scrape::ScrapeSnapshot, stderr::LOG_BUFFER, workloads};
 
 const BUCKETS: [f64; 13] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -213,6 +213,8 @@ impl Metrics {
         });
         let for_this_scrape = PrometheusBuilder::new().build_recorder();
         with_local_recorder(&for_this_scrape, || snapshot.record());
-        self.recorder.handle().render() + &for_this_scrape.handle().render()
+        let mut text = self.recorder.handle().render() + &for_this_scrape.handle().render();
+        workloads::render(&mut text, &snapshot.stalls, &snapshot.counters);
+        text
     }
 }

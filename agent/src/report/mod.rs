@@ -9,6 +9,7 @@ mod repeats;
 mod scrape;
 mod scraper;
 mod stderr;
+mod workloads;
 
 pub use self::{
     bound::Bound,
@@ -18,4 +19,5 @@ pub use self::{
     repeats::RepeatedDrift,
     scrape::{OomSeries, ScrapeSnapshot},
     stderr::LOG_BUFFER,
+    workloads::{CounterSeries, Counters, StallSeries},
 };

@@ -8,7 +8,10 @@ use std::{
 use cgwarden_model::{event::LimitHit, identity::Name, setting::State};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 
-use super::label::label;
+use super::{
+    label::label,
+    workloads::{CounterSeries, StallSeries},
+};
 use crate::{
     claims::gates::Phase,
     queue::{Rejection, Tally},
@@ -26,6 +29,8 @@ pub struct ScrapeSnapshot {
     pub claims: usize,
     pub unenforced: BTreeMap<State, usize>,
     pub oom: OomSeries,
+    pub stalls: StallSeries,
+    pub counters: CounterSeries,
     pub levels: Vec<Tally>,
     /// The number of pods at each stage of a gated change.
     pub rollouts: BTreeMap<&'static str, usize>,

@@ -9,7 +9,7 @@ use cgwarden_model::{
     setting::Curve,
 };
 
-use super::format1::{ContainerRecord, LeftoverRecord, PodRecord};
+use super::format1::{ContainerRecord, LeftoverRecord, PodRecord, TierRecord};
 use crate::{
     claims::NodeContext,
     ledger::{Ledger, Managed},
@@ -28,9 +28,10 @@ pub struct Batch {
 }
 
 pub(super) enum Record {
+    Tier(Box<TierRecord>),
     Pod(Box<PodRecord>),
     Container(Box<ContainerRecord>),
-    /// The pod or container has ended, and its row is deleted.
+    /// The cgroup has ended, and its row is deleted.
     Ended,
 }
 
@@ -46,6 +47,7 @@ impl Batch {
     pub fn of_unsaved(ledger: &mut Ledger, context: &mut NodeContext) -> Self {
         let ids = ledger.take_unsaved();
         let record = |id: &ManagedId| match ledger.get(id) {
+            Some(Managed::Tier(tier)) => Record::Tier(Box::new(tier.into())),
             Some(Managed::Pod(pod)) => Record::Pod(Box::new(pod.into())),
             Some(Managed::Container(_, container)) => Record::Container(Box::new(container.into())),
             None => Record::Ended,

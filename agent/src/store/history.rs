@@ -37,7 +37,7 @@ pub(super) struct Row {
 
 impl From<&Event> for Row {
     fn from(event: &Event) -> Self {
-        let Name { namespace, pod, container, uid, id } = event.name.clone();
+        let Name { namespace, pod, container, uid, id, tier: _ } = event.name.clone();
         let (uid, id) = (uid.map(|uid| uid.to_string()), id.map(|id| id.to_string()));
         Self {
             least_sequence: 0,

@@ -14,7 +14,7 @@ use super::{
     error::Error,
     format1::{
         ContainerRecord, CurveRecord, DocumentRecord, LeftoverRecord, NodeRecord, PauseRecord,
-        PodRecord, convert, json,
+        PodRecord, TierRecord, convert, json,
     },
 };
 use crate::{clock::Time, ledger::Ledger, plan::Pause};
@@ -35,6 +35,11 @@ pub fn write(connection: &Connection, batch: &Batch) -> Result<(), Error> {
     };
     for (id, record) in &batch.records {
         let (key, upsert, delete) = match id {
+            ManagedId::Tier(path) => (
+                path.as_str(),
+                "REPLACE INTO meta VALUES ('tier/' || ?1, ?2)",
+                "DELETE FROM meta WHERE key = 'tier/' || ?",
+            ),
             ManagedId::Pod(uid) => (
                 uid.as_str(),
                 "INSERT INTO pods VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2",
@@ -47,6 +52,7 @@ pub fn write(connection: &Connection, batch: &Batch) -> Result<(), Error> {
             ),
         };
         match record {
+            Record::Tier(tier) => run(upsert, &[key, &json(tier)]),
             Record::Pod(pod) => run(upsert, &[key, &json(pod)]),
             Record::Container(container) => run(upsert, &[key, &json(container)]),
             Record::Ended => run(delete, &[key]),
@@ -77,7 +83,7 @@ pub fn begin_boot(connection: &Connection, boot: &str) -> Result<(), Error> {
     let mut reader = Reader { connection, problems: &mut Vec::new() };
     if !reader.is_of_boot(boot)? {
         connection.execute_batch(
-            "DELETE FROM pods; DELETE FROM containers; DELETE FROM meta WHERE key GLOB 'leftover/*';",
+            "DELETE FROM pods; DELETE FROM containers; DELETE FROM meta WHERE key GLOB 'leftover/*' OR key GLOB 'tier/*';",
         )?;
         if reader.pause()?.is_some_and(ends_with_boot) {
             connection.execute_batch("DELETE FROM meta WHERE key = 'pause'")?;
@@ -110,6 +116,9 @@ pub fn restore(
         let leftovers: Vec<LeftoverRecord> =
             reader.records("value", "SELECT key, value FROM meta WHERE key GLOB 'leftover/*'")?;
         ledger = Ledger::restore(convert(pods), convert(containers), curve);
+        let tiers: Vec<TierRecord> =
+            reader.records("value", "SELECT key, value FROM meta WHERE key GLOB 'tier/*'")?;
+        ledger.restore_tiers(tiers.into_iter().filter_map(TierRecord::parse));
         ledger.leftovers = leftovers.into_iter().filter_map(LeftoverRecord::parse).collect();
     } else {
         pause.take_if(|pause| ends_with_boot(*pause));

@@ -4,19 +4,19 @@ use std::{cell::RefCell, fs, os::unix::fs::FileExt, path::Path, time::Duration};
 
 use cgwarden_model::{
     event::{Detail, Event},
-    identity::{ContainerId, Level, ManagedId, Name, Target},
+    identity::{ContainerId, Level, Name, Target},
     setting::{Curve, File, Key, Node, Value},
 };
 use rusqlite::Connection;
 
 use super::{
     file::FILE_NAME,
-    format1::{ContainerRecord, PodRecord, json},
+    format1::{ContainerRecord, PodRecord, TierRecord, json},
     *,
 };
 use crate::{
     claims::{NodeContext, NodeOptions},
-    ledger::{Ledger, PodInfo},
+    ledger::{Ledger, Managed, PodInfo},
 };
 
 /// A database in which every stored field has a value that is not its default. It must never change.
@@ -31,7 +31,13 @@ pub fn as_after_restart(ledger: &Ledger) -> Ledger {
     }
     let pods = ledger.pods().map(|pod| reread(&PodRecord::from(pod)).into());
     let containers = ledger.containers().map(|one| reread(&ContainerRecord::from(one)).into());
-    Ledger::restore(pods.collect(), containers.collect(), None)
+    let tiers = ledger.tier_ids().filter_map(|id| match ledger.get(&id)? {
+        Managed::Tier(tier) => reread(&TierRecord::from(tier)).parse(),
+        Managed::Pod(_) | Managed::Container(..) => None,
+    });
+    let mut restored = Ledger::restore(pods.collect(), containers.collect(), None);
+    restored.restore_tiers(tiers);
+    restored
 }
 
 fn warning(pod: &str, message: &str) -> Event {
@@ -110,19 +116,20 @@ fn state_rows(folder: &Path) -> Vec<(String, serde_json::Value)> {
 
 #[test]
 fn every_field_of_format_1_is_read_and_written_back_unchanged() {
-    let (old_folder, new_folder) = (folder_with(FORMAT_1_FULL), tempfile::tempdir().unwrap());
+    let additions = include_str!("../../../tests/fixtures/state/format-1-additions.sql");
+    check_round_trip(FORMAT_1_FULL);
+    check_round_trip(&format!("{FORMAT_1_FULL}{additions}"));
+}
+
+fn check_round_trip(dump: &str) {
+    let (old_folder, new_folder) = (folder_with(dump), tempfile::tempdir().unwrap());
     let (old, restored, problem) = open(old_folder.path(), "boot-1");
     let Restored { ledger, catalog, cluster, pause } = restored;
     assert_eq!((problem, history(&old, &Filter::default()).len()), (None, 1));
 
     let (curve, mut ledger) = (ledger.curve(), as_after_restart(&ledger));
     ledger.learn_curve(curve, true);
-    for id in ledger.ids() {
-        match &id {
-            ManagedId::Pod(uid) => _ = ledger.edit_pod(uid),
-            ManagedId::Container(id) => _ = ledger.edit_container(id),
-        }
-    }
+    ledger.mark_all_unsaved();
     let mut context =
         NodeContext::new(NodeOptions::default(), Node::example_v2().into(), catalog, cluster, None);
     context.set_asked_pause(pause);

@@ -47,6 +47,28 @@ spec:
                 items:
                   type: string
                 type: array
+              boost:
+                description: A higher CPU limit for each start of a selected container.
+                properties:
+                  cpu:
+                    description: "The limit during the boost: a percentage of the runtime's limit, CPUs, or `max`."
+                    pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
+                    x-kubernetes-int-or-string: true
+                  timeout:
+                    description: The longest that a boost lasts. The default is `2m`, and the most is `15m`.
+                    x-kubernetes-int-or-string: true
+                  until:
+                    description: >-
+                      Ready ends the boost when the container passes its probes, or at the timeout.
+                      Timeout always waits for that.
+                    enum:
+                    - Ready
+                    - Timeout
+                    type: string
+                required:
+                - cpu
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               container:
                 description: Settings for each selected container's cgroup.
                 properties:
@@ -141,7 +163,7 @@ spec:
                       min:
                         description: >-
                           Memory that is never reclaimed. Each amount is a quantity, `max`, `80%`, `80%
-                          of request` or `80% of role`.
+                          of max`, `80% of request` or `80% of role`.
                         pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
                         x-kubernetes-int-or-string: true
                       oomGroup:
@@ -221,6 +243,14 @@ spec:
                 enum:
                 - Defer
                 - Force
+                type: string
+              onStall:
+                description: >-
+                  What happens to a `memory.high` that stalls its workload. Lift takes it away
+                  until usage has fallen. Report keeps it.
+                enum:
+                - Lift
+                - Report
                 type: string
               pod:
                 description: >-
@@ -318,7 +348,7 @@ spec:
                       min:
                         description: >-
                           Memory that is never reclaimed. Each amount is a quantity, `max`, `80%`, `80%
-                          of request` or `80% of role`.
+                          of max`, `80% of request` or `80% of role`.
                         pattern: ^\s*(max|\+?[0-9.][0-9A-Za-z.+ -]*(%[a-z ]*)?)\s*$
                         x-kubernetes-int-or-string: true
                       oomGroup:
@@ -455,6 +485,9 @@ spec:
                   type: string
                 nullable: true
                 type: array
+              withPod:
+                description: "Lets the pod follow its containers: its limits rise by what they gain, and it is idle if they all are."
+                type: boolean
             required:
             - selector
             type: object

@@ -53,6 +53,13 @@ spec:
             {{- if .Values.nri.directOnly }}
             - --nri-direct-only
             {{- end }}
+            {{- /* With --reuse-values, a release from before this value has no tiers. */}}
+            {{- if (.Values.tiers).enabled }}
+            - --tiers
+            {{- end }}
+            {{- with (.Values.tiers).maxProtected }}
+            - --max-protected={{ kindIs "float64" . | ternary (int64 .) . }}
+            {{- end }}
             {{- if .Values.koordinator.enabled }}
             - --koordinator
             {{- end }}

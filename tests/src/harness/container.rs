@@ -239,6 +239,11 @@ impl Workload {
         self.0.id()
     }
 
+    /// Sends an order, and does not wait for the answer.
+    pub fn send(&mut self, order: &str) {
+        writeln!(self.0.stdin.as_mut().unwrap(), "{order}").unwrap();
+    }
+
     /// Sends an order. Returns the process's answer, or `None` if the process died.
     pub fn order(&mut self, order: &str) -> Option<String> {
         writeln!(self.0.stdin.as_mut()?, "{order}").ok()?;

@@ -90,7 +90,11 @@ impl<'a> Pod<'a> {
         let shares = resources.cpu_shares;
         let weight = if is_v2() { (Runtime::default().weight)(shares) } else { shares };
         self.cgroup.try_write(files().weight, weight)?;
-        self.cgroup.try_write(files().quota, resources.cpu_quota)?;
+        let quota = resources.cpu_quota;
+        self.cgroup.try_write(
+            files().quota,
+            if quota < 0 { files().max.into() } else { quota.to_string() },
+        )?;
         self.cgroup.try_write(files().memory, resources.memory_limit_in_bytes)
     }
 

@@ -6,16 +6,27 @@ use cgwarden_proto::{admin, hooks};
 use prost_reflect::{DescriptorPool, FieldDescriptor};
 use serde_json::{Value, json};
 
-use crate::harness::{Agent, Container, Hook, NriSocket, Runtime, until, usual};
+use crate::harness::{Agent, Container, Hook, NriSocket, Runtime, is_linux_5_10, until, usual};
 
 super::scenarios! {
     flags_fields_and_metrics_match_their_snapshot needs V2,
 }
 
 const SNAPSHOT: &str = include_str!("../../fixtures/contract.txt");
+/// Linux 5.10 lacks the counters behind these.
+const METRICS_OF_NEWER_KERNELS: [&str; 2] =
+    ["cgwarden_cpu_bursts_total", "cgwarden_memory_peak_bytes"];
 /// The names in these are data.
-const MAPS: [&str; 5] =
-    ["limits", "pod_limits", "fieldsV1", "sandbox_resources", "sandbox_overhead"];
+const MAPS: [&str; 8] = [
+    "limits",
+    "pod_limits",
+    "fieldsV1",
+    "sandbox_resources",
+    "sandbox_overhead",
+    "items",
+    "policy",
+    "pod_patch",
+];
 
 fn fields(prefix: &str, value: &Value, names: &mut BTreeSet<(String, String)>) {
     match value {
@@ -77,13 +88,25 @@ fn add_rpcs(names: &mut BTreeSet<(String, String)>) {
 }
 
 /// Causes one event of each type.
-fn act(agent: &Agent) -> Container<'_> {
+fn act(agent: &Agent) -> [Container<'_>; 2] {
     let pod = agent.pod("web");
+    agent.set_policy(
+        "s",
+        Some("selector: {containers: [leak]}, container: {memory: {high: 32Mi, low: 1Mi}}"),
+    );
+    let mut leak = pod.run("leak", usual());
+    leak.order("hog 56").unwrap();
     agent.set_policy("p", Some("container: {memory: {max: 32Mi}, cpuset: {cpus: 63}}"));
     agent.set_policy("q", Some("mode: Audit, container: {unified: {pids.max: 9}}"));
     let (mut app, mut left) =
         (pod.run("app", usual()), pod.container("left", usual(), Runtime::default()).started());
-    app.order("hog 64").unwrap();
+    // The kernel does not log the usage at every kill while other scenarios cause many.
+    let mut kills = 0;
+    until("a kill with its usage", || {
+        app.order("hog 64").unwrap();
+        kills += 1;
+        agent.expect_events("oom", kills)[kills - 1]["usage"].is_object()
+    });
     until("a fight", || {
         app.write("cpu.weight", 7);
         !agent.events("contested").is_empty()
@@ -100,7 +123,7 @@ fn act(agent: &Agent) -> Container<'_> {
     for kind in ["oom", "enforced", "leftover", "rollout", "warning"] {
         agent.expect_event(kind, "");
     }
-    app
+    [app, leak]
 }
 
 fn flags_fields_and_metrics_match_their_snapshot() {
@@ -112,7 +135,7 @@ fn flags_fields_and_metrics_match_their_snapshot() {
     let mut names = BTreeSet::new();
     add_flags(&agent, &mut names);
     add_rpcs(&mut names);
-    let _app = act(&agent);
+    let _running = act(&agent);
     let (good, bad) = (agent.folder.join("good.yaml"), agent.folder.join("bad.yaml"));
     std::fs::write(&good, Agent::policy_text("d", "container: {memory: {low: 1Mi}}")).unwrap();
     std::fs::write(&bad, "kind: Other").unwrap();
@@ -126,6 +149,8 @@ fn flags_fields_and_metrics_match_their_snapshot() {
         "rollout status",
         "set shop/web/app pids.max=50",
         "explain shop/web",
+        "explain shop/web/leak",
+        "advise",
         &diff,
         &check,
         "doctor",
@@ -174,8 +199,11 @@ fn flags_fields_and_metrics_match_their_snapshot() {
             None => lines.push(format!("{group}: {name}").trim_end().into()),
         }
     }
+    let is_expected = |line: &&str| {
+        !is_linux_5_10() || !METRICS_OF_NEWER_KERNELS.iter().any(|name| line.contains(name))
+    };
     assert!(
-        lines.iter().eq(SNAPSHOT.lines()),
+        lines.iter().eq(SNAPSHOT.lines().filter(is_expected)),
         "if nothing is missing, make this tests/fixtures/contract.txt:\n{}\n",
         lines.join("\n")
     );

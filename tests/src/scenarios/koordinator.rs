@@ -154,6 +154,7 @@ fn burst_is_clamped_to_the_quota() {
         "LS",
         ("koordinator.sh/cpuBurst", r#"{"policy": "auto", "cpuBurstPercent": 1000}"#),
     );
+    pod.cgroup.write(files().quota, 100_000);
     let app = pod.run("app", Resources { cpu_quota: 100_000, ..usual() });
     assert_eq!(app.read(files().burst), "100000");
     pod.cgroup.expect(files().burst, 100_000);

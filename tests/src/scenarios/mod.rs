@@ -1,17 +1,21 @@
 //! The scenarios, and which guests each one fits.
 
+mod advice;
+mod boosts;
 mod collection;
 mod commands;
 mod contract;
 mod crashes;
 mod cri;
 mod deadlines;
+mod derived;
 mod diagnostics;
 mod disks;
 mod downtime;
 mod drift;
 mod durability;
 mod effects;
+mod examples;
 mod fairness;
 pub mod floors;
 mod gates;
@@ -29,7 +33,9 @@ mod reports;
 mod restarts;
 mod safeguards;
 mod soak;
+mod stalls;
 mod storms;
+mod tiers;
 mod toolkit;
 mod traces;
 mod twins;
@@ -77,10 +83,15 @@ macro_rules! scenarios {
 use scenarios;
 
 /// The modules whose scenarios mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 34] = [
+const MODULES: [(&str, &[Scenario]); 40] = [
     ("soak", soak::SCENARIOS),
     ("twins", twins::SCENARIOS),
     ("pod_resizes", pod_resizes::SCENARIOS),
+    ("stalls", stalls::SCENARIOS),
+    ("advice", advice::SCENARIOS),
+    ("boosts", boosts::SCENARIOS),
+    ("derived", derived::SCENARIOS),
+    ("tiers", tiers::SCENARIOS),
     ("traces", traces::SCENARIOS),
     ("crashes", crashes::SCENARIOS),
     ("updates", updates::SCENARIOS),
@@ -96,6 +107,7 @@ const MODULES: [(&str, &[Scenario]); 34] = [
     ("hooks", hooks::SCENARIOS),
     ("layouts", layouts::SCENARIOS),
     ("effects", effects::SCENARIOS),
+    ("examples", examples::SCENARIOS),
     ("drift", drift::SCENARIOS),
     ("diagnostics", diagnostics::SCENARIOS),
     ("policies", policies::SCENARIOS),

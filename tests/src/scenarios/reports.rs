@@ -18,7 +18,7 @@ super::scenarios! {
     an_old_nri_takes_no_oom_score,
     protection_follows_the_ancestors needs V2,
     a_cap_above_the_pod_comes_and_goes,
-    a_controller_comes_and_goes needs V2,
+    a_controller_comes_and_goes needs V2AndSolitude,
     a_cpu_comes_and_goes needs V2AndSolitude,
     swap_comes_and_goes needs V2AndSolitude,
     a_link_stands_for_the_disk_that_it_leads_to,
@@ -72,7 +72,8 @@ fn protection_follows_the_ancestors() {
     let agent = Agent::with_policy("container: {memory: {low: 16Mi}}");
     let pod = agent.limited_pod("web", &usual());
     let app = pod.run("app", usual());
-    let ancestors: Vec<_> = std::iter::successors(Some(pod.cgroup.clone()), |one| {
+    pod.cgroup.expect("memory.low", 16 * MI);
+    let ancestors: Vec<_> = std::iter::successors(Some(pod.cgroup.parent()), |one| {
         Some(one.parent()).filter(|up| !up.0.is_empty())
     })
     .collect();
@@ -84,7 +85,7 @@ fn protection_follows_the_ancestors() {
         ancestor.write("memory.low", 16 * MI);
     }
     agent.expect_state(&app.id, "memory.low", "enforced");
-    ancestors[2].write("memory.low", 0);
+    ancestors[1].write("memory.low", 0);
     agent.expect_state(&app.id, "memory.low", "ineffective");
 }
 
@@ -100,6 +101,7 @@ fn a_cap_above_the_pod_comes_and_goes() {
     }
 }
 
+/// These writes sleep in the kernel, which skips their fexit program if another agent attaches its own meanwhile.
 fn a_controller_comes_and_goes() {
     let agent =
         Agent::with_policy("container: {unified: {pids.max: 64}}, pod: {unified: {pids.max: 99}}");

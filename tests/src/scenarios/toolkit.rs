@@ -35,13 +35,15 @@ fn top_sorts_filters_and_explains_in_a_terminal() {
         let lines = top.expect("the busy one first", |lines| {
             lines[1].starts_with("shop/busy/app")
                 && lines[1].contains("m/50m")
-                && !lines[1].contains(" 0% ")
+                && lines[1].split_whitespace().nth(2) != Some("0%")
         });
         let words: Vec<_> = lines[2].split_whitespace().collect();
+        // A wide terminal has the pod's throttling and the burst before the memory, and the peak after it.
+        let (memory, drift) = if columns > 80 { (5, 9) } else { (3, 6) };
         assert!(
             words[0].ends_with("x7k2p/app")
-                && words[3].ends_with("Mi/64Mi")
-                && words[6..8] == ["1", "1"],
+                && words[memory].ends_with("Mi/64Mi")
+                && words[drift..drift + 2] == ["1", "1"],
             "{lines:#?}"
         );
         assert_eq!(

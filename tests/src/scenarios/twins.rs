@@ -33,11 +33,11 @@ fn four_seeds_under_nri() {
 }
 
 fn a_resize_to_the_last_reply_counts() {
-    run(29..30, false);
+    run_with(29..30, false, |_, _| {});
 }
 
 fn kubelets_swap_limit_stays_if_the_policy_had_the_same() {
-    run(277..278, true);
+    run_with(277..278, true, |_, _| {});
 }
 
 fn a_first_125_seeds_behind_the_proxy() {
@@ -99,6 +99,33 @@ const FOR_PODS: [(&str, &[&str]); 11] = [
     ("unified/pids.max", &["16", "512"]),
     ("unified/io.weight", &["50"]),
 ];
+
+/// The fields of `spec` that reach beyond one cgroup, and the values that follow another setting.
+/// They have a generator of their own, so that a seed's other draws do not depend on them.
+const OPTIONS: [(&str, &[&str]); 5] = [
+    ("/withPod", &["true"]),
+    ("/onStall", &[r#""Lift""#, r#""Report""#]),
+    (
+        "/boost",
+        &[
+            r#"{"cpu": "400%"}"#,
+            r#"{"cpu": "max", "timeout": "2s"}"#,
+            r#"{"cpu": "900m", "until": "Timeout"}"#,
+        ],
+    ),
+    ("/container/memory/high", &[r#""90% of max""#]),
+    ("/container/cpu/burst", &[r#""100% of max""#]),
+];
+
+fn add_options(spec: &mut Value, random: &mut Rng) {
+    for (path, values) in OPTIONS {
+        let one_in = if path.starts_with("/container") { 6 } else { 2 };
+        if random.u8(..one_in) == 0 {
+            let field = path.split('/').skip(1).fold(&mut *spec, |object, name| &mut object[name]);
+            *field = serde_json::from_str(random.choice(values).unwrap()).unwrap();
+        }
+    }
+}
 
 fn random_section(fields: &[(&str, &[&str])], random: &mut Rng) -> Value {
     let mut section = json!({});
@@ -259,11 +286,16 @@ fn settings(cgroup: &Cgroup) -> BTreeMap<String, String> {
 }
 
 fn run(seeds: Range<u64>, uses_nri: bool) {
-    let agent = Agent::start("");
+    run_with(seeds, uses_nri, add_options);
+}
+
+fn run_with(seeds: Range<u64>, uses_nri: bool, edit_policy: fn(&mut Value, &mut Rng)) {
+    let agent = Agent::start("--tiers");
     let mut nri = uses_nri.then(|| NriSocket::open(&agent).connect("0.12.0", &[]));
     for seed in seeds {
         let mut random = Rng::with_seed(seed);
-        let spec = random_policy(&mut random);
+        let mut spec = random_policy(&mut random);
+        edit_policy(&mut spec, &mut Rng::with_seed(!seed));
         let _context = Context(format!("seed {seed}: {spec}"));
         let text = spec.to_string();
         let apply = || agent.set_policy("p", Some(&text[1..text.len() - 1]));
@@ -303,6 +335,11 @@ fn run(seeds: Range<u64>, uses_nri: bool) {
                 .map(|(file, value)| format!("{file} is {value}, not {}", expected[&file]))
                 .collect::<Vec<_>>()
         });
+        let tier = twins[0].pod.cgroup.parent();
+        for file in ["memory.min", "memory.low"].into_iter().filter(|_| is_v2()) {
+            tier.expect(file, 0);
+            tier.parent().expect(file, 0);
+        }
         for twin in twins {
             twin.end(nri.as_mut());
         }

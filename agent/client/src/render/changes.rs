@@ -6,7 +6,10 @@ use super::{plain, readable, table};
 
 /// Renders a table of changes, followed by the reasons of those that have one.
 pub fn changes(changes: &[Change], colour: bool) -> String {
-    let target = |Change { namespace, pod, container, .. }: &Change| {
+    let target = |Change { namespace, pod, container, tier, .. }: &Change| {
+        if let Some(tier) = tier {
+            return tier.clone();
+        }
         format!(
             "{namespace}/{pod}{}",
             container.as_ref().map(|name| format!("/{name}")).unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cgwarden_model::identity::Process;
+use cgwarden_model::{event::UsageAtKill, identity::Process, setting::Quantity};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -66,6 +66,7 @@ pub fn event(event: &Value) -> String {
             }
         }
         "oom" => describe_kill(event),
+        "stall" => describe_stall(event),
         "contested" => {
             format!("{writer} keeps changing {file}; repairs are slowed to one a second")
         }
@@ -88,7 +89,7 @@ pub fn event(event: &Value) -> String {
         }
         _ => text("message").into(),
     };
-    let name: Vec<_> = ["namespace", "pod", "container"]
+    let name: Vec<_> = ["tier", "namespace", "pod", "container"]
         .into_iter()
         .map(text)
         .filter(|part| !part.is_empty())
@@ -119,9 +120,29 @@ fn describe_kill(event: &Value) -> String {
         Some("node") => "when the node ran out of memory".into(),
         _ => "at an unknown limit".into(),
     };
+    let fate = if event["fatal"] == true { "ended" } else { "lives on" };
+    let rss = known.iter().filter_map(|victim| victim.rss).reduce(u64::saturating_add);
+    let rss = rss.map(|rss| format!("RSS {}", Quantity::show_bytes(rss)));
+    let usage = UsageAtKill::deserialize(&event["usage"]).ok().map(|usage| {
+        let [anon, cache, shmem] = [usage.anon, usage.cache, usage.shmem].map(Quantity::show_bytes);
+        format!("anon {anon}, cache {cache}, shmem {shmem}")
+    });
+    let amounts = rss.into_iter().chain(usage).reduce(|rss, usage| format!("{rss}; {usage}"));
+    let amounts = amounts.map(|amounts| format!(" ({amounts})")).unwrap_or_default();
+    format!("killed {victims} {limit}; the container {fate}{amounts}")
+}
+
+fn describe_stall(event: &Value) -> String {
+    let [usage, high] =
+        ["usage", "high"].map(|field| Quantity::show_bytes(event[field].as_u64().unwrap_or(0)));
+    let pressure = event["pressure"].as_u64().map(|percent| format!(" at {percent}% pressure"));
+    let fate = match event["reason"].as_str() {
+        Some(reason) => format!("the value stays, because {reason}"),
+        None => "the value is lifted".into(),
+    };
     format!(
-        "killed {victims} {limit}; the container {}",
-        if event["fatal"] == true { "ended" } else { "lives on" }
+        "stalled{} with {usage} in use, above its memory.high of {high}; {fate}",
+        pressure.unwrap_or_default()
     )
 }
 

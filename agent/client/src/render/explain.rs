@@ -1,6 +1,6 @@
 //! Renders the text form of `explain`.
 
-use cgwarden_proto::admin::{Claim, ExplainResponse, Setting};
+use cgwarden_proto::admin::{Ancestor, Claim, ExplainResponse, Setting};
 
 use super::{plain, readable, table};
 
@@ -15,6 +15,7 @@ pub fn explain(response: &ExplainResponse, colour: bool) -> String {
         sandbox_resources,
         sandbox_overhead,
         warnings,
+        ancestors,
         ..
     } = response;
     let settings_of = |id: Option<&String>| {
@@ -51,11 +52,19 @@ pub fn explain(response: &ExplainResponse, colour: bool) -> String {
         let cgroup = plain(cgroup.as_deref().unwrap_or("(no cgroup found)"));
         format!("{}\n{cgroup}\n\n{}", plain(&title), render_settings(&settings, notes, colour))
     });
+    let ancestors = ancestors.iter().map(|Ancestor { cgroup, settings }| {
+        let settings: Vec<_> = settings.iter().collect();
+        format!(
+            "Derived on\n{}\n\n{}",
+            plain(cgroup),
+            render_settings(&settings, Vec::new(), colour)
+        )
+    });
     let notes = warnings
         .iter()
         .map(|warning| format!("Note: {}\n", plain(warning)))
         .reduce(|all, note| all + &note);
-    sections.chain(notes).collect::<Vec<_>>().join("\n")
+    sections.chain(ancestors).chain(notes).collect::<Vec<_>>().join("\n")
 }
 
 /// Renders one line of the list of claims on a file. A `*` marks the claim that is in force.

@@ -3,6 +3,7 @@
 //! Names and messages come from pods and processes that are not trusted, so all text for a terminal
 //! goes through [`plain`]. A `colour` argument turns on ANSI colours.
 
+mod advice;
 mod changes;
 mod check;
 mod containers;
@@ -17,6 +18,7 @@ mod text;
 pub mod top;
 
 pub use self::{
+    advice::{Advice, advice},
     changes::changes,
     check::check,
     containers::containers,

@@ -55,15 +55,6 @@ id!(
     "a container id"
 );
 
-/// The id of a pod or container whose cgroup the agent manages.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum ManagedId {
-    /// The pod with this uid.
-    Pod(PodUid),
-    /// The container with this id.
-    Container(ContainerId),
-}
-
 /// Strips the scheme, such as `containerd://`, that the Kubernetes API puts before a container id.
 pub fn without_scheme(id: &str) -> &str {
     id.split_once("://").map_or(id, |(_, bare)| bare)

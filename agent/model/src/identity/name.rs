@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{ContainerId, PodUid};
 
-/// Identifies a pod or container in a report. Every field is `None` in a report on the node.
+/// Identifies a pod, a container or a tier in a report. Every field is `None` in a report on the node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Name {
     /// The pod's namespace.
@@ -19,4 +19,7 @@ pub struct Name {
     /// The container's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<ContainerId>,
+    /// The directory of the QoS tier, in a report on a tier.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tier: Option<String>,
 }

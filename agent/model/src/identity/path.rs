@@ -69,6 +69,12 @@ impl PodUid {
         Self::all_on_path(names).last()
     }
 
+    /// Returns the uid of the pod whose own directory this is.
+    pub fn of_directory(directory: &str) -> Option<Self> {
+        let names: Vec<_> = directory.split('/').map(str::to_owned).collect();
+        Self::on_path(&names).filter(|(_, depth)| *depth == names.len()).map(|(uid, _)| uid)
+    }
+
     /// Finds every pod on a path like [`Self::on_path`], the outermost first.
     pub fn all_on_path(names: &[String]) -> impl Iterator<Item = (Self, usize)> {
         (1..=names.len()).filter_map(|depth| {

@@ -9,6 +9,9 @@ pub struct Process {
     pub pid: u32,
     /// The process name. A process can choose its own, so use it only in reports.
     pub comm: String,
+    /// The resident memory that the process had, in bytes, if the kernel's log says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rss: Option<u64>,
 }
 
 impl Process {

@@ -1,4 +1,4 @@
-//! Amounts in policies: a quantity, `max`, `80%`, `80% of request` or `80% of role`.
+//! Amounts in policies: a quantity, `max`, or a percentage such as `80%` or `80% of request`.
 
 use crate::setting::{Invalid, Limit, Quantity, Units};
 
@@ -21,6 +21,8 @@ pub enum Amount {
 pub enum Base {
     /// The limit that the runtime set.
     Limit,
+    /// The limit in force, whoever set it. A boost does not count.
+    Max,
     /// The container's request in the Pod spec.
     Request,
     /// The minimum of a KubeDirector role.
@@ -44,6 +46,16 @@ impl Amount {
         })
     }
 
+    /// Refuses a share of the limit in force, for a setting that is that limit.
+    pub(super) fn for_the_limit_itself(self) -> Result<Self, Invalid> {
+        if matches!(self, Self::Share { of: Base::Max, .. }) {
+            return Err(Invalid(
+                "a limit cannot be a share of itself; leave out \"of max\" for a share of the runtime's limit".into(),
+            ));
+        }
+        Ok(self)
+    }
+
     fn parse(
         text: &str,
         exact: impl FnOnce(&str) -> Result<Limit, Invalid>,
@@ -51,10 +63,15 @@ impl Amount {
         let Some((number, base)) = text.split_once('%') else {
             return exact(text.trim()).map(Self::Exactly);
         };
-        let invalid =
-            || Invalid::new(text, "a percentage such as 80%, 80% of request or 80% of role");
+        let invalid = || {
+            Invalid::new(
+                text,
+                "a percentage such as 80%, 80% of max, 80% of request or 80% of role",
+            )
+        };
         let of = match base.split_whitespace().collect::<Vec<_>>()[..] {
             [] | ["of", "limit"] => Base::Limit,
+            ["of", "max"] => Base::Max,
             ["of", "request"] => Base::Request,
             ["of", "role"] => Base::Role,
             _ => return Err(invalid()),

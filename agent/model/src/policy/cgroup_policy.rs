@@ -5,7 +5,9 @@ use std::{
     sync::Arc,
 };
 
-use super::{FailurePolicy, Inject, Manager, Mode, Rule, selector::Selector, spec::OnShrink};
+use super::{
+    Boost, FailurePolicy, Inject, Manager, Mode, OnStall, Rule, selector::Selector, spec::OnShrink,
+};
 use crate::setting::{File, Key, Value};
 
 /// A valid policy.
@@ -19,6 +21,12 @@ pub struct Policy {
     pub mode: Mode,
     pub(super) on_failure: FailurePolicy,
     pub(super) on_shrink: OnShrink,
+    /// What happens when the policy's `memory.high` stalls a workload.
+    pub on_stall: OnStall,
+    /// Whether a pod's limits and its `cpu.idle` follow those that the policy gives its containers.
+    pub with_pod: bool,
+    /// The boost for each start of a selected container.
+    pub boost: Option<Boost>,
     pub(super) selector: Selector,
     pub(super) container: Rules,
     pub(super) pod: Rules,
@@ -53,10 +61,10 @@ impl Policy {
         !self.gates.is_empty()
     }
 
-    /// Returns whether both policies have the same cgroup settings and the same `onShrink`.
+    /// Returns whether both policies have the same cgroup settings, `onShrink` and `withPod`.
     pub fn sets_the_same(&self, other: &Self) -> bool {
-        (&self.container, &self.pod, self.on_shrink)
-            == (&other.container, &other.pod, other.on_shrink)
+        (&self.container, &self.pod, self.on_shrink, self.with_pod)
+            == (&other.container, &other.pod, other.on_shrink, other.with_pod)
     }
 
     /// Returns whether a limit is written even if it is below the current usage.

@@ -3,6 +3,7 @@
 use super::{
     Policy, Rule,
     amount::Amount,
+    boost::Boost,
     cgroup_policy::Rules,
     manifest::check_name,
     notes,
@@ -37,6 +38,11 @@ impl Policy {
                 mode: spec.mode,
                 on_failure: spec.failure_policy,
                 on_shrink: spec.on_shrink,
+                on_stall: spec.on_stall,
+                with_pod: spec.with_pod,
+                boost: spec.boost.and_then(|fields| {
+                    checker.within("boost", |checker| Boost::compile(&fields, checker))
+                }),
                 selector: spec.selector.unwrap_or_default(),
                 container: checker.within("container", |checker| {
                     compile_section(&spec.container, Level::Container(()), checker)
@@ -243,8 +249,30 @@ mod tests {
     }
 
     #[test]
+    fn each_bad_value_of_a_boost_names_its_field_and_line() {
+        let text = format!("{HEAD}  selector: {{}}\n  boost:\n    cpu: 50%\n    timeout: 1h\n");
+        assert_eq!(
+            problems(&text),
+            [
+                "p.yaml:7: spec.boost.cpu: must be above 100%, because it is the whole limit during the boost",
+                "p.yaml:8: spec.boost.timeout: \"1h\" is not a duration such as 90s, of at most 15m",
+            ]
+        );
+    }
+
+    #[test]
     fn each_mistake_names_its_cause() {
         for (spec, cause) in [
+            ("boost: {timeout: 1m}", "cpu"),
+            ("boost: {cpu: 0}", "must be above 0"),
+            ("boost: {cpu: 2Gi}", "a number of CPUs"),
+            ("boost: {cpu: max, timeout: 0s}", "a duration"),
+            ("boost: {cpu: max, timeout: 90}", "a duration"),
+            ("boost: {cpu: max, until: Redy}", "Ready"),
+            ("onStall: Kill", "Lift"),
+            ("withPod: maybe", "true"),
+            ("container: {memory: {max: 90% of max}}", "a share of itself"),
+            ("container: {cpu: {limit: 90% of max}}", "a share of itself"),
             ("priority: high", "expected a whole number"),
             ("priority: 1.0.0", "expected a whole number"),
             ("selector: {matchLabels: {app: 'web, db'}}", "a label's name or value"),

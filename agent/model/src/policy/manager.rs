@@ -9,6 +9,10 @@ use crate::setting::Invalid;
 pub enum Manager {
     /// The runtime's request, which comes from kubelet and from any plugin that adjusted it.
     Runtime,
+    /// The agent, which derives claims on a pod and its tiers from those on the cgroups below.
+    Derived,
+    /// A policy's start-up boost.
+    Boost,
     /// Koordinator's labels and annotations.
     Koordinator,
     /// The pod's `set.cgwarden.io` annotations.
@@ -21,7 +25,7 @@ pub enum Manager {
 
 impl Manager {
     /// Validates a manager name that an operator gives. It must not look like another kind of
-    /// manager.
+    /// manager, apart from `derived` and `boost`, which scripts may have used before those existed.
     pub fn operator_name(name: &str) -> Result<Arc<str>, Invalid> {
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@:".contains(c));
         let is_taken = [Self::Runtime, Self::Koordinator, Self::Annotation]
@@ -41,6 +45,8 @@ impl fmt::Display for Manager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Runtime => f.write_str("runtime"),
+            Self::Derived => f.write_str("derived"),
+            Self::Boost => f.write_str("boost"),
             Self::Koordinator => f.write_str("koordinator"),
             Self::Annotation => f.write_str("annotation"),
             Self::Policy(name) => write!(f, "policy/{name}"),

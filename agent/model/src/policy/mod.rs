@@ -4,6 +4,7 @@ mod amount;
 mod annotation_json;
 mod annotations;
 mod app;
+mod boost;
 mod catalog;
 mod cgroup_policy;
 mod cluster;
@@ -29,6 +30,7 @@ pub mod transition;
 pub use self::{
     annotations::Annotations,
     app::{App, Member, Role},
+    boost::Boost,
     catalog::{Catalog, Entry, Loaded, Stored, Version},
     cgroup_policy::Policy,
     cluster::{Amounts, Declared, NodeInfo, PodSpec},
@@ -41,7 +43,7 @@ pub use self::{
     object::{Id, Kind, Object},
     parse::typed_rules,
     rule::{Basis, Rule},
-    spec::{FailurePolicy, Inject, KIND, Mode},
+    spec::{FailurePolicy, Inject, KIND, Mode, OnStall, Until},
     subject::Subject,
     transition::TransitionRules,
 };

@@ -101,6 +101,7 @@ fn on_order_of_limits(file: File, amount: Amount, section: &Section) -> Option<S
         _ => whole_limit,
     };
     let (own, max) = match (amount, max) {
+        (Amount::Share { thousandths_of_percent: own, of: Base::Max }, _) => (own, 100_000),
         (Amount::Exactly(own), Amount::Exactly(max)) => (own.amount()?, max.amount()?),
         (
             Amount::Share { thousandths_of_percent: own, of },
@@ -167,7 +168,8 @@ fn on_burst(burst: &Rule, section: &Section) -> Option<String> {
             Rule::Burst(Amount::Exactly(burst)),
             Some(Rule::Bandwidth { limit: Some(Amount::Exactly(limit)), .. }),
         ) => burst > limit,
-        (Rule::Burst(Amount::Share { thousandths_of_percent: share, of: Base::Limit }), None) => {
+        (Rule::Burst(Amount::Share { thousandths_of_percent: share, of: Base::Limit }), None)
+        | (Rule::Burst(Amount::Share { thousandths_of_percent: share, of: Base::Max }), _) => {
             *share > 100_000
         }
         _ => false,

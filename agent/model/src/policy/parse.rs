@@ -38,7 +38,10 @@ pub(super) fn rules_for(file: File, text: &str, r#override: bool) -> Parsed {
         return Err(Invalid("needs a value".into()));
     }
     if file.holds_bytes() || file == File::PidsMax {
-        return Ok(vec![(file.into(), Rule::Amount(Amount::of_bytes_or_count(text)?))]);
+        let amount = Amount::of_bytes_or_count(text)?;
+        let is_the_limit = matches!(file, File::MemoryMax | File::PidsMax | File::HugetlbMax(_));
+        let amount = if is_the_limit { amount.for_the_limit_itself()? } else { amount };
+        return Ok(vec![(file.into(), Rule::Amount(amount))]);
     }
     let rule = |(key, value): (Key, Value)| match value {
         Value::Ids(ids) if ids.is_empty() => Err(Invalid::new(text, "a list such as 0-3,8")),
@@ -66,7 +69,7 @@ pub(super) fn bandwidth(cpu: &Cpu) -> (&'static str, Option<Parsed>) {
         Amount::Exactly(Limit::At(0)) | Amount::Share { thousandths_of_percent: 0, .. } => {
             Err(Invalid("must be above 0; write max for no limit".into()))
         }
-        limit => Ok(limit),
+        limit => limit.for_the_limit_itself(),
     });
     match (limit.transpose(), period.transpose()) {
         (Ok(None), Ok(None)) => ("limit", None),

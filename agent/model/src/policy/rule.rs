@@ -48,7 +48,7 @@ pub enum Rule {
 pub struct Basis<'a> {
     /// The runtime's claims. For a pod, these are the cpusets of its containers.
     pub runtime: &'a Settings,
-    /// The desired values of the settings that sort before the one being evaluated.
+    /// The desired values of the settings that come before this one in [`Rule::evaluation_order`].
     pub decided: &'a Settings,
     /// The container's entry in the Pod spec, or the reason why there is none.
     pub declared: &'a Result<&'a Declared, Status>,
@@ -61,6 +61,20 @@ pub struct Basis<'a> {
 }
 
 impl Rule {
+    /// Returns a key by which a setting sorts after those that its rules can refer to.
+    pub fn evaluation_order(key: &Key) -> (bool, &Key) {
+        (key.file != File::MemoryMax, key)
+    }
+
+    /// Returns whether the rule is a percentage of something other than the limit in force.
+    pub fn is_share_of_the_spec(&self) -> bool {
+        match self {
+            Self::Amount(Amount::Share { of, .. }) => *of != Base::Max,
+            Self::Capped(rule) => rule.is_share_of_the_spec(),
+            _ => false,
+        }
+    }
+
     /// Returns whether the rule depends on the runtime's value for the same setting. Applying such
     /// a rule to its own result would give a different value.
     pub fn compounds(&self) -> bool {
@@ -120,6 +134,12 @@ fn bandwidth(settings: &Settings) -> Bandwidth {
 fn require_limit(limit: Option<Limit>, file: File) -> Result<Limit, Status> {
     limit.filter(|limit| *limit != Limit::Max).ok_or_else(|| {
         State::Unresolved.because(format!("the runtime gave no {file} to take a share of"))
+    })
+}
+
+fn require_limit_in_force(limit: Option<Limit>, file: File) -> Result<Limit, Status> {
+    limit.filter(|limit| *limit != Limit::Max).ok_or_else(|| {
+        State::Unresolved.because(format!("the container has no {file} to take a share of"))
     })
 }
 
@@ -185,6 +205,10 @@ impl Basis<'_> {
                     (Base::Request, File::PidsMax) | (Base::Role, _) => {
                         self.request_or_minimum(of, "amount of it", |_| None)?
                     }
+                    (Base::Max, _) => {
+                        let in_force = self.decided.get(&limited.into()).and_then(Value::limit);
+                        require_limit_in_force(in_force, limited)?
+                    }
                     // Kubernetes requires a request for huge pages to equal the limit.
                     _ => require_limit(limit, limited)?,
                 };
@@ -202,6 +226,10 @@ impl Basis<'_> {
                 let base = match of {
                     Base::Limit => require_limit(
                         Some(bandwidth(self.runtime).quota_per(period)),
+                        File::CpuMax,
+                    )?,
+                    Base::Max => require_limit_in_force(
+                        Some(bandwidth(self.decided).quota_per(period)),
                         File::CpuMax,
                     )?,
                     Base::Request | Base::Role => self

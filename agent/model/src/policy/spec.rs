@@ -51,12 +51,17 @@ pub struct Spec {
     pub mode: Mode,
     pub failure_policy: FailurePolicy,
     pub on_shrink: OnShrink,
+    pub on_stall: OnStall,
+    /// Lets the pod follow its containers: its limits rise by what they gain, and it is idle if they all are.
+    pub with_pod: bool,
     /// Which pods and containers the policy is for. `{}` selects all.
     pub selector: Option<Selector>,
     /// Settings for each selected container's cgroup.
     pub container: Section,
     /// Settings for each selected pod's own cgroup, less what kubelet resizes. No percentages.
     pub pod: Section,
+    /// A higher CPU limit for each start of a selected container.
+    pub boost: Option<BoostFields>,
     /// Additions to new pods and containers.
     pub inject: Inject,
     /// The files, such as `memory.high`, that selected pods may set with `set.cgwarden.io/FILE` annotations.
@@ -93,6 +98,38 @@ pub enum OnShrink {
     #[default]
     Defer,
     Force,
+}
+
+/// What happens to a `memory.high` that stalls its workload. Lift takes it away until usage has fallen. Report keeps it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum OnStall {
+    /// Give `memory.high` the runtime's value until usage has fallen.
+    #[default]
+    Lift,
+    /// Keep the value.
+    Report,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BoostFields {
+    /// The limit during the boost: a percentage of the runtime's limit, CPUs, or `max`.
+    #[schemars(extend("pattern" = AMOUNT))]
+    pub cpu: Text,
+    #[serde(default)]
+    pub until: Until,
+    /// The longest that a boost lasts. The default is `2m`, and the most is `15m`.
+    pub timeout: Option<Text>,
+}
+
+/// Ready ends the boost when the container passes its probes, or at the timeout. Timeout always waits for that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum Until {
+    /// The container has passed its readiness or startup probe.
+    #[default]
+    Ready,
+    /// The timeout has passed.
+    Timeout,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -147,7 +184,7 @@ pub struct Cpuset {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Memory {
-    /// Memory that is never reclaimed. Each amount is a quantity, `max`, `80%`, `80% of request` or `80% of role`.
+    /// Memory that is never reclaimed. Each amount is a quantity, `max`, `80%`, `80% of max`, `80% of request` or `80% of role`.
     #[schemars(extend("pattern" = AMOUNT))]
     pub min: Option<Text>,
     /// Memory that is reclaimed last.

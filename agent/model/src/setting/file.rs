@@ -203,6 +203,30 @@ impl File {
         matches!(self, Self::HugetlbRsvdMax(_) | Self::HugetlbRsvdLimit(_))
     }
 
+    /// Returns whether the file holds one of the limits that kubelet gives to a pod as a whole.
+    pub fn is_limit(self) -> bool {
+        matches!(
+            self,
+            Self::CpuMax
+                | Self::CfsQuota
+                | Self::MemoryMax
+                | Self::MemoryLimit
+                | Self::SwapMax
+                | Self::PidsMax
+                | Self::HugetlbMax(_)
+                | Self::HugetlbLimit(_)
+        )
+    }
+
+    /// For a file that holds the CPU quota, returns the file that holds the burst.
+    pub fn burst(self) -> Option<Self> {
+        match self {
+            Self::CpuMax => Some(Self::CpuBurst),
+            Self::CfsQuota => Some(Self::CfsBurst),
+            _ => None,
+        }
+    }
+
     /// Returns whether kubelet rewrites this file in a pod's cgroup during an in-place resize.
     pub fn is_resized_by_kubelet(self) -> bool {
         matches!(self, Self::CpuWeight | Self::CpuMax | Self::MemoryMax)

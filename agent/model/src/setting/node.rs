@@ -11,6 +11,8 @@ pub struct Node {
     pub v1: Vec<Controller>,
     /// The size of a memory page, in bytes.
     pub page_size: u64,
+    /// The size of the memory, in bytes.
+    pub memory: u64,
     /// The online CPUs.
     pub cpus: IdSet,
     /// The online memory nodes.
@@ -44,6 +46,7 @@ impl Node {
         Self {
             v1: Vec::new(),
             page_size: 4096,
+            memory: 64 << 30,
             cpus: (0..8).collect(),
             mems: IdSet::from_iter([0]),
             children_restrict_cpusets: false,

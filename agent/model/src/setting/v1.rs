@@ -120,6 +120,13 @@ pub fn value_from_files(
         .reduce(|whole, part| whole.or(&part))
 }
 
+/// Returns the quota and the period from `cpu.max`, or else from the files of cgroup v1.
+pub fn bandwidth_on_either(value_of: impl Fn(File) -> Option<Value>) -> Bandwidth {
+    value_of(File::CpuMax)
+        .and_then(|value| value.bandwidth())
+        .unwrap_or_else(|| bandwidth(value_of))
+}
+
 /// Combines the quota and the period, which cgroup v1 keeps in two files.
 pub fn bandwidth<V: Borrow<Value>>(value_of: impl Fn(File) -> Option<V>) -> Bandwidth {
     let limit = |file| {

@@ -16,7 +16,7 @@ use crate::{
     },
     clock::Time,
     ledger::{
-        Approvals, CgroupState, Container, Desired, DesiredSettings, Ledger, Managed, Unmet,
+        Approvals, CgroupState, Container, Desired, DesiredSettings, InPod, Ledger, Managed, Unmet,
         WindowKind,
     },
 };
@@ -42,10 +42,11 @@ fn agree(a: Option<&Desired>, b: Option<&Desired>) -> bool {
         let stack = desired.into_iter().flat_map(|desired| &desired.stack);
         stack.filter(|(_, value)| value.is_some()).cloned().collect()
     };
-    let forces = |desired: Option<&Desired>| {
-        desired.and_then(|desired| desired.winner.as_ref()).is_some_and(|winner| winner.force)
+    let options = |desired: Option<&Desired>| {
+        let winner = desired.and_then(|desired| desired.winner.as_ref());
+        winner.map(|winner| (winner.force, winner.with_pod)).unwrap_or_default()
     };
-    values(a) == values(b) && forces(a) == forces(b)
+    values(a) == values(b) && options(a) == options(b)
 }
 
 fn all_agree(a: &DesiredSettings, b: &DesiredSettings) -> bool {
@@ -77,9 +78,9 @@ pub fn approve_harmless_versions(
     id: &ManagedId,
     now: Time,
 ) {
-    let Some(managed) = ledger.get(id) else { return };
-    let (pod, known, mode) = (managed.pod(), &*managed.cgroup().approvals, context.mode());
-    let latest = context.gated(&managed.subject());
+    let Some(in_pod) = ledger.get(id).and_then(Managed::in_pod) else { return };
+    let (pod, known, mode) = (in_pod.pod, &*in_pod.cgroup().approvals, context.mode());
+    let latest = context.gated(&in_pod.subject());
     if known.is_empty() && latest.is_empty() {
         return;
     }
@@ -93,7 +94,7 @@ pub fn approve_harmless_versions(
     if !mode.audit && !mode.restores() {
         names.extend(latest.iter().chain(&next.versions).map(|one| Arc::clone(&one.policy.name)));
     }
-    let inputs = Inputs::new(ledger, context, managed, now);
+    let inputs = Inputs::new(ledger, context, in_pod, now).without_boost();
     let mut reverted = Vec::new();
     for name in names {
         if find(&latest, &name) == find(&next.versions, &name) {
@@ -107,7 +108,7 @@ pub fn approve_harmless_versions(
             .get(&name)
             .map(|transition| with(&trial, &name, transition.before.as_ref()));
         let is_same = all_agree(&in_force, &coming);
-        if is_being_created(ledger, managed)
+        if is_being_created(ledger, in_pod)
             || is_same && newly_unresolved(&in_force, &coming, &name).next().is_none()
         {
             next.versions = trial;
@@ -140,16 +141,16 @@ pub fn approve_harmless_versions(
 }
 
 /// Whether the cgroup is new, and so is not gated. A pod is new while all of its containers are.
-fn is_being_created(ledger: &Ledger, managed: Managed<'_>) -> bool {
+fn is_being_created(ledger: &Ledger, InPod { pod, container }: InPod<'_>) -> bool {
     let is_new = |container: &Container| {
         let is_starting = !container.has_had_dir || container.cgroup.is_in(WindowKind::Start);
         is_starting && !*container.cgroup.was_found_running
     };
-    match managed {
-        Managed::Pod(pod) => {
+    match container {
+        None => {
             pod.containers.len() + pod.creations.len() > 0 && ledger.containers_of(pod).all(is_new)
         }
-        Managed::Container(_, container) => is_new(container),
+        Some(container) => is_new(container),
     }
 }
 
@@ -210,7 +211,8 @@ pub fn approve_before_gating(ledger: &mut Ledger, context: &NodeContext, next: &
         for id in ledger.ids() {
             if ledger
                 .get(&id)
-                .is_some_and(|managed| context.selects(&old.policy, &managed.subject()))
+                .and_then(Managed::in_pod)
+                .is_some_and(|in_pod| context.selects(&old.policy, &in_pod.subject()))
                 && let Some(mut cgroup) = ledger.edit_cgroup(&id)
             {
                 approve(&mut cgroup, &old.policy.name, Some(&old));

@@ -12,7 +12,7 @@ use super::approval::{approve, find};
 use crate::{
     claims::context::NodeContext,
     clock::Time,
-    ledger::{CgroupState, Ledger, Pod, Transition, WindowKind},
+    ledger::{CgroupState, Ledger, Managed, Pod, Transition, WindowKind},
 };
 
 /// The stage that a pod has reached in a gated change.
@@ -243,7 +243,8 @@ pub fn pass_check(ledger: &mut Ledger, context: &NodeContext, uid: &PodUid, step
     };
     pod.transitions.insert(Arc::clone(name), transition);
     for id in ledger.ids_in_pod(uid) {
-        let latest = ledger.get(&id).map(|managed| context.gated(&managed.subject()));
+        let latest =
+            ledger.get(&id).and_then(Managed::in_pod).map(|one| context.gated(&one.subject()));
         if let Some((latest, mut cgroup)) = latest.zip(ledger.edit_cgroup(&id)) {
             approve(&mut cgroup, name, find(&latest, name));
         }

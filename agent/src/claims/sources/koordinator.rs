@@ -2,35 +2,44 @@
 
 use std::collections::BTreeMap;
 
-use cgwarden_model::policy::{Manager, koordinator::Member};
-
-use crate::{
-    claims::claim::{Claim, Claimed, Claims, Inputs},
-    ledger::{Container, Creation},
+use cgwarden_model::{
+    policy::{Manager, Rule, koordinator},
+    setting::Key,
 };
 
-pub fn claims(Inputs { context, subject, cgroup, .. }: &Inputs<'_>, claims: &mut Claims) {
-    let Some(koordinator) = context.koordinator(subject) else { return };
-    let rules = match cgroup {
-        Claimed::Pod { containers, creations } => {
-            koordinator.pod_rules(&members(containers, creations), context.node())
+use crate::{
+    claims::claim::{Claim, Claimed, Claims, Inputs, Member},
+    ledger::Creation,
+};
+
+pub fn claims(inputs: &Inputs<'_>, claims: &mut Claims) {
+    for (key, rule) in rules(inputs) {
+        claims.add(key, Claim::for_rule(Manager::Koordinator, rule, inputs.context));
+    }
+}
+
+pub(super) fn rules(Inputs { context, subject, cgroup, .. }: &Inputs<'_>) -> BTreeMap<Key, Rule> {
+    let Some(koordinator) = context.koordinator(subject) else { return BTreeMap::new() };
+    match cgroup {
+        Claimed::Pod { members, creations, .. } => {
+            koordinator.pod_rules(&with_creations(members, creations), context.node())
         }
         Claimed::Container { name, runtime, .. } => {
             koordinator.container_rules(name, &runtime.requested, context.node())
         }
-    };
-    for (key, rule) in rules {
-        claims.add(key, Claim::for_rule(Manager::Koordinator, rule, context));
     }
 }
 
-/// Returns one member for each name, because a container that is ending can overlap with its successor.
-fn members<'a>(containers: &[&'a Container], creations: &'a [Creation]) -> Vec<Member<'a>> {
-    let running = containers.iter().map(|container| (&container.name, &container.runtime));
+/// Returns the running and the coming containers. A coming one replaces a running one of its name.
+fn with_creations<'a>(
+    members: &[Member<'a>],
+    creations: &'a [Creation],
+) -> Vec<koordinator::Member<'a>> {
+    let running = members.iter().map(|member| (&member.container.name, &member.container.runtime));
     let coming = creations.iter().map(|creation| (&creation.name, &creation.runtime));
     let by_name: BTreeMap<_, _> = running.chain(coming).collect();
     by_name
         .into_iter()
-        .map(|(name, runtime)| Member { name, runtime: &runtime.requested })
+        .map(|(name, runtime)| koordinator::Member { name, runtime: &runtime.requested })
         .collect()
 }

@@ -4,6 +4,7 @@
 //! [`SOURCES`]. "Where a change goes" in `docs/architecture.md` has the whole list of steps.
 
 mod annotation;
+pub(super) mod derived;
 mod immutable;
 mod koordinator;
 mod operator;
@@ -22,11 +23,12 @@ struct Source {
 }
 
 /// A claim wins over every claim of a later row.
-const SOURCES: [Source; 7] = [
+const SOURCES: [Source; 8] = [
     Source { claims: pod_raise::claims, survives_restore: false },
     Source { claims: operator::claims, survives_restore: false },
     Source { claims: policy::claims, survives_restore: false },
     Source { claims: annotation::claims, survives_restore: false },
+    Source { claims: derived::claims, survives_restore: false },
     Source { claims: koordinator::claims, survives_restore: false },
     Source { claims: immutable::claims, survives_restore: false },
     Source { claims: runtime::claims, survives_restore: true },

@@ -9,6 +9,8 @@ pub fn claims(Inputs { context, subject, .. }: &Inputs<'_>, claims: &mut Claims)
             let claim = Claim {
                 is_audited: context.audits(policy),
                 force: policy.forces(),
+                with_pod: policy.with_pod,
+                on_stall: policy.on_stall,
                 priority: Some(policy.priority),
                 ..Claim::new(policy.manager(), Request::Rule(rule))
             };

@@ -14,11 +14,13 @@ use clap::{ValueEnum, builder::BoolishValueParser};
 use tracing_subscriber::{EnvFilter, filter::LevelFilter};
 
 use crate::{
+    claims::MaxProtected,
     cli::{client::AdminSocket, host::Host},
     source::registration::OnFailure,
 };
 
 #[derive(Debug, clap::Args)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Run {
     /// Where policy files are read from; changes apply at once
     #[arg(
@@ -63,6 +65,12 @@ pub struct Run {
     /// Adjust nothing through NRI, and write every value directly. For use beside a plugin that sets the same fields
     #[arg(long, env = "CGWARDEN_NRI_DIRECT_ONLY", value_parser = BoolishValueParser::new())]
     pub(super) nri_direct_only: bool,
+    /// Also give kubelet's QoS tiers the memory protection of their pods, which has no effect without that
+    #[arg(long, env = "CGWARDEN_TIERS", value_parser = BoolishValueParser::new())]
+    pub(super) tiers: bool,
+    /// The most memory.min that the node's pods get together: bytes, a percentage of allocatable memory, or max
+    #[arg(long, env = "CGWARDEN_MAX_PROTECTED", value_name = "AMOUNT", default_value = "50%", value_parser = max_protected)]
+    pub(super) max_protected: MaxProtected,
     /// The uid of the agent's own pod, which no policy selects [default: found from its cgroup]
     #[arg(long, env = "CGWARDEN_POD_UID", value_name = "UID", value_parser = PodUid::new)]
     pub(super) pod_uid: Option<PodUid>,
@@ -201,6 +209,14 @@ fn period(text: &str) -> Result<Duration, String> {
         return Err("must be 100ms or more".into());
     }
     Ok(period)
+}
+
+fn max_protected(text: &str) -> Result<MaxProtected, String> {
+    match text.strip_suffix('%').map(str::parse) {
+        Some(Ok(percent @ 0..=100)) => Ok(MaxProtected::Percent(percent)),
+        Some(_) => Err("a percentage must be a whole number from 0 to 100".into()),
+        None => Limit::parse(text, Units::Kubernetes).map(MaxProtected::Bytes).map_err(|why| why.0),
+    }
 }
 
 fn buffer_size(text: &str) -> Result<u32, String> {

@@ -32,7 +32,7 @@ use crate::{
     claims::{Conventions, NodeOptions},
     clock::{Clock, Time},
     engine::{self, Config, Engine, policies},
-    observer::{Ebpf, Inotify, Observer},
+    observer::{Ebpf, Inotify, Observer, OomLog},
     plan::{self, Pause},
     report::{self, Bound, LOG_BUFFER},
     source::{
@@ -83,6 +83,8 @@ impl Run {
         let (observer, FromDisk { store, restored, store_problems, watcher, policies }) =
             (observer?, from_disk?);
         let backend = observer.backend();
+        // Without the right to read the kernel's log, OOM events only lack the amounts of memory.
+        let oom_log = if tree.is_plain_folder() { None } else { OomLog::open().ok() };
         if let Err(error) = privileges::drop_unneeded(backend == "ebpf", &self.host.host_root) {
             warnings.push(format!("cannot give up the capabilities that are not needed: {error}"));
         }
@@ -103,6 +105,7 @@ impl Run {
             observer,
             (store, restored),
         )?;
+        engine.set_oom_log(oom_log);
         if !store_problems.is_empty() {
             engine.metrics().store_error();
         }
@@ -168,7 +171,9 @@ impl Run {
             let _ = fs::remove_file(socket);
         }
         engine::stop(&engine);
-        tracing::info!("stopped; every cgroup keeps its values");
+        tracing::info!(
+            "stopped; every cgroup keeps its values, apart from boosts and derived burst and idle"
+        );
         result
     }
 
@@ -202,6 +207,8 @@ impl Run {
             audit: self.mode == Mode::Audit,
             reports_runtime_values: self.runtime_values == RuntimeValues::Report,
             nri_direct_only: self.nri_direct_only,
+            writes_tiers: self.tiers,
+            is_stopping: false,
             pause: match self.mode {
                 Mode::Pause => Some(Pause::Until(Time::MAX)),
                 Mode::Restore => Some(Pause::Restored),
@@ -212,6 +219,7 @@ impl Run {
             mode,
             has_kubernetes: peers.has_cluster(),
             own_pod: self.pod_uid.clone().or_else(cgroup::own_pod),
+            max_protected: self.max_protected,
             system_catalog: self.kubedirector_namespace.as_str().into(),
             koordinator: match (self.koordinator, self.koordinator_numa_memory) {
                 (false, _) => Conventions::Ignored,

@@ -11,7 +11,10 @@ use tokio::sync::oneshot;
 use super::{pod, reply::HookError};
 use crate::{
     clock::Time,
-    engine::state::{Journal, State},
+    engine::{
+        boost,
+        state::{Journal, State},
+    },
     ledger::{
         CgroupState, Container, ContainerInfo, Ledger, RuntimeValues, Stage, Via, WindowChange,
         WindowKind,
@@ -61,6 +64,11 @@ pub fn apply(
     let uid = container.pod.clone();
     if has_request {
         merge_resources(&mut state.ledger, &mut state.journal, via, stage, info);
+    }
+
+    let is_start = matches!(stage, Stage::Starting | Stage::Configured | Stage::Started);
+    if !was_known && is_start {
+        boost::start(state, id, now);
     }
 
     let ids = [ManagedId::Pod(uid.clone()), ManagedId::Container(id.clone())];

@@ -7,7 +7,7 @@ use super::{
     reply::{HookError, HookReply},
 };
 use crate::{
-    engine::{handle::Engine, state::CGROUPS_PER_LOCK},
+    engine::{boost, handle::Engine, state::CGROUPS_PER_LOCK},
     ledger::{ContainerInfo, Creation, RuntimeEvent, RuntimeValues, Stage, Via},
     report::Bound,
 };
@@ -27,7 +27,8 @@ pub fn handle(engine: &Engine, via: Via, event: RuntimeEvent) -> Result<HookRepl
         }
         RuntimeEvent::PodResizing(uid) => {
             engine.update(|state, now| {
-                pod::open_update_window(&mut state.ledger, &mut state.schedule, &uid, now)
+                pod::open_update_window(&mut state.ledger, &mut state.schedule, &uid, now);
+                boost::end_for_resize(state, &uid, now);
             });
             Ok(HookReply::default())
         }

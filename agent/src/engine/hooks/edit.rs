@@ -19,7 +19,7 @@ use crate::{
     clock::Time,
     engine::{handle::Engine, state::State},
     ledger::{
-        Container, Creation, DesiredSettings, Ledger, Managed, Pod, PodInfo, RuntimeValues, Via,
+        Container, Creation, DesiredSettings, InPod, Ledger, Pod, PodInfo, RuntimeValues, Via,
     },
     plan::{Purpose, Reply, ReplyInput, WritePolicy, write_policy},
 };
@@ -224,14 +224,23 @@ fn snapshot_update(
     {
         return None;
     }
-    let inputs = Inputs::new(ledger, context, Managed::Container(pod, container), now);
+    let in_pod = InPod { pod, container: Some(container) };
+    let inputs = Inputs::new(ledger, context, in_pod, now).without_boost();
+    let mut desired = desired_in_reply(ledger, pod, &inputs);
+    // A `memory.high` that was lifted after a stall waits for the guard, even if it is forced.
+    if cgroup.lift.is_some()
+        && let Some(high) =
+            desired.get_mut(&File::MemoryHigh.into()).and_then(|one| one.winner.as_mut())
+    {
+        high.force = false;
+    }
     let in_force: Settings = (cgroup.settings())
         .filter_map(|(key, setting)| Some((key.clone(), setting.known.last_verified.clone()?)))
         .collect();
     let input = ReplyInput {
         via,
         request: request.clone(),
-        desired: desired_in_reply(ledger, pod, &inputs),
+        desired,
         runtime: container.runtime.clone(),
         in_force: Some(in_force),
     };

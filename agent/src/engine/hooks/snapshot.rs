@@ -50,12 +50,7 @@ impl Snapshot {
     /// values, and still keeps the runtime's write from failing or killing.
     pub fn without_claims(mut self) -> Self {
         let own = self.input.runtime.requested.iter().map(|(key, value)| {
-            let winner = Winner {
-                manager: Manager::Runtime,
-                value: value.clone(),
-                force: false,
-                note: None,
-            };
+            let winner = Winner::new(Manager::Runtime, value.clone());
             (key.clone(), Desired { winner: Some(winner), ..Desired::default() })
         });
         self.input.desired = own.collect();

@@ -77,8 +77,9 @@ struct Interleaver<'a> {
 }
 
 impl Runner for Interleaver<'_> {
-    fn wait_for(&mut self, _: Commit) {
+    fn wait_for(&mut self, _: Commit) -> bool {
         self.node.commit();
+        true
     }
 
     fn spawn_replacement(&mut self, _: &ManagedId) {}
@@ -307,6 +308,8 @@ impl Node {
                 labels: BTreeMap::new(),
                 annotations: Annotations::default(),
                 spec: PodSpec::default(),
+                ready: Vec::new(),
+                init_containers: Vec::new(),
                 is_resizing: false,
             });
             object.spec.containers.push(container.declared(id));

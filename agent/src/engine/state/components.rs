@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::{
     cri_queries::CriQueries, journal::Journal, locations::Locations, lost_events::LostEvents,
     oom_tracker::OomTracker, policy_status::PolicyStatus, readiness::Readiness, reclaims::Reclaims,
-    resolver::Resolver, rollouts::Rollouts, schedule::Schedule, systemd_sync::SystemdSync,
+    resolver::Resolver, rollouts::Rollouts, schedule::Schedule, stalls::Stalls,
+    systemd_sync::SystemdSync,
 };
 use crate::{
     claims::NodeContext,
@@ -33,6 +34,7 @@ pub struct State {
     pub journal: Journal,
     pub oom: OomTracker,
     pub reclaims: Reclaims,
+    pub stalls: Stalls,
     pub systemd: SystemdSync,
     pub cri: CriQueries,
     pub policy_status: PolicyStatus,
@@ -61,6 +63,7 @@ impl State {
             journal: Journal::default(),
             oom: OomTracker::default(),
             reclaims: Reclaims::default(),
+            stalls: Stalls::default(),
             systemd: SystemdSync::new(config.systemd_socket.is_some()),
             cri: CriQueries::default(),
             policy_status: PolicyStatus::default(),

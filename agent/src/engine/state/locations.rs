@@ -101,6 +101,11 @@ impl Locations {
         placement
     }
 
+    /// Notes a tier's directory. It needs no watch of its own, because it is above a pod.
+    pub fn place_tier(&mut self, id: &ManagedId, dir: ManagedDir) {
+        self.by_id.insert(id.clone(), CgroupLocation { dirs: vec![dir], ..Default::default() });
+    }
+
     /// Has the directories above a pod watched, for as long as they exist.
     pub fn add_ancestors(&mut self, targets: Vec<(Arc<str>, WatchTarget)>) {
         for (directory, target) in targets {

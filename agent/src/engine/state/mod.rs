@@ -16,6 +16,7 @@ mod reclaims;
 mod resolver;
 mod rollouts;
 mod schedule;
+mod stalls;
 mod systemd_sync;
 mod wakeup;
 mod work;

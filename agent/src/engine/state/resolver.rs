@@ -1,5 +1,10 @@
 //! Works out desired values again after a change, and queues the cgroups whose values have changed.
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
 use cgwarden_model::{
     identity::{ManagedId, PodUid},
     setting::Settings,
@@ -10,9 +15,9 @@ use super::{
     work::TimerKey,
 };
 use crate::{
-    claims::{self, NodeContext},
+    claims::{self, NodeContext, Resolution},
     clock::Time,
-    ledger::{Ledger, Managed},
+    ledger::{Ledger, Managed, Pod},
 };
 
 /// A walk over all cgroups releases the lock after this many, so that it delays no hook or repair.
@@ -34,16 +39,18 @@ pub struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    /// Resolves one cgroup, and returns whether its desired values changed. If they did, it also
-    /// resolves the ancestors, whose claims can be derived from them.
+    /// Resolves one cgroup, and returns whether its desired values changed. It also resolves the
+    /// ancestors whose claims are derived from what has changed.
     pub fn resolve(&mut self, id: &ManagedId, cause: &str) -> bool {
-        let changed = self.update_desired(id, cause);
+        let Resolution { changed, needs_changed, .. } = self.update_desired(id, cause);
+        let affects_parent = needs_changed || changed && matches!(id, ManagedId::Container(_));
+        if affects_parent && let Some(parent) = self.ledger.get(id).and_then(Managed::parent) {
+            self.resolve(&parent, cause);
+        }
         if changed {
-            if let Some(parent) = self.ledger.get(id).and_then(Managed::parent) {
-                self.resolve(&parent, cause);
-            }
             self.enqueue(id);
         }
+        self.offer_protection();
         changed
     }
 
@@ -52,53 +59,94 @@ impl Resolver<'_> {
         self.resolve_each(&self.ledger.ids_in_pod(uid), cause);
     }
 
-    /// Resolves every pod. On a large node a worker does most of them later, so that no hook waits
-    /// for all of them.
+    /// Resolves every cgroup. On a large node a worker does most of the pods later, so that no hook
+    /// waits for all of them.
     pub fn resolve_all(&mut self, cause: &str) {
         let pods = self.ledger.pods().map(|pod| pod.uid.clone()).collect();
         self.schedule.resolve_later(pods, cause);
         self.resolve_some();
+        self.resolve_each(&self.ledger.tier_ids().collect::<Vec<_>>(), cause);
     }
 
     /// Resolves a few of the pods that [`Self::resolve_all`] has left, and returns whether any remain.
     pub fn resolve_some(&mut self) -> bool {
         let policies = self.context.catalog().policies().len();
         let mut cgroups_left = (POLICY_CHECKS_PER_LOCK / (policies + 1)).clamp(1, CGROUPS_PER_LOCK);
+        let mut tiers = BTreeMap::new();
         while cgroups_left > 0
             && let Some((uid, cause)) = self.schedule.take_unresolved()
         {
             let ids = self.ledger.ids_in_pod(&uid);
-            self.resolve_each(&ids, &cause);
+            let affected = self.resolve_without_tiers(&ids, &cause);
+            tiers.extend(affected.into_iter().map(|tier| (tier, Arc::clone(&cause))));
             cgroups_left = cgroups_left.saturating_sub(ids.len());
         }
+        for (tier, cause) in tiers {
+            self.resolve(&tier, &cause);
+        }
+        self.offer_protection();
         self.schedule.has_unresolved()
     }
 
-    /// Resolves these cgroups. `ids` must list each one's parent, and list it first.
+    /// Resolves these cgroups. `ids` must list each container's pod, and list a parent first.
+    pub fn resolve_each(&mut self, ids: &[ManagedId], cause: &str) {
+        for tier in self.resolve_without_tiers(ids, cause) {
+            self.resolve(&tier, cause);
+        }
+        self.offer_protection();
+    }
+
+    /// Returns the tiers that have to follow. Each costs a walk over its pods, so that is done once.
     ///
     /// Children are resolved first, because a parent's claims can be derived from theirs. Parents
     /// are queued first, because on cgroup v1 a parent's limit has to grow before its child's can.
-    pub fn resolve_each(&mut self, ids: &[ManagedId], cause: &str) {
-        let changed: Vec<_> =
-            ids.iter().rev().filter(|id| self.update_desired(id, cause)).collect();
+    fn resolve_without_tiers(&mut self, ids: &[ManagedId], cause: &str) -> BTreeSet<ManagedId> {
+        let (mut changed, mut tiers) = (Vec::new(), BTreeSet::new());
+        for id in ids.iter().rev() {
+            let resolution = self.update_desired(id, cause);
+            if resolution.changed {
+                changed.push(id);
+            }
+            if resolution.needs_changed && !matches!(id, ManagedId::Container(_)) {
+                tiers.extend(self.ledger.get(id).and_then(Managed::parent));
+            }
+        }
         for id in changed.into_iter().rev() {
             self.enqueue(id);
         }
+        tiers
     }
 
-    fn update_desired(&mut self, id: &ManagedId, cause: &str) -> bool {
-        if let Some(Managed::Container(pod, container)) = self.ledger.get(id)
-            && pod.operators.count() > 0
-        {
-            let (uid, name) = (pod.uid.clone(), container.name.clone());
-            self.end_resized_claims(&uid, &name, &container.runtime.requested.clone());
+    fn update_desired(&mut self, id: &ManagedId, cause: &str) -> Resolution {
+        match self.ledger.get(id) {
+            Some(Managed::Container(pod, container)) if pod.operators.count() > 0 => {
+                let (uid, name) = (pod.uid.clone(), container.name.clone());
+                self.end_resized_claims(&uid, &name, &container.runtime.requested.clone());
+            }
+            Some(Managed::Pod(Pod { path: Some(path), .. }))
+                if self.context.mode().writes_tiers =>
+            {
+                for tier in self.ledger.add_tiers(&path.clone()) {
+                    self.resolve(&tier, cause);
+                    self.schedule.enqueue(&tier);
+                }
+            }
+            _ => {}
         }
         let resolution = claims::resolve(self.ledger, self.context, id, cause, self.now);
         self.schedule.set_timer(TimerKey::ClaimExpiry(id.clone()), resolution.next_expiry);
         if let Some(managed) = self.ledger.get(id) {
             self.rollouts.wake_if_affected(managed);
         }
-        resolution.changed
+        resolution
+    }
+
+    /// Has the pods that `--max-protected` has left short resolved again, if there is more room.
+    fn offer_protection(&mut self) {
+        let waiting = self.ledger.protected.take_waiting();
+        if !waiting.is_empty() {
+            self.schedule.resolve_later(waiting, "another claim on memory.min has made room");
+        }
     }
 
     fn enqueue(&mut self, id: &ManagedId) {

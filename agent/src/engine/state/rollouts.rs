@@ -83,7 +83,7 @@ impl Rollouts {
 
     /// Wakes the gates thread if something that happened to this cgroup can move its pod on.
     pub fn wake_if_affected(&self, managed: Managed<'_>) {
-        let pod = managed.pod();
+        let Some(pod) = managed.pod() else { return };
         let has_closed_gate =
             pod.spec.as_ref().is_some_and(|spec| spec.readiness_gate == Some(false));
         let is_awaiting = !managed.cgroup().approvals.awaited.is_empty();

@@ -166,7 +166,7 @@ impl Schedule {
             return;
         }
         let describe = |id: &ManagedId, work: &Work| {
-            let (class, pod) = (work.class(), ledger.get(id).map(Managed::pod));
+            let (class, pod) = (work.class(), ledger.get(id).and_then(Managed::pod));
             let account = pod.and_then(|pod| pod.spec.as_ref()?.service_account.as_deref());
             Request {
                 class,

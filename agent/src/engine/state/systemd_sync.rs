@@ -54,7 +54,7 @@ impl SystemdSync {
     /// Whether the cgroup's unit is to be synced now.
     pub fn is_due(&self, managed: Managed<'_>, dirs: &[ManagedDir]) -> bool {
         let is_runtime_busy = match managed {
-            Managed::Pod(_) => false,
+            Managed::Tier(_) | Managed::Pod(_) => false,
             // Skip the sync while the runtime is starting or updating the container.
             Managed::Container(_, container) => container.cgroup.window().is_some(),
         };

@@ -224,7 +224,10 @@ fn a_pod_is_lifted_by_each_container_s_claim_in_force() {
             ..claim(manager, File::MemoryMax, value)
         };
         operators.add(vec![claim], true, |_| Vec::new()).unwrap();
-        operators.raised_pod_limits().next().map(|(.., value)| amount_of(Some(&value)))
+        operators
+            .raised_pod_limits(|_, _| Limit::At(0))
+            .next()
+            .map(|(.., value)| amount_of(Some(&value)))
     };
     assert_eq!(claim("app", "a", 80, Some(30)), Some(Limit::At(130)));
     assert_eq!(claim("log", "a", 55, Some(5)), Some(Limit::At(135)));

@@ -1,11 +1,12 @@
-//! Posts Events on pods, so that `kubectl describe` shows OOM kills and settings that are not in
-//! force.
+//! Posts Events on pods, so that `kubectl describe` shows OOM kills, stalls and settings that are
+//! not in force.
 
 use std::{collections::HashMap, time::Duration};
 
 use cgwarden_model::{
     event::{Detail, Event},
     identity::{PodUid, Process},
+    setting::Quantity,
 };
 use kube::{Api, api::PostParams, core::DynamicObject};
 use serde_json::{Value, json};
@@ -108,6 +109,16 @@ fn describe(detail: &Detail) -> Option<(&'static str, String)> {
                     "Killed {victims}, out of memory at the {limit} limit; the container {fate}"
                 ),
             ));
+        }
+        Detail::Stall { high, usage, reason, .. } => {
+            let [high, usage] = [*high, *usage].map(Quantity::show_bytes);
+            let fate = match reason {
+                Some(reason) => format!("the value stays, because {reason}"),
+                None => "the value is lifted until the usage has fallen".into(),
+            };
+            let message =
+                format!("Stalled with {usage} in use, above its memory.high of {high}; {fate}");
+            return Some(("MemoryStall", message));
         }
         Detail::Contested(setting) => ("SettingContested", setting),
         Detail::Unenforced(setting) => ("SettingNotMet", setting),

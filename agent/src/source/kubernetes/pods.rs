@@ -4,16 +4,16 @@
 use std::collections::BTreeMap;
 
 use cgwarden_model::{
-    identity::PodUid,
+    identity::{ContainerId, PodUid, without_scheme},
     policy::{Amounts, Annotations, Declared, Member, PodSpec},
 };
 use kube::core::{Object, ObjectMeta};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::watch::{Change, WatchContext, resource};
 use crate::{
     engine::cluster::{set_pod_object, set_pod_objects},
-    ledger::PodObject,
+    ledger::{PodObject, ReadyContainer},
 };
 
 /// This annotation on the mirror of a static pod has the uid that kubelet gives to the runtime.
@@ -42,6 +42,8 @@ struct Container {
     name: String,
     restart_policy: Option<String>,
     resources: Requirements,
+    readiness_probe: Option<IgnoredAny>,
+    startup_probe: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -61,10 +63,12 @@ pub(super) struct Status {
 }
 
 #[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Condition {
     r#type: String,
     #[serde(default)]
     status: String,
+    last_transition_time: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -72,6 +76,23 @@ struct Condition {
 struct ContainerStatus {
     name: String,
     allocated_resources: Option<BTreeMap<String, String>>,
+    #[serde(rename = "containerID")]
+    container_id: Option<String>,
+    #[serde(default)]
+    ready: bool,
+    #[serde(default)]
+    state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct ContainerState {
+    running: Option<Running>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Running {
+    started_at: Option<String>,
 }
 
 impl Status {
@@ -106,6 +127,27 @@ pub async fn follow(context: &WatchContext) {
     context.watch(&resource("", "v1", "Pod", "pods"), &fields, convert, on_change).await;
 }
 
+/// Returns the containers whose readiness means something, because they have a probe.
+fn ready_containers(spec: &Spec, status: &Status) -> Vec<ReadyContainer> {
+    let date = |text: &Option<String>| humantime::parse_rfc3339(text.as_ref()?).ok();
+    let mut conditions = status.conditions.iter();
+    let all_ready = conditions.find(|one| one.r#type == "ContainersReady" && one.status == "True");
+    let ready_at = all_ready.and_then(|condition| date(&condition.last_transition_time));
+    let has_probe = |name: &str| {
+        let mut all = spec.init_containers.iter().chain(&spec.containers);
+        all.any(|one| one.name == name && one.readiness_probe.or(one.startup_probe).is_some())
+    };
+    let ready = |status: &ContainerStatus| {
+        let started_at = date(&status.state.running.as_ref()?.started_at);
+        Some(ReadyContainer {
+            id: ContainerId::new(without_scheme(status.container_id.as_ref()?)).ok()?,
+            took: ready_at.zip(started_at).and_then(|(end, start)| end.duration_since(start).ok()),
+        })
+    };
+    let statuses = status.init_container_statuses.iter().chain(&status.container_statuses);
+    statuses.filter(|status| status.ready && has_probe(&status.name)).filter_map(ready).collect()
+}
+
 fn to_pod_object(Object { metadata, spec, status, .. }: Object<Spec, Status>) -> Option<PodObject> {
     let uid = uid(&metadata)?;
     let (annotations, status) =
@@ -126,6 +168,8 @@ fn to_pod_object(Object { metadata, spec, status, .. }: Object<Spec, Status>) ->
     Some(PodObject {
         uid,
         is_resizing: status.is("PodResizeInProgress"),
+        ready: ready_containers(&spec, &status),
+        init_containers: spec.init_containers.iter().map(|one| one.name.clone()).collect(),
         labels: metadata.labels.unwrap_or_default(),
         annotations: Annotations::pick(&annotations),
         spec: PodSpec {

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    num::NonZeroU64,
     sync::Arc,
 };
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{document::VersionRecord, value::SettingsRecord};
 use crate::{
     clock::Time,
-    ledger::{Approvals, CgroupState, KnownValues, StoredCgroup, Window, WindowKind},
+    ledger::{Approvals, CgroupState, KnownValues, Lift, StoredCgroup, Window, WindowKind},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -33,6 +34,17 @@ pub struct CgroupRecord {
     is_late: bool,
     #[serde(default)]
     is_untold: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    protected: Option<NonZeroU64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lift: Option<LiftRecord>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum LiftRecord {
+    Due,
+    Done,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +100,11 @@ impl From<&CgroupState> for CgroupRecord {
             },
             is_late: *cgroup.was_found_running,
             is_untold: *cgroup.systemd_pending,
+            protected: NonZeroU64::new(cgroup.protected()),
+            lift: cgroup.lift.map(|lift| match lift {
+                Lift::Due => LiftRecord::Due,
+                Lift::Done => LiftRecord::Done,
+            }),
         }
     }
 }
@@ -113,6 +130,11 @@ impl From<CgroupRecord> for CgroupState {
         Self::from(StoredCgroup {
             window: record.window.map(Into::into),
             known: all,
+            protected: record.protected.map_or(0, NonZeroU64::get),
+            lift: record.lift.map(|lift| match lift {
+                LiftRecord::Due => Lift::Due,
+                LiftRecord::Done => Lift::Done,
+            }),
             approvals: Approvals { versions, awaited, dormant: Vec::new() },
             was_found_running: record.is_late,
             systemd_pending: record.is_untold,

@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     cgroup::CgroupRecord,
-    value::{ManagerRecord, SettingsRecord, ValueRecord, convert},
+    value::{ManagerRecord, SettingsRecord, SizeRecord, ValueRecord, convert},
 };
 use crate::{
     clock::Time,
-    ledger::{Container, Immutable, OomCount, RuntimeValues, Unconfirmed},
+    ledger::{Boost, Container, Immutable, OomCount, RuntimeValues, Unconfirmed},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +35,17 @@ pub struct ContainerRecord {
     since: Time,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     frozen: Vec<ImmutableRecord>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    boost: Option<BoostRecord>,
     unit: CgroupRecord,
+}
+
+#[derive(Serialize, Deserialize)]
+struct BoostRecord {
+    policy: Arc<str>,
+    started: Time,
+    deadline: Time,
+    size: SizeRecord,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -91,6 +101,7 @@ impl From<&Container> for ContainerRecord {
             oom: OomCount { reported, runs, groups, unstored, surplus: _ },
             changed_at,
             immutable,
+            boost,
             cgroup,
             last_hook: _,
             is_updated_by_proxy: _,
@@ -110,6 +121,9 @@ impl From<&Container> for ContainerRecord {
             },
             since: *changed_at,
             frozen: convert(immutable),
+            boost: boost.as_deref().cloned().map(|Boost { policy, started, deadline, size }| {
+                BoostRecord { policy, started, deadline, size: size.into() }
+            }),
             unit: cgroup.into(),
         }
     }
@@ -130,6 +144,9 @@ impl From<ContainerRecord> for Container {
             oom: OomCount { reported, runs, groups, unstored: 0, surplus: None },
             changed_at: record.since,
             immutable: convert(record.frozen),
+            boost: record.boost.map(|BoostRecord { policy, started, deadline, size }| {
+                Box::new(Boost { policy, started, deadline, size: size.into() })
+            }),
             cgroup: record.unit.into(),
             last_hook: Time::ZERO,
             is_updated_by_proxy: false,

@@ -18,7 +18,7 @@ pub struct LeftoverRecord {
 
 impl From<&Leftover> for LeftoverRecord {
     fn from(Leftover { id, pod_path, name, deadline }: &Leftover) -> Self {
-        let Name { namespace, pod, container, uid, id: _ } = name.clone();
+        let Name { namespace, pod, container, uid, id: _, tier: _ } = name.clone();
         let (id, pod_path) = (id.clone(), pod_path.as_str().into());
         Self { id, uid, pod_path, namespace, pod, container, deadline: *deadline }
     }
@@ -29,7 +29,7 @@ impl LeftoverRecord {
     pub fn parse(self) -> Option<Leftover> {
         let Self { id, uid, pod_path, namespace, pod, container, deadline } = self;
         let pod_path = PodPath::new(&pod_path, uid.as_ref()?).ok()?;
-        let name = Name { namespace, pod, container, uid, id: Some(id.clone()) };
+        let name = Name { namespace, pod, container, uid, id: Some(id.clone()), tier: None };
         Some(Leftover { id, pod_path, name, deadline })
     }
 }

@@ -3,7 +3,7 @@
 //! These types exist only to be stored, so the types in memory can change freely. Their field
 //! names are those of the first release. A new field needs `#[serde(default)]`, and a new enum
 //! variant needs nothing. Any other change needs a new format and a migration.
-//! `tests/fixtures/state/format-1-full.sql` has every field.
+//! `format-1-full.sql` and `format-1-additions.sql` in `tests/fixtures/state` have every field.
 //!
 //! Ids, cgroup file names and CPU lists are stored as the text that Kubernetes and the kernel use.
 
@@ -13,6 +13,7 @@ mod document;
 mod leftover;
 mod node;
 mod pod;
+mod tier;
 mod value;
 
 pub use self::{
@@ -21,5 +22,6 @@ pub use self::{
     leftover::LeftoverRecord,
     node::{CurveRecord, NodeRecord, PauseRecord},
     pod::PodRecord,
+    tier::TierRecord,
     value::{convert, json},
 };

@@ -16,11 +16,11 @@ use super::{
     cgroup::CgroupRecord,
     container::RuntimeRecord,
     document::VersionRecord,
-    value::{LimitRecord, SettingsRecord, ValueRecord, convert},
+    value::{LimitRecord, SettingsRecord, SizeRecord, ValueRecord, convert},
 };
 use crate::{
     clock::Time,
-    ledger::{Creation, OperatorClaim, OperatorClaims, Pod, Size, Transition},
+    ledger::{BoostBudget, Creation, OperatorClaim, OperatorClaims, Pod, Transition},
 };
 
 #[derive(Serialize, Deserialize)]
@@ -46,6 +46,8 @@ pub struct PodRecord {
     pauses: BTreeMap<String, Time>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     transitions: BTreeMap<Arc<str>, TransitionRecord>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    boost_budget: BTreeMap<String, Time>,
     unit: CgroupRecord,
 }
 
@@ -114,12 +116,6 @@ struct ClaimRecord {
 }
 
 #[derive(Serialize, Deserialize)]
-struct SizeRecord {
-    cpu: (Option<ValueRecord>, LimitRecord),
-    memory: LimitRecord,
-}
-
-#[derive(Serialize, Deserialize)]
 struct TransitionRecord {
     before: Option<VersionRecord>,
     target: Option<VersionRecord>,
@@ -145,6 +141,7 @@ impl From<&Pod> for PodRecord {
             sandbox_overhead,
             creations,
             operators,
+            boost_budget,
             pauses,
             transitions,
             cgroup,
@@ -169,6 +166,7 @@ impl From<&Pod> for PodRecord {
             sandbox_overhead: sandbox_overhead.into(),
             creations: convert(creations),
             operators: operators.clone().into(),
+            boost_budget: boost_budget.0.clone(),
             pauses: pauses.iter().map(pause).collect(),
             transitions: transitions
                 .clone()
@@ -199,6 +197,7 @@ impl From<PodRecord> for Pod {
             sandbox_overhead: record.sandbox_overhead.into(),
             creations: convert(record.creations),
             operators: record.operators.into(),
+            boost_budget: BoostBudget(record.boost_budget),
             pauses: record.pauses.into_iter().map(|(name, end)| (level(name), end)).collect(),
             transitions: record
                 .transitions
@@ -279,22 +278,14 @@ impl From<CreationRecord> for Creation {
 
 impl From<OperatorClaims> for OperatorsRecord {
     fn from(OperatorClaims { claims, sizes, pod_limits }: OperatorClaims) -> Self {
-        let size = |Size { cpu: (weight, quota), memory }| SizeRecord {
-            cpu: (weight.as_ref().map(Into::into), quota.into()),
-            memory: memory.into(),
-        };
-        let sizes = sizes.into_iter().map(|(name, one)| (name, size(one))).collect();
+        let sizes = sizes.into_iter().map(|(name, size)| (name, size.into())).collect();
         Self { holds: convert(claims), sizes, pod_limits: (&pod_limits).into() }
     }
 }
 
 impl From<OperatorsRecord> for OperatorClaims {
     fn from(OperatorsRecord { holds, sizes, pod_limits }: OperatorsRecord) -> Self {
-        let size = |SizeRecord { cpu: (weight, quota), memory }| Size {
-            cpu: (weight.map(Into::into), quota.into()),
-            memory: memory.into(),
-        };
-        let sizes = sizes.into_iter().map(|(name, one)| (name, size(one))).collect();
+        let sizes = sizes.into_iter().map(|(name, size)| (name, size.into())).collect();
         Self { claims: convert(holds), sizes, pod_limits: pod_limits.into() }
     }
 }

@@ -8,6 +8,8 @@ use cgwarden_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::Size;
+
 pub fn json(record: &impl Serialize) -> String {
     serde_json::to_string(record).expect("records have only string keys")
 }
@@ -105,9 +107,29 @@ impl From<LimitRecord> for Limit {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct SizeRecord {
+    cpu: (Option<ValueRecord>, LimitRecord),
+    memory: LimitRecord,
+}
+
+impl From<Size> for SizeRecord {
+    fn from(Size { cpu: (weight, quota), memory }: Size) -> Self {
+        Self { cpu: (weight.as_ref().map(Into::into), quota.into()), memory: memory.into() }
+    }
+}
+
+impl From<SizeRecord> for Size {
+    fn from(SizeRecord { cpu: (weight, quota), memory }: SizeRecord) -> Self {
+        Self { cpu: (weight.map(Into::into), quota.into()), memory: memory.into() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ManagerRecord {
     Runtime,
+    Derived,
+    Boost,
     Koordinator,
     Annotation,
     Policy(Arc<str>),
@@ -118,6 +140,8 @@ impl From<Manager> for ManagerRecord {
     fn from(manager: Manager) -> Self {
         match manager {
             Manager::Runtime => Self::Runtime,
+            Manager::Derived => Self::Derived,
+            Manager::Boost => Self::Boost,
             Manager::Koordinator => Self::Koordinator,
             Manager::Annotation => Self::Annotation,
             Manager::Policy(name) => Self::Policy(name),
@@ -130,6 +154,8 @@ impl From<ManagerRecord> for Manager {
     fn from(record: ManagerRecord) -> Self {
         match record {
             ManagerRecord::Runtime => Self::Runtime,
+            ManagerRecord::Derived => Self::Derived,
+            ManagerRecord::Boost => Self::Boost,
             ManagerRecord::Koordinator => Self::Koordinator,
             ManagerRecord::Annotation => Self::Annotation,
             ManagerRecord::Policy(name) => Self::Policy(name),

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{MI, Terminal, until, wait_for},
+    harness::{MI, Terminal, until, until_eq, wait_for},
     node::{
         cluster::{
             agent_pids, agent_pod, cgwarden, ensure_namespace, events, get, send, sh, try_send,
@@ -60,12 +60,12 @@ pub fn remove_agent_pod() {
     until("the agent to go", || agent_pids().is_empty() && agent_pod().is_null());
 }
 
-fn start_web_pod() {
+fn start_pod(name: &str) {
     ensure_namespace("shop");
-    let manifest = Pod::manifest("web", "web", "");
+    let manifest = Pod::manifest(name, name, "");
     wait_for("the pod to be admitted", || try_send("POST /api/v1/namespaces/shop/pods", &manifest));
     until("the pod to run", || {
-        get("/api/v1/namespaces/shop/pods/web")["status"]["phase"] == "Running"
+        get(&format!("/api/v1/namespaces/shop/pods/{name}"))["status"]["phase"] == "Running"
     });
 }
 
@@ -85,7 +85,7 @@ pub fn install_operate_and_uninstall_as_written() {
     }
     sh("rm -r /var/lib/cgwarden; mkdir /payload/target; ln -s /payload /payload/target/dist");
     fs::write("/payload/web.yaml", block("README", "kind: CgroupPolicy")).unwrap();
-    start_web_pod();
+    start_pod("web");
 
     cgw(&block("docs/install", "images import"));
     let install = block("docs/install", "helm install");
@@ -95,6 +95,7 @@ pub fn install_operate_and_uninstall_as_written() {
     cgw(&block("docs/upgrade", "helm upgrade"));
     expect_agent("enforce");
     operate();
+    follow_how_tos();
 
     cgw(&block("docs/operations", "mode=pause"));
     expect_agent("pause");
@@ -109,6 +110,25 @@ pub fn install_operate_and_uninstall_as_written() {
     cgw(&block("docs/install", "systemctl"));
     until("the service to find the pod", || actual("memory.max") == "67108864");
     sh("systemctl stop cgwarden");
+}
+
+fn follow_how_tos() {
+    start_pod("batch");
+    for policy in ["cpu-burst", "keep-cache", "idle-batch", "throttle-before-oom", "startup-boost"]
+    {
+        cgw(&block("docs/how-tos", &format!("policies/{policy}.yaml")));
+    }
+    for (file, value) in [("cpu.max.burst", 50_000), ("memory.low", 64 * MI)] {
+        until_eq(file, &json!(value.to_string()), || actual(file));
+    }
+    until("every setting to have its effect", || {
+        let listed = cgwarden("get");
+        listed.lines().filter(|line| line.starts_with("shop")).all(|line| line.contains("enforced"))
+    });
+    for command in inline("docs/how-tos", "cgw ") {
+        cgw(&command);
+    }
+    send("DELETE /api/v1/namespaces/shop/pods/batch", &json!({}));
 }
 
 fn operate() {
@@ -143,6 +163,7 @@ fn operate() {
         ("docs/runbook", "cgwarden "),
         ("docs/runbook", "kubectl "),
         ("docs/policies", "kubectl "),
+        ("docs/policies", "cgwarden explain "),
         ("docs/commands", "source "),
         ("docs/commands", "cgwarden "),
     ];

@@ -5,6 +5,7 @@ mod endurance;
 mod manual;
 mod neighbours;
 mod operator;
+mod outcomes;
 mod rollouts;
 mod safeguards;
 mod settings;
@@ -60,6 +61,10 @@ pub fn run(arguments: &[String]) -> bool {
         safeguards::oom_group_false_is_enforced_only_if_the_container_survives needs Systemd,
         safeguards::a_missed_resize_to_an_earlier_reply_is_no_drift needs TimeOnEach,
         safeguards::a_container_without_a_quota_gets_none_back needs Time,
+        outcomes::a_boosted_pod_gets_its_limit_back_at_ready,
+        outcomes::a_stall_shows_on_the_pod needs Time,
+        outcomes::a_pod_with_derived_values_is_resized_up_and_down needs TimeOnEach,
+        outcomes::protection_reaches_kubepods_survives_kubelet_and_is_restored needs TimeOnEach,
         rollouts::three_agents_keep_one_budget needs Time,
         rollouts::a_real_pod_has_its_readiness_gate_and_its_floor needs Time,
         api::policies_hold_while_the_api_server_is_away needs Time,

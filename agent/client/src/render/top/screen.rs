@@ -11,7 +11,7 @@ use ratatui::{
     widgets::{Paragraph, Row as TableRow, Table, TableState, Wrap},
 };
 
-use super::columns::{COLUMNS, cells};
+use super::columns::{COLUMNS, Column, cells};
 use crate::{
     render::{explain, plain},
     usage::{Readings, Row, Sort},
@@ -19,6 +19,8 @@ use crate::{
 
 /// The narrowest terminal that has room for the STATE column.
 const WIDE: u16 = 100;
+/// The narrowest terminal that has room for every column.
+const VERY_WIDE: u16 = 110;
 
 /// The state of the interactive screen. The caller owns the terminal, and feeds in keys and data.
 pub struct Screen {
@@ -177,13 +179,15 @@ impl Screen {
         }
 
         let state = (body.width >= WIDE).then_some(("STATE", 11));
-        let fixed = COLUMNS.iter().map(|(_, width, _)| *width).chain(state.map(|(_, width)| width));
+        let is_shown = |column: &Column| !column.is_extra || body.width >= VERY_WIDE;
+        let columns = || COLUMNS.iter().filter(|column| is_shown(column));
+        let fixed = columns().map(|column| column.width).chain(state.map(|(_, width)| width));
         let room = body.width.saturating_sub(fixed.clone().map(|width| width + 1).sum());
         let title = |text: &'static str, sort| {
-            if sort == self.sort { Line::from(text).reversed() } else { Line::from(text) }
+            if sort == Some(self.sort) { Line::from(text).reversed() } else { Line::from(text) }
         };
-        let titles = COLUMNS.iter().map(|(text, _, sort)| title(text, *sort).right_aligned());
-        let header = [title("CONTAINER", Sort::Name)]
+        let titles = columns().map(|column| title(column.title, column.sort).right_aligned());
+        let header = [title("CONTAINER", Some(Sort::Name))]
             .into_iter()
             .chain(titles)
             .chain(state.map(|(text, _)| text.into()));
@@ -192,7 +196,8 @@ impl Screen {
             Line::styled(text, if stands_out { alert } else { Style::new() })
         };
         let table_row = |row: &Row| {
-            let cells = cells(row).map(|cell| marked(cell).right_aligned());
+            let cells = cells(row).into_iter().zip(&COLUMNS).filter(|(_, column)| is_shown(column));
+            let cells = cells.map(|(cell, _)| marked(cell).right_aligned());
             let needs_attention = row.state != "enforced";
             let name = marked((shortened(&row.name(), room.into()), needs_attention));
             TableRow::new(

@@ -1,6 +1,6 @@
 //! The `cpuBurst` and `memoryQOS` annotations, as far as a mainline kernel has files for them.
 
-use super::{Koordinator, Member, intent::MemoryQos, view::quota_of};
+use super::{Koordinator, intent::MemoryQos, view::quota_of};
 use crate::{
     policy::{
         Rule,
@@ -27,15 +27,6 @@ impl Koordinator<'_> {
         let percent = self.burst_percent()?;
         let share = Amount::Share { thousandths_of_percent: percent * 1000, of: Base::Limit };
         Some((File::CpuBurst, Rule::Burst(share)))
-    }
-
-    /// Gives the pod a burst too, because its quota would otherwise throttle its containers'
-    /// bursts.
-    pub(super) fn pod_burst(&self, members: &[Member<'_>]) -> Option<(File, Rule)> {
-        let percent = self.burst_percent()?.min(100);
-        let quota = members.iter().map(|member| quota_of(member.runtime)).reduce(Limit::plus)?;
-        let burst = quota.scale(percent, 100).amount()?;
-        Some((File::CpuBurst, Rule::Fixed(Value::number(burst))))
     }
 
     fn memory_qos(&self) -> Option<&MemoryQos> {
@@ -68,13 +59,6 @@ impl Koordinator<'_> {
         let group = qos.oom_kill_group.map(|group| Value::number(group.min(1).into()));
         rules.extend(group.map(|group| (File::OomGroup, Rule::Fixed(group))));
         rules
-    }
-
-    pub(super) fn pod_memory(&self, members: &[Member<'_>]) -> Vec<(File, Rule)> {
-        let add =
-            |sum: u64, member: &Member<'_>| Ok(sum.saturating_add(self.memory_of(member.name)?.0));
-        let qos = self.memory_qos();
-        qos.map(|qos| protection(qos, members.iter().try_fold(0, add))).unwrap_or_default()
     }
 }
 

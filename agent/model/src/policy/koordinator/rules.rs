@@ -51,15 +51,14 @@ impl Koordinator<'_> {
         rules
     }
 
-    /// Returns the rules for the pod's own cgroup, given its containers.
+    /// Returns the rules for the pod's own cgroup, given its containers. Its burst and its
+    /// protection are not among them, because the agent derives those from the containers'.
     pub fn pod_rules(&self, members: &[Member<'_>], node: &Node) -> BTreeMap<Key, Rule> {
         let mut settings = self.batch_pod(members, node.is_v1(File::CpuWeight));
         if self.is_pinned_on(node) {
             settings.insert(File::CpuMax.into(), bandwidth(Limit::Max));
         }
-        let others = self.pod_burst(members).into_iter().chain(self.pod_memory(members));
-        let fixed = settings.into_iter().map(|(key, value)| (key, Rule::Fixed(value)));
-        fixed.chain(others.map(|(file, rule)| (file.into(), rule))).collect()
+        settings.into_iter().map(|(key, value)| (key, Rule::Fixed(value))).collect()
     }
 
     /// Returns the `oom_score_adj` that the annotations give the subject, if it is a container.
