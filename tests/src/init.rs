@@ -40,6 +40,9 @@ pub fn run(arguments: &[String]) {
 
     mount("devpts", "/dev/pts", "");
     install_programs();
+    if Path::new("/debian.tar").exists() {
+        shell("tar -xf /debian.tar -C /; ln -s usr/lib /lib; ln -s usr/lib64 /lib64");
+    }
     mount_cgroups(&arguments[0]);
     prepare_disks();
     fs::write("/proc/sys/vm/nr_hugepages", "8").unwrap();

@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::{
@@ -18,10 +18,21 @@ use crate::{
 pub enum Part {
     Hooks,
     Kernel,
+    /// What policies do for workloads. It only runs if it is named
+    Outcomes,
 }
 
 pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
+    ensure!(only != Some(Part::Outcomes) || node.is_none(), "the outcomes do not run on a node");
     let (programs, folder) = (programs::build(Profile::Release)?, host::scratch("bench")?);
+    if only == Some(Part::Outcomes) {
+        let guest = Guest::new(Kernel::V6_12, Cgroup::V2)?.with_memory(2048);
+        progress::step(&guest.title(&Job::Outcomes), || {
+            guest.run(Profile::Release, &Job::Outcomes)
+        })?;
+        host::announce(&format!("The chart is {}", folder.join("outcomes.svg").display()));
+        return Ok(());
+    }
     fs::copy(programs.join("cgwarden"), folder.join("cgwarden"))?;
     fs::copy(programs.join("cgwarden-tests"), folder.join("cgwarden-bench"))?;
     if only != Some(Part::Kernel) {

@@ -54,20 +54,35 @@ impl Suite {
 
     /// The first dependency of a package whose name starts with `prefix`.
     pub fn dependency(&self, package: &str, prefix: &str) -> Result<Option<String>> {
+        Ok(self.dependencies(package)?.into_iter().find(|name| name.starts_with(prefix)))
+    }
+
+    /// Every direct dependency of a package.
+    pub fn dependencies(&self, package: &str) -> Result<Vec<String>> {
         let listed = self.apt("apt-cache depends").arg(package).read()?;
-        let mut names = listed.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-        Ok(names.find(|name| name.starts_with(prefix)).map(str::to_owned))
+        let names = listed.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
+        Ok(names.map(str::to_owned).collect())
     }
 
     /// Unpacks a package into a folder that lasts until the next call, or until the suite is dropped.
     pub fn unpack(&self, package: &str) -> Result<PathBuf> {
+        self.unpack_all(&[package.to_owned()])
+    }
+
+    /// Unpacks several packages into one such folder.
+    pub fn unpack_all(&self, packages: &[String]) -> Result<PathBuf> {
         let folder = self.state.join("unpacked");
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
         fs::create_dir(&folder)?;
-        self.apt("apt-get -qq download").arg(package).current_dir(&folder).run()?;
-        command("dpkg-deb --extract").arg(find(&folder, package)?).arg(&folder).run()?;
+        self.apt("apt-get -qq download").args(packages).current_dir(&folder).run()?;
+        for package in packages {
+            command("dpkg-deb --extract")
+                .arg(find(&folder, &format!("{package}_"))?)
+                .arg(&folder)
+                .run()?;
+        }
         Ok(folder)
     }
 }

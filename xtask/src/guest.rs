@@ -12,7 +12,7 @@ use cpio::NewcBuilder;
 
 use crate::{
     debian::{self, Suite},
-    host,
+    host::{self, Run, command},
     job::Job,
     programs::{self, Profile},
     qemu::{self, Machine},
@@ -104,15 +104,38 @@ pub fn fetch(kernel: Kernel) -> Result<()> {
     kernel.image().map(drop)
 }
 
-fn initramfs(profile: Profile) -> Result<PathBuf> {
+/// Returns an archive of Debian's redis, with the libraries that it needs.
+fn redis() -> Result<PathBuf> {
+    download("redis.tar", "trixie", |suite| {
+        let mut packages = vec!["redis-server".to_owned(), "redis-tools".to_owned()];
+        let mut next = 0;
+        while let Some(package) = packages.get(next) {
+            let mut needed = suite.dependencies(package)?;
+            needed.retain(|name| name.contains("lib") && !packages.contains(name));
+            packages.extend(needed);
+            next += 1;
+        }
+        let root = suite.unpack_all(&packages)?;
+        command("tar --create --file redis.tar usr/bin usr/lib usr/lib64")
+            .current_dir(&root)
+            .run()?;
+        Ok(root.join("redis.tar"))
+    })
+}
+
+fn initramfs(profile: Profile, job: &Job) -> Result<PathBuf> {
     let programs = programs::build(profile)?;
     let path = host::scratch("guest")?.join("initramfs");
     let mut archive = BufWriter::new(File::create(&path)?);
-    for (name, source) in [
+    let mut files = vec![
         ("init", programs.join("cgwarden-tests")),
         ("cgwarden", programs.join("cgwarden")),
         ("busybox", busybox()?),
-    ] {
+    ];
+    if *job == Job::Outcomes {
+        files.push(("debian.tar", redis()?));
+    }
+    for (name, source) in files {
         let contents = fs::read(source)?;
         let mut entry =
             NewcBuilder::new(name).mode(0o100_755).write(&mut archive, contents.len().try_into()?);
@@ -162,11 +185,11 @@ impl Guest {
         let machine = Machine {
             name: format!("{}-{}", name(&self.kernel), name(&self.cgroup)),
             kernel: &self.kernel.image()?,
-            initramfs: Some(&initramfs(profile)?),
+            initramfs: Some(&initramfs(profile, job)?),
             parameters: format!("-- {} {}", name(&self.cgroup), job.arguments()),
             cpus: 2,
             memory_mib: self.memory_mib,
-            second_node_mib: if *job == Job::Benchmark { 0 } else { 64 },
+            second_node_mib: if matches!(job, Job::Benchmark | Job::Outcomes) { 0 } else { 64 },
             disks: &[&disk, &disk],
         };
         machine.run(job)

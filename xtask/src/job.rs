@@ -9,6 +9,8 @@ pub enum Job {
     },
     Demo,
     Benchmark,
+    /// The benchmark of what policies do for workloads.
+    Outcomes,
     Shell,
 }
 
@@ -22,6 +24,7 @@ impl Job {
             }
             Self::Demo => "demo".into(),
             Self::Benchmark => "cgwarden-bench kernel".into(),
+            Self::Outcomes => "cgwarden-bench outcomes".into(),
             Self::Shell => "shell".into(),
         }
     }
@@ -34,6 +37,7 @@ impl Job {
             Self::Scenarios { .. } => "Scenarios".into(),
             Self::Demo => "Demo".into(),
             Self::Benchmark => "Benchmark".into(),
+            Self::Outcomes => "Benchmark of the outcomes".into(),
             Self::Shell => "Shell".into(),
         }
     }

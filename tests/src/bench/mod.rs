@@ -1,6 +1,6 @@
 //! The release binary beside baselines, interleaved in one run.
 //!
-//! `kernel` needs root and cgroup v2. `hooks` needs neither: a temporary folder stands in for the tree.
+//! `outcomes` only runs in a guest. `kernel` needs root and cgroup v2. `hooks` needs neither: a temporary folder stands in for the tree.
 
 mod baselines;
 mod chart;
@@ -8,6 +8,7 @@ mod fairness;
 mod floor;
 mod hooks;
 mod kernel;
+mod outcomes;
 mod probe;
 mod site;
 mod table;
@@ -24,6 +25,7 @@ pub fn run(arguments: &[String]) -> ExitCode {
     match arguments[..] {
         ["hooks"] => hooks::run(),
         ["kernel"] if Path::new(crate::init::MARKER).exists() => kernel::run(),
+        ["outcomes"] if Path::new(crate::init::MARKER).exists() => outcomes::run(),
         ["kernel", "--on-this-machine"] => kernel::run(),
         ["floor", list] => floor::run(list),
         ["poller", list, milliseconds] => baselines::poll(list, milliseconds.parse().unwrap()),

@@ -19,6 +19,11 @@ pub fn time(time: Duration) -> String {
 }
 
 pub fn start(what: &str) {
+    describe_machine(what);
+    println!("| Measure | cgwarden | Baseline | Ratio | Target | Met |\n|---|---|---|---|---|---|");
+}
+
+pub fn describe_machine(what: &str) {
     let cpus = fs::read_to_string("/proc/cpuinfo").unwrap();
     let model = cpus
         .lines()
@@ -29,7 +34,6 @@ pub fn start(what: &str) {
         fs::read_to_string("/proc/sys/kernel/osrelease").unwrap(),
     );
     println!("{what}: Linux {}, {count} CPUs, {model}\n", release.trim());
-    println!("| Measure | cgwarden | Baseline | Ratio | Target | Met |\n|---|---|---|---|---|---|");
 }
 
 /// With a target, and whether that is met.
