@@ -69,15 +69,6 @@ pub fn reclaimed_pages(tree: &Tree, directory: &str) -> Option<(u64, u64)> {
     Some((entry(&text, "pgsteal")?, entry(&text, "workingset_refault_file")?))
 }
 
-/// Returns the page cache on v2 that has nothing to be written back, whether or not it is mapped.
-pub fn written_cache(tree: &Tree, directory: &str) -> Option<u64> {
-    let text = tree.of(Controller::Memory)?.read(directory, "memory.stat").ok()?;
-    let sum = |names: [&str; 2]| names.iter().filter_map(|name| entry(&text, name)).sum::<u64>();
-    Some(
-        sum(["active_file", "inactive_file"]).saturating_sub(sum(["file_dirty", "file_writeback"])),
-    )
-}
-
 /// Returns the total time in which some process of the cgroup waited for memory, if there is PSI.
 pub fn time_waited_for_memory(tree: &Tree, directory: &str) -> Option<Duration> {
     let text = tree.of(Controller::Memory)?.read(directory, "memory.pressure").ok()?;

@@ -36,9 +36,20 @@ impl Tree {
             ),
             _ => return None,
         };
+        self.cache_without(directory, &cache, &busy)
+    }
+
+    /// Returns the clean page cache on v2, with the mapped pages that [`Self::clean_cache`] leaves out.
+    pub fn clean_cache_with_mapped(&self, directory: &str) -> Option<u64> {
+        let (cache, busy) = (["active_file", "inactive_file"], ["file_dirty", "file_writeback"]);
+        self.cache_without(directory, &cache, &busy)
+    }
+
+    /// Returns the sum of the `cache` entries of `memory.stat`, less that of the `busy` ones.
+    fn cache_without(&self, directory: &str, cache: &[&str], busy: &[&str]) -> Option<u64> {
         let text = self.of(Controller::Memory)?.read(directory, "memory.stat").ok()?;
         let sum = |names: &[&str]| names.iter().filter_map(|name| entry(&text, name)).sum::<u64>();
-        Some(sum(&cache).saturating_sub(sum(&busy)))
+        Some(sum(cache).saturating_sub(sum(busy)))
     }
 
     /// Returns how much of [`Self::usage`] is page cache that has not been used lately.

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     clock::Time,
-    ledger::{DesiredSettings, Ledger, Managed, Needs, OperatorClaims},
+    ledger::{DesiredSettings, InPod, Ledger, Managed, Needs, OperatorClaims},
 };
 
 /// Ask it about children before their parents, whose claims are derived from the children's.
@@ -25,14 +25,24 @@ pub struct DryRun<'a> {
     pub pod_files: Settings,
     pub now: Time,
     needs: HashMap<ManagedId, Needs>,
-    /// The bytes of `memory.min` that the cgroups so far would be granted, and that they have now.
-    protected: (u64, u64),
+    /// The bytes of `memory.min` that the cgroups so far would be granted.
+    coming_protected: u64,
+    /// The bytes of `memory.min` that those cgroups are granted now.
+    present_protected: u64,
 }
 
 impl<'a> DryRun<'a> {
     pub fn new(context: &'a NodeContext, operators: Option<&'a OperatorClaims>, now: Time) -> Self {
         let (pod_files, needs) = (Settings::new(), HashMap::new());
-        Self { context, operators, pod_files, now, needs, protected: (0, 0) }
+        Self {
+            context,
+            operators,
+            pod_files,
+            now,
+            needs,
+            coming_protected: 0,
+            present_protected: 0,
+        }
     }
 
     /// Returns the desired values by cgroup v2 name.
@@ -41,8 +51,8 @@ impl<'a> DryRun<'a> {
         if needs != *managed.cgroup().needs() {
             self.needs.insert(managed.id(), needs);
         }
-        self.protected.0 += protected;
-        self.protected.1 += managed.cgroup().protected();
+        self.coming_protected += protected;
+        self.present_protected += managed.cgroup().protected();
         desired
     }
 
@@ -52,15 +62,18 @@ impl<'a> DryRun<'a> {
     }
 
     fn rank(&self, ledger: &Ledger, managed: Managed<'_>) -> Ranked {
-        let Some(in_pod) = managed.in_pod() else {
-            let Managed::Tier(tier) = managed else { return Ranked::default() };
-            let below: Vec<_> = ledger.in_tier(&tier.path).map(|one| self.needs(one)).collect();
-            return tiers::rank(self.context, &below);
+        let in_pod = match managed {
+            Managed::Tier(tier) => {
+                let below: Vec<_> = ledger.in_tier(&tier.path).map(|one| self.needs(one)).collect();
+                return tiers::rank(self.context, &below);
+            }
+            Managed::Pod(pod) => InPod { pod, container: None },
+            Managed::Container(pod, container) => InPod { pod, container: Some(container) },
         };
         let mut inputs = Inputs::new(ledger, self.context, in_pod, self.now);
         inputs.operators = self.operators.unwrap_or(inputs.operators);
-        let (coming, present) = self.protected;
-        inputs.protected.by_others = (inputs.protected.by_others + coming).saturating_sub(present);
+        inputs.protected.by_others = (inputs.protected.by_others + self.coming_protected)
+            .saturating_sub(self.present_protected);
         if let Claimed::Pod { members, files, .. } = &mut inputs.cgroup {
             *files = &self.pod_files;
             for member in members {

@@ -14,7 +14,7 @@ use super::{
     context::NodeContext,
     files::in_node_files,
     gates, pod_limits,
-    rank::{Ranked, rank},
+    rank::rank,
     tiers,
 };
 use crate::{
@@ -59,16 +59,18 @@ pub fn resolve(
     let Some(managed) = ledger.get(id) else { return Resolution::default() };
     let (mode, in_pod) = (context.mode(), managed.in_pod());
     let has_own_pause = in_pod.is_some_and(|one| one.pod.is_paused(one.level()));
-    let ranked = match (managed, in_pod) {
-        (_, Some(in_pod)) => {
-            gates::rank_with_awaited(&Inputs::new(ledger, context, in_pod, now), in_pod.cgroup())
-        }
-        (Managed::Tier(tier), None) => {
+    let rank_in_pod = |pod, container| {
+        let inputs = Inputs::new(ledger, context, InPod { pod, container }, now);
+        gates::rank_with_awaited(&inputs, managed.cgroup())
+    };
+    let ranked = match managed {
+        Managed::Tier(tier) => {
             let below: Vec<_> =
                 ledger.in_tier(&tier.path).map(|one| one.cgroup().needs()).collect();
             tiers::rank(context, &below)
         }
-        (Managed::Pod(_) | Managed::Container(..), None) => Ranked::default(),
+        Managed::Pod(pod) => rank_in_pod(pod, None),
+        Managed::Container(pod, container) => rank_in_pod(pod, Some(container)),
     };
     if let Some(uid) = in_pod.filter(|_| ranked.lacks_protection).map(|one| one.pod.uid.clone()) {
         ledger.protected.add_waiting(&uid);

@@ -20,11 +20,11 @@ const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
 fn read_counters(engine: &Engine) -> CounterSeries {
     let mut cgroups = engine.read_each(|state, id| {
         let in_pod = state.ledger.get(id)?.in_pod()?;
-        let age = in_pod.container.map(|container| container.dir_deadline);
-        Some((age, in_pod.managed().name(), state.locations.dirs(id).to_vec()))
+        let deadline = in_pod.container.map(|container| container.dir_deadline);
+        Some((deadline, in_pod.managed().name(), state.locations.dirs(id).to_vec()))
     });
     // A container that is ending can overlap with its successor, which has the later deadline.
-    cgroups.sort_by_key(|(age, ..)| *age);
+    cgroups.sort_by_key(|(deadline, ..)| *deadline);
     let mut series = CounterSeries::default();
     for (_, name, dirs) in cgroups {
         let Some(dir) = dirs.first() else { continue };

@@ -37,7 +37,7 @@ pub fn read_files<'a>(
         read(&mut observed, key);
         let Some(value) = value else { continue };
         // The burst is bounded by the quota, and leaving idle resets the weight.
-        if matches!(key.file, File::CpuBurst | File::CfsBurst | File::CpuIdle) {
+        if key.file.is_idle_or_burst() {
             for file in key.file.companions() {
                 read(&mut observed, &Key::from(*file));
             }
@@ -106,7 +106,7 @@ pub fn ancestor_values_by(
     key: &Key,
     value_of: impl Fn(&str, &Key) -> Option<Value>,
 ) -> Vec<(String, Value)> {
-    if !matches!(key.file, File::CpuIdle | File::CpuBurst | File::CfsBurst) {
+    if !key.file.is_idle_or_burst() {
         let value = |parent: &str| Some((parent.to_owned(), value_of(parent, key)?));
         return parents(directory).filter_map(value).collect();
     }

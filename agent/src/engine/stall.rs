@@ -142,7 +142,7 @@ fn read_sample(tree: &Tree, dir: &str) -> Option<Sample> {
     Some(Sample {
         high,
         usage,
-        clean_cache: counters::written_cache(tree, dir)?,
+        clean_cache: tree.clean_cache_with_mapped(dir)?,
         waited: counters::time_waited_for_memory(tree, dir),
         high_events: counters::memory_event(tree, dir, "high")?,
     })

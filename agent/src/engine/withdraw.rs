@@ -6,7 +6,7 @@ use std::{thread, time::Duration};
 
 use cgwarden_model::{
     identity::{ManagedId, PodUid},
-    setting::{self, Controller, File},
+    setting::{self, Controller},
 };
 
 use super::{Engine, state::State, status};
@@ -36,9 +36,11 @@ pub(super) fn withdraw(engine: &Engine) {
 }
 
 fn has_temporary_values(ledger: &Ledger, pod: &Pod) -> bool {
-    let blocks_resize = pod.cgroup.desired().iter().any(|(key, desired)| {
-        matches!(key.file, File::CpuIdle | File::CpuBurst | File::CfsBurst) && desired.is_derived()
-    });
+    let blocks_resize = pod
+        .cgroup
+        .desired()
+        .iter()
+        .any(|(key, desired)| key.file.is_idle_or_burst() && desired.is_derived());
     blocks_resize || ledger.containers_of(pod).any(|container| container.boost.is_some())
 }
 

@@ -57,7 +57,7 @@ fn kilobytes(text: &str, label: &str) -> Option<u64> {
 impl Parser {
     fn parse(&mut self, record: &str) {
         let Some((_, _, text)) = Records::split(record) else { return };
-        // Before Linux 6.8 or so, all statistics are one record with escaped line ends.
+        // Older kernels log all statistics as one record, with escaped line ends.
         for line in text.split("\\x0a") {
             if line.starts_with("memory: usage ") {
                 let total = kilobytes(line, "memory: usage ");

@@ -108,7 +108,7 @@ pub fn targets(cgroup: &CgroupState, keys: Vec<Key>, context: PlanContext<'_>) -
 /// Whether this value can make the runtime's own writes fail. The kernel refuses a weight while
 /// the cgroup is idle, and a quota below the burst.
 pub(super) fn blocks_runtime(file: File, value: &Value) -> bool {
-    matches!(file, File::CpuIdle | File::CpuBurst | File::CfsBurst) && *value != Value::number(0)
+    file.is_idle_or_burst() && *value != Value::number(0)
 }
 
 /// Whether this value leaves the runtime too little to start the container's first process.

@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use cgwarden_model::{identity::Name, text::escape_controls};
+use cgwarden_model::identity::Name;
+
+use super::label::label;
 
 /// The namespace, the pod and the container. The container is empty for the pod's own cgroup.
 type Labels = [String; 3];
@@ -100,14 +102,13 @@ fn family<'a>(
     help: &str,
     series: impl Iterator<Item = (&'a Labels, impl Display)>,
 ) {
-    // Writing to a string cannot fail.
     let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    // Writing to a string cannot fail.
     for (index, (labels, value)) in series.enumerate() {
         if index == 0 {
             let _ = writeln!(text, "# HELP cgwarden_{name} {help}\n# TYPE cgwarden_{name} {kind}");
         }
-        let quoted =
-            |label: &String| escape_controls(label).replace('\\', "\\\\").replace('"', "\\\"");
+        let quoted = |value: &String| label(value).replace('"', "\\\"");
         let [namespace, pod, container] = labels.each_ref().map(quoted);
         let _ = writeln!(
             text,

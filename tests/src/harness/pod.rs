@@ -52,6 +52,13 @@ impl Agent {
         pod
     }
 
+    /// Starts the container `app` with the usual resources, in a [`Self::limited_pod`] of that size.
+    pub fn usual_pod_and_app(&self, name: &str) -> (Pod<'_>, Container<'_>) {
+        let pod = self.limited_pod(name, &super::usual());
+        let app = pod.run("app", super::usual());
+        (pod, app)
+    }
+
     pub fn pod_with_uid(&self, name: &str, uid: String, driver: Driver) -> Pod<'_> {
         let root = format!("node{}", self.number);
         let path = match driver {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::harness::{
-    Agent, Container, Hook, NriSocket, Pod, Resources, Runtime, StateDisk, files, until, usual,
+    Agent, Container, Hook, NriSocket, Resources, Runtime, StateDisk, files, until, usual,
 };
 
 super::scenarios! {
@@ -16,12 +16,6 @@ super::scenarios! {
 }
 
 const LONG: &str = "boost: {cpu: 400%, timeout: 15m}";
-
-fn start<'a>(agent: &'a Agent, name: &str) -> (Pod<'a>, Container<'a>) {
-    let pod = agent.limited_pod(name, &usual());
-    let app = pod.run("app", usual());
-    (pod, app)
-}
 
 #[track_caller]
 fn expect_quota(app: &Container<'_>, quota: impl Display + Copy) {
@@ -64,7 +58,7 @@ fn a_boost_is_in_force_before_the_first_instruction_and_ends_at_its_timeout() {
 fn a_boost_ends_at_a_resize_a_clean_stop_a_restore_and_with_its_policy() {
     let agent = Agent::with_policy(LONG);
     let boosted = |name| {
-        let (pod, app) = start(&agent, name);
+        let (pod, app) = agent.usual_pod_and_app(name);
         expect_quota(&app, 200_000);
         (pod, app)
     };
@@ -95,7 +89,7 @@ fn a_boost_ends_at_a_resize_a_clean_stop_a_restore_and_with_its_policy() {
 
 fn a_boost_stays_through_a_crash_and_the_next_agent_ends_it() {
     let agent = Agent::with_policy(LONG);
-    let (_pod, app) = start(&agent, "web");
+    let (_pod, app) = agent.usual_pod_and_app("web");
     expect_quota(&app, 200_000);
     let expires = |agent: &Agent| {
         agent.expect_state(&app.id, files().quota, "enforced").claims[0].expires.is_some()
@@ -136,7 +130,7 @@ fn a_boost_whose_deadline_cannot_be_stored_is_not_written() {
         !agent.cli("resume").status.success() || !agent.cli("pause --ttl 1ms").status.success()
     });
     until("the pause to end", || agent.metric("pauses") == 0);
-    let (_pod, app) = start(&agent, "web");
+    let (_pod, app) = agent.usual_pod_and_app("web");
     agent.expect_event("warning", "deadline could not be stored");
     expect_quota(&app, 50_000);
     assert!(!agent.events("change").iter().any(|change| change["manager"] == "boost"));
@@ -158,7 +152,7 @@ fn transition_rules_do_not_gate_a_boost_and_audit_mode_only_shows_it() {
     old.exit();
 
     agent.set_policy("p", Some(&format!("{LONG}, mode: Audit")));
-    let (_pod, app) = start(&agent, "audited");
+    let (_pod, app) = agent.usual_pod_and_app("audited");
     assert_eq!(
         agent.expect_state(&app.id, files().quota, "audit").wanted().split(' ').next(),
         Some("200000")

@@ -3,8 +3,7 @@
 use std::fs;
 
 use crate::harness::{
-    Agent, Container, Hook, MI, NriSocket, Pod, Resources, Runtime, files, until, usual,
-    with_memory,
+    Agent, Hook, MI, NriSocket, Pod, Resources, Runtime, files, until, usual, with_memory,
 };
 
 super::scenarios! {
@@ -17,12 +16,6 @@ super::scenarios! {
     audit_mode_and_diff_show_derived_claims_and_write_nothing,
     a_pause_holds_derived_claims,
     memory_high_follows_an_operators_raise needs V2,
-}
-
-fn start<'a>(agent: &'a Agent, name: &str) -> (Pod<'a>, Container<'a>) {
-    let pod = agent.limited_pod(name, &usual());
-    let app = pod.run("app", usual());
-    (pod, app)
 }
 
 /// Starts a pod that has room for two usual containers.
@@ -58,7 +51,7 @@ fn the_pods_burst_is_its_containers_sum_and_gets_used() {
 
 fn a_burst_that_the_pod_leaves_no_room_for_is_ineffective() {
     let agent = Agent::with_policy("container: {cpu: {burst: 100%}}, pod: {cpu: {burst: 10ms}}");
-    let (pod, app) = start(&agent, "web");
+    let (pod, app) = agent.usual_pod_and_app("web");
     let reason = agent.expect_state(&app.id, files().burst, "ineffective").reason.unwrap();
     assert!(reason.contains("only leave room for 10000"), "{reason}");
     pod.cgroup.write(files().quota, 90_000);
@@ -90,7 +83,7 @@ fn a_pod_is_idle_only_with_with_pod_and_while_all_its_containers_are() {
 
 fn a_clean_stop_takes_derived_burst_and_idle_away_and_a_crash_does_not() {
     let agent = Agent::start("");
-    let (pod, app) = start(&agent, "web");
+    let (pod, app) = agent.usual_pod_and_app("web");
     let of_pod = || [files().burst, "cpu.idle"].map(|file| pod.cgroup.read(file));
     let weight = pod.cgroup.read(files().weight);
     agent.set_policy("p", Some("withPod: true, container: {cpu: {burst: 100%, idle: true}}"));
@@ -149,7 +142,7 @@ fn with_pod_lets_a_container_use_more_than_its_pods_limit() {
 
 fn a_raised_pod_follows_resizes_even_to_the_raised_value() {
     let agent = Agent::with_policy("withPod: true, container: {memory: {max: 150%}}");
-    let (pod, mut app) = start(&agent, "web");
+    let (pod, mut app) = agent.usual_pod_and_app("web");
     pod.cgroup.expect(files().memory, 96 * MI);
 
     // Kubelet finds the limit that it wants in the pod's file, and does not write it.
@@ -167,7 +160,7 @@ fn audit_mode_and_diff_show_derived_claims_and_write_nothing() {
     let spec = "withPod: true, container: {memory: {max: 200%}}";
     for (flags, mode) in [("--mode audit", "Enforce"), ("", "Audit")] {
         let agent = Agent::start(flags);
-        let (pod, _app) = start(&agent, "web");
+        let (pod, _app) = agent.usual_pod_and_app("web");
         let file = agent.folder.join("new.yaml");
         fs::write(&file, Agent::policy_text("p", spec)).unwrap();
         let printed = agent.cli(&format!("diff {} -o json", file.display())).stdout;
@@ -199,7 +192,7 @@ fn audit_mode_and_diff_show_derived_claims_and_write_nothing() {
 fn a_pause_holds_derived_claims() {
     let agent = Agent::start("");
     for (name, target) in [("one", "shop/one"), ("two", "shop/two/app")] {
-        let (pod, mut app) = start(&agent, name);
+        let (pod, mut app) = agent.usual_pod_and_app(name);
         agent.done(&format!("pause {target}"));
         agent.set_policy("p", Some("withPod: true, container: {memory: {max: 200%}}"));
         agent.expect_state(&app.id, files().memory, "paused");
@@ -216,7 +209,7 @@ fn a_pause_holds_derived_claims() {
 
 fn memory_high_follows_an_operators_raise() {
     let agent = Agent::with_policy("container: {memory: {high: 75%}}");
-    let (_pod, mut app) = start(&agent, "web");
+    let (_pod, mut app) = agent.usual_pod_and_app("web");
     agent.done("set shop/web/app memory.max=128Mi --force-conflicts --with-pod");
     assert_eq!(app.read("memory.high"), (96 * MI).to_string());
     assert_eq!(app.order("hog 80").unwrap(), "ok");

@@ -60,7 +60,7 @@ fn check_child_and_main_process(agent: &Agent) {
     let pid = app.workload.as_ref().unwrap().pid();
     assert_eq!(app.order("take 64"), None);
     let mut event = agent.expect_events("oom", 2).remove(1);
-    // The kernel does not log the RSS of every victim while other scenarios cause many kills.
+    // The victim's RSS varies. A scenario in `advice.rs` checks it.
     event["victims"][0].as_object_mut().unwrap().remove("rss");
     assert_eq!(
         json!([event["victims"], event["fatal"]]),

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use cgwarden_proto::admin::{self, AdviseResponse};
+use cgwarden_proto::admin::AdviseResponse;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -40,28 +40,16 @@ impl Advice {
         let AdviseResponse { findings: given, notes, containers } = response;
         let parse = |json: Option<String>| json.as_deref().map(serde_json::from_str).transpose();
         let (mut findings, mut items) = (Vec::new(), Vec::new());
-        for admin::Finding {
-            namespace,
-            pod,
-            container,
-            kind,
-            summary,
-            evidence,
-            policy,
-            pod_patch,
-        } in given
-        {
-            let (policy, pod_patch) =
-                (parse(policy)?.map(|policy| add(&mut items, policy)), parse(pod_patch)?);
+        for finding in given {
             findings.push(Finding {
-                namespace,
-                pod,
-                container,
-                kind,
-                summary,
-                evidence,
-                policy,
-                pod_patch,
+                namespace: finding.namespace,
+                pod: finding.pod,
+                container: finding.container,
+                kind: finding.kind,
+                summary: finding.summary,
+                evidence: finding.evidence,
+                policy: parse(finding.policy)?.map(|policy| add_policy(&mut items, policy)),
+                pod_patch: parse(finding.pod_patch)?,
             });
         }
         Ok(Self { api_version: "v1", kind: "List", containers, findings, notes, items })
@@ -69,7 +57,7 @@ impl Advice {
 }
 
 /// Adds a policy unless it is there already. One that only has the name of another gets a number.
-fn add(items: &mut Vec<Value>, mut policy: Value) -> Value {
+fn add_policy(items: &mut Vec<Value>, mut policy: Value) -> Value {
     let name = policy["metadata"]["name"].as_str().unwrap_or_default().to_owned();
     for number in 2.. {
         match items.iter().find(|item| item["metadata"] == policy["metadata"]) {
@@ -122,6 +110,8 @@ fn shell_quote(word: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use cgwarden_proto::admin;
+
     use super::*;
 
     #[test]

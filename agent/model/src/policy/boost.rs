@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use super::{
     amount::{Amount, Base, microseconds},
+    parse::cpu_limit,
     rule::Rule,
     spec::{BoostFields, Until},
 };
-use crate::{
-    document::Checker,
-    setting::{Invalid, Limit},
-};
+use crate::{document::Checker, setting::Invalid};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(2);
 const MAX_TIMEOUT: Duration = Duration::from_mins(15);
@@ -38,10 +36,7 @@ impl Boost {
 }
 
 fn parse_limit(text: &str) -> Result<Amount, Invalid> {
-    match Amount::of_cpus(text)? {
-        Amount::Exactly(Limit::At(0)) | Amount::Share { thousandths_of_percent: 0, .. } => {
-            Err(Invalid("must be above 0; write max for no limit".into()))
-        }
+    match cpu_limit(text)? {
         Amount::Share { thousandths_of_percent: ..=100_000, of: Base::Limit | Base::Max } => Err(
             Invalid("must be above 100%, because it is the whole limit during the boost".into()),
         ),

@@ -62,15 +62,20 @@ pub(super) fn rules_for(file: File, text: &str, r#override: bool) -> Parsed {
     file.parse(text, Units::Kubernetes)?.into_iter().map(rule).collect()
 }
 
-/// Parses `limit` and `period` into one rule. Also returns the field that an error belongs to.
-pub(super) fn bandwidth(cpu: &Cpu) -> (&'static str, Option<Parsed>) {
-    let period = cpu.period.as_ref().map(|text| microseconds(&text.0).and_then(check_period));
-    let limit = cpu.limit.as_ref().map(|text| match Amount::of_cpus(&text.0)? {
+/// Parses a CPU limit, which cannot be 0.
+pub(super) fn cpu_limit(text: &str) -> Result<Amount, Invalid> {
+    match Amount::of_cpus(text)? {
         Amount::Exactly(Limit::At(0)) | Amount::Share { thousandths_of_percent: 0, .. } => {
             Err(Invalid("must be above 0; write max for no limit".into()))
         }
-        limit => limit.for_the_limit_itself(),
-    });
+        limit => Ok(limit),
+    }
+}
+
+/// Parses `limit` and `period` into one rule. Also returns the field that an error belongs to.
+pub(super) fn bandwidth(cpu: &Cpu) -> (&'static str, Option<Parsed>) {
+    let period = cpu.period.as_ref().map(|text| microseconds(&text.0).and_then(check_period));
+    let limit = cpu.limit.as_ref().map(|text| cpu_limit(&text.0)?.for_the_limit_itself());
     match (limit.transpose(), period.transpose()) {
         (Ok(None), Ok(None)) => ("limit", None),
         (Ok(limit), Ok(period)) => {

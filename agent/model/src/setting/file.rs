@@ -218,6 +218,11 @@ impl File {
         )
     }
 
+    /// Returns whether the file is `cpu.idle`, or holds the CPU burst on either cgroup version.
+    pub fn is_idle_or_burst(self) -> bool {
+        matches!(self, Self::CpuIdle | Self::CpuBurst | Self::CfsBurst)
+    }
+
     /// For a file that holds the CPU quota, returns the file that holds the burst.
     pub fn burst(self) -> Option<Self> {
         match self {

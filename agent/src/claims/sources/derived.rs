@@ -22,7 +22,7 @@ pub fn claims(inputs: &Inputs<'_>, claims: &mut Claims) {
         members.iter().flat_map(|member| [&member.needs.enforced, &member.needs.if_enforced]);
     for key in needs.flat_map(BySetting::keys).collect::<BTreeSet<_>>() {
         // Without the agent, nothing would turn these off for kubelet's resize.
-        if inputs.context.mode().is_stopping && matches!(key.file, File::CpuBurst | File::CpuIdle) {
+        if inputs.context.mode().is_stopping && key.file.is_idle_or_burst() {
             continue;
         }
         let enforced = rule(inputs, members, key, |needs| &needs.enforced);

@@ -23,7 +23,7 @@ fn expect_property(cgroup: &Cgroup, name: &str, value: &str) {
 pub fn a_boosted_pod_gets_its_limit_back_at_ready() {
     add_policy("boosted", json!({"boost": {"cpu": "400%", "timeout": "15m"}}));
     let mut manifest = Pod::manifest("boosted", "boosted", "cat cpu.max");
-    // The probe passes once the scenario has made a folder that a shell can test cheaply.
+    // The probe passes once the scenario has made this file on the node.
     let probe = json!({"exec": {"command": ["sh", "-c", "test -e /signal/ready"]}, "periodSeconds": 3, "timeoutSeconds": 30});
     manifest["spec"]["containers"][0]["readinessProbe"] = probe;
     manifest["spec"]["containers"][0]["volumeMounts"] =
