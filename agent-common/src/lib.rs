@@ -31,6 +31,10 @@ pub mod kind {
     pub const VICTIM: u32 = 4;
     /// An [`OomEnd`](super::OomEnd).
     pub const OOM_END: u32 = 5;
+    /// Only the kind: a kprobe has stored a [`PendingWrite`](super::PendingWrite).
+    pub const WRITE_BEGAN: u32 = 8;
+    /// Only the kind: a canary program has seen the agent set its own name.
+    pub const CANARY: u32 = 9;
 }
 
 /// Identifies a cgroup directory. The inode number is not enough, because two v1 hierarchies can
@@ -42,6 +46,11 @@ pub struct CgroupId {
     pub hierarchy: u64,
     /// The directory's inode number.
     pub inode: u64,
+}
+
+impl CgroupId {
+    /// The prefix length with which the map of watched cgroups matches a whole id.
+    pub const BITS: u32 = 128;
 }
 
 /// A cgroup path as NUL-terminated names, the leaf first.
@@ -56,12 +65,14 @@ pub struct Path {
     pub names: [u8; PATH_LEN + NAME_LEN],
 }
 
-/// A process, with its id in the initial pid namespace.
+/// A process.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Process {
-    /// The thread group id.
+    /// The thread group id in the agent's pid namespace. For a process outside that, it is `host_pid`.
     pub pid: u32,
+    /// The thread group id in the initial pid namespace, which the kernel's log uses.
+    pub host_pid: u32,
     /// The name of the group's leader, NUL-terminated.
     pub comm: [u8; COMM_LEN],
 }
@@ -102,6 +113,22 @@ pub struct Write {
     pub writer_cgroup: Path,
 }
 
+/// A write that a kprobe has seen begin, and whose return has not been seen.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct PendingWrite {
+    /// [`kind::WRITE`] or [`kind::SELF_TEST`].
+    pub kind: u32,
+    /// Unused.
+    pub padding: u32,
+    /// When the write began, in nanoseconds on the monotonic clock.
+    pub time: u64,
+    /// The cgroup that is written to.
+    pub cgroup: CgroupId,
+    /// The file's name, NUL-terminated.
+    pub file: [u8; 48],
+}
+
 /// The OOM killer killed a process.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -110,6 +137,8 @@ pub struct Victim {
     pub kind: u32,
     /// The process that was killed.
     pub process: Process,
+    /// Unused.
+    pub padding: u32,
     /// An id that all victims of one run of the OOM killer share.
     pub incident: u64,
     /// 1 if only the NUMA nodes of a cpuset or a memory policy ran out of memory.
@@ -154,6 +183,14 @@ pub struct Parameters {
     /// The offset in a `css_set` of the pointer that leads to the cgroup reported for a writer. That is
     /// its memory cgroup on v1, and its only cgroup on v2.
     pub css_set_home: u32,
+    /// The offset in `pt_regs` of the register with a function's first argument.
+    pub first_argument: u32,
+    /// The same for its third argument.
+    pub third_argument: u32,
+    /// The same for its return value.
+    pub return_value: u32,
+    /// The offset in a `pid_namespace` of its inode number.
+    pub pid_namespace_inum: u32,
     pub cgroup_kn: u32,
     pub cgroup_root: u32,
     pub cgroup_root_hierarchy_id: u32,
@@ -166,15 +203,19 @@ pub struct Parameters {
     pub mem_cgroup_css: u32,
     pub oom_control_constraint: u32,
     pub oom_control_memcg: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
     pub task_cgroups: u32,
     pub task_comm: u32,
     pub task_group_leader: u32,
     pub task_real_parent: u32,
     pub task_tgid: u32,
+    pub task_thread_pid: u32,
+    pub upid_ns: u32,
 }
 
 // The agent drops a record of the wrong size. After changing one, run `cargo xtask build-ebpf`.
 const _: () = assert!(size_of::<Lifecycle>() == 184);
-const _: () = assert!(size_of::<Write>() == 672);
-const _: () = assert!(size_of::<Victim>() == 1144);
+const _: () = assert!(size_of::<Write>() == 680);
+const _: () = assert!(size_of::<Victim>() == 1152);
 const _: () = assert!(size_of::<OomEnd>() == 16);

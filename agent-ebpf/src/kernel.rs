@@ -4,7 +4,7 @@
 //! zero, and a read through a zero pointer fails too, so only the end of a chain needs a check.
 
 use aya_ebpf::{
-    Global,
+    EbpfContext, Global,
     bindings::bpf_pidns_info,
     helpers::{
         bpf_probe_read_kernel,
@@ -17,6 +17,10 @@ use crate::diagnostics;
 
 /// The largest number of steps that a walk towards the root cgroup takes.
 const MAX_DEPTH: usize = 16;
+/// The agent's pid namespace is looked for among this many, from the host's inwards.
+const MAX_PID_LEVEL: u32 = 4;
+/// A `struct upid` holds a number and then a pointer to the namespace in which it counts.
+const UPID_SIZE: u32 = 16;
 
 #[unsafe(no_mangle)]
 // SAFETY: `Parameters` is plain integers.
@@ -45,6 +49,13 @@ pub fn field<T: Default>(base: u64, offset: u32) -> T {
     // SAFETY: the helper checks the address, and callers read only integers.
     unsafe { bpf_probe_read_kernel(base.wrapping_add(offset.into()) as *const T) }
         .unwrap_or_default()
+}
+
+/// Reads the register that a kprobe has saved at `offset`. The offset is a parameter, so that one
+/// object runs on every architecture.
+#[inline(always)]
+pub fn register(context: &impl EbpfContext, offset: u32) -> u64 {
+    field(context.as_ptr() as u64, offset)
 }
 
 /// Copies a C string. Returns the number of bytes copied, including the NUL, or a negative errno.
@@ -178,9 +189,28 @@ impl Task {
     #[inline(always)]
     pub fn describe(self, into: &mut Process) {
         let leader: u64 = field(self.0, parameter!(task_group_leader));
-        into.pid = field(self.0, parameter!(task_tgid));
+        into.host_pid = field(self.0, parameter!(task_tgid));
+        into.pid = match number_for_agent(field(leader, parameter!(task_thread_pid))) {
+            0 => into.host_pid,
+            number => number,
+        };
         copy_string(leader + u64::from(parameter!(task_comm)), &mut into.comm);
     }
+}
+
+/// Returns the number of a `struct pid *` in the agent's pid namespace, or 0 if it has none there.
+#[inline(always)]
+fn number_for_agent(pid: u64) -> u32 {
+    let own_level: u32 = field(pid, parameter!(pid_level));
+    // The verifier of Linux 6.1 only sees that the loop ends if its bound is a constant.
+    for level in 0..MAX_PID_LEVEL {
+        let upid = pid + u64::from(parameter!(pid_numbers) + level * UPID_SIZE);
+        let inode: u32 = field(field(upid, parameter!(upid_ns)), parameter!(pid_namespace_inum));
+        if u64::from(inode) == parameter!(pid_namespace_inode) && level <= own_level {
+            return field(upid, 0);
+        }
+    }
+    0
 }
 
 /// Returns whether the running task is one of the agent's threads. The agent may be in any pid namespace.

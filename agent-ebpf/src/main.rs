@@ -4,11 +4,13 @@
 #![no_std]
 #![no_main]
 
+mod canaries;
 mod cgroups;
 mod diagnostics;
 mod kernel;
 mod oom;
 mod ring;
+mod writes;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

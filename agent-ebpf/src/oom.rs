@@ -1,21 +1,21 @@
 //! Reports OOM kills. A record carries paths, so the agent can attribute a kill after the victim's
 //! cgroup is gone.
 //!
-//! All four programs run in the task that hit the limit, nested like this:
+//! All four hooks run in the task that hit the limit, nested like this:
 //! `oom_kill_process` { for each victim `__oom_kill_process` { `mark_victim` } }.
 //! `mark_victim` also fires outside that nesting, for tasks that are exiting anyway.
 
 use aya_ebpf::{
     helpers::{bpf_get_current_pid_tgid, generated::bpf_ktime_get_ns},
-    macros::{fentry, fexit, map, raw_tracepoint},
+    macros::{fentry, fexit, kprobe, kretprobe, map, raw_tracepoint},
     maps::HashMap,
-    programs::{FEntryContext, FExitContext, RawTracePointContext},
+    programs::{FEntryContext, FExitContext, ProbeContext, RawTracePointContext, RetProbeContext},
 };
 use cgwarden_common::{OomEnd, Victim, kind};
 
 use crate::{
     diagnostics,
-    kernel::{Cgroup, Node, Task, field, parameter},
+    kernel::{Cgroup, Node, Task, field, parameter, register},
     ring,
 };
 
@@ -39,7 +39,20 @@ static INCIDENTS: HashMap<u64, Incident> = HashMap::with_max_entries(16, 0);
 
 #[fentry(function = "oom_kill_process")]
 fn oom_begin(ctx: FEntryContext) -> i32 {
-    let memcg: u64 = field(ctx.arg(0), parameter!(oom_control_memcg));
+    begin(ctx.arg(0));
+    0
+}
+
+#[kprobe]
+fn oom_begin_kprobe(ctx: ProbeContext) -> u32 {
+    begin(register(&ctx, parameter!(first_argument)));
+    0
+}
+
+/// Opens an incident for a `struct oom_control *`.
+#[inline(always)]
+fn begin(control: u64) {
+    let memcg: u64 = field(control, parameter!(oom_control_memcg));
     let limited = if memcg == 0 {
         0
     } else {
@@ -47,7 +60,7 @@ fn oom_begin(ctx: FEntryContext) -> i32 {
         Cgroup::of_state(css).directory().0
     };
     // In `enum oom_constraint`, 1 is a cpuset and 2 is a memory policy.
-    let constraint: u32 = field(ctx.arg(0), parameter!(oom_control_constraint));
+    let constraint: u32 = field(control, parameter!(oom_control_constraint));
     let incident = Incident {
         // SAFETY: the helper takes no arguments.
         id: unsafe { bpf_ktime_get_ns() },
@@ -59,16 +72,26 @@ fn oom_begin(ctx: FEntryContext) -> i32 {
         ring::count_lost();
         diagnostics::untracked_oom(errno);
     }
-    0
 }
 
 #[fentry(function = "__oom_kill_process")]
 fn oom_kill(ctx: FEntryContext) -> i32 {
+    note_kill(ctx.arg(0));
+    0
+}
+
+#[kprobe]
+fn oom_kill_kprobe(ctx: ProbeContext) -> u32 {
+    note_kill(register(&ctx, parameter!(first_argument)));
+    0
+}
+
+#[inline(always)]
+fn note_kill(task: u64) {
     if let Some(incident) = INCIDENTS.get_ptr_mut(bpf_get_current_pid_tgid()) {
         // SAFETY: only the running task touches its entry.
-        unsafe { (*incident).killing = ctx.arg(0) };
+        unsafe { (*incident).killing = task };
     }
-    0
 }
 
 #[raw_tracepoint(tracepoint = "mark_victim")]
@@ -99,6 +122,18 @@ fn mark_victim(ctx: RawTracePointContext) -> i32 {
 
 #[fexit(function = "oom_kill_process")]
 fn oom_end(_ctx: FExitContext) -> i32 {
+    end();
+    0
+}
+
+#[kretprobe]
+fn oom_end_kprobe(_ctx: RetProbeContext) -> u32 {
+    end();
+    0
+}
+
+#[inline(always)]
+fn end() {
     if let Some(incident) = current_incident() {
         // The removal cannot fail: the entry was just found, and only this task removes it.
         let _ = INCIDENTS.remove(bpf_get_current_pid_tgid());
@@ -107,7 +142,6 @@ fn oom_end(_ctx: FExitContext) -> i32 {
             record.incident = incident.id;
         });
     }
-    0
 }
 
 #[inline(always)]

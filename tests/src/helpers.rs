@@ -113,6 +113,14 @@ pub fn tuner(arguments: &[String]) {
     }
 }
 
+/// Makes a file show other contents in this mount namespace.
+fn cover(target: &str, contents: &[u8]) {
+    let source = format!("/tmp/cover-{}", std::process::id());
+    fs::write(&source, contents).unwrap();
+    mount::mount(Some(&*source), target, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
+    fs::remove_file(source).unwrap();
+}
+
 /// Runs `PROGRAM ARGUMENT...` on a machine that seems to differ, given `HOW PROGRAM ARGUMENT...`.
 #[expect(unsafe_code, reason = "nix does not wrap this prctl")]
 pub fn confine(arguments: &[String]) {
@@ -130,17 +138,25 @@ pub fn confine(arguments: &[String]) {
                 assert_eq!(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability) }, 0);
             }
         }
-        "after-reboot" => {
-            fs::write("/tmp/boot_id", "another-boot\n").unwrap();
-            let target = "/proc/sys/kernel/random/boot_id";
-            mount::mount(
-                Some("/tmp/boot_id"),
-                target,
-                None::<&str>,
-                MsFlags::MS_BIND,
-                None::<&str>,
-            )
-            .unwrap();
+        "after-reboot" => cover("/proc/sys/kernel/random/boot_id", b"another-boot\n"),
+        "with-ftrace-shown-as-on" => cover("/proc/sys/kernel/ftrace_enabled", b"1\n"),
+        "without-oom-control" => {
+            const NAME: &[u8] = b"\0oom_control\0";
+            let mut types = fs::read(cgwarden_bpf::KERNEL_BTF).unwrap();
+            let at = types.windows(NAME.len()).rposition(|bytes| bytes == NAME).unwrap();
+            types[at + 1] = b'z';
+            cover(cgwarden_bpf::KERNEL_BTF, &types);
+        }
+        "in-pid-namespace" => {
+            sched::unshare(CloneFlags::CLONE_NEWPID).unwrap();
+            let mut first = Command::new("/bin/confine");
+            first.arg("as-first-process").args(&arguments[1..]);
+            panic!("the program ended with {}", first.status().unwrap());
+        }
+        "as-first-process" => {
+            // The namespace ends when the process that has made it is killed.
+            nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL).unwrap();
+            crate::init::mount("proc", "/proc", "");
         }
         how => panic!("no such confinement: {how}"),
     }

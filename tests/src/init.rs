@@ -43,9 +43,15 @@ pub fn run(arguments: &[String]) {
     if Path::new("/debian.tar").exists() {
         shell("tar -xf /debian.tar -C /; ln -s usr/lib /lib; ln -s usr/lib64 /lib64");
     }
+    if Path::new("/modules.tar").exists() {
+        shell(
+            "tar -xf /modules.tar -C /tmp; for module in /tmp/*.ko; do insmod $module; rm $module; done",
+        );
+    }
     mount_cgroups(&arguments[0]);
     prepare_disks();
-    fs::write("/proc/sys/vm/nr_hugepages", "8").unwrap();
+    // With pages of 16 KiB, this is not the default size of a huge page.
+    fs::write("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages", "8").unwrap();
     shell("ip link set lo up");
 
     let mut role = Command::new(format!(

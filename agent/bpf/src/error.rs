@@ -33,7 +33,10 @@ pub enum Error {
         /// The error of the system call, with the verifier's log if there is one.
         source: Box<ProgramError>,
     },
-    /// The program on cgroup writes is attached, and did not see one.
+    /// The sysctl `kernel.ftrace_enabled` is 0, so nothing was attached.
+    #[error("kernel.ftrace_enabled is 0")]
+    FtraceOff,
+    /// A program is attached, and did not see the event that was caused to test it.
     #[error("the eBPF programs are attached but do not run; check that kernel.ftrace_enabled is 1")]
     NotRunning,
     /// A map does not have the expected type.

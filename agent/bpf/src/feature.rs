@@ -1,4 +1,4 @@
-//! Groups the kernel programs by the events that they report.
+//! Groups the kernel programs by the events that they report, and by how they attach.
 
 use crate::error::Error;
 
@@ -16,18 +16,60 @@ pub enum Feature {
     Oom,
 }
 
+/// A way of attaching programs to the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    /// Raw tracepoints.
+    Tracepoint,
+    /// fentry and fexit, which need ftrace's direct calls.
+    Fentry,
+    /// kprobes and kretprobes, which are slower, and which more kernels have.
+    Kprobe,
+}
+
+/// A program's name in the object, and the tracepoint or function that it attaches to.
+pub(crate) type Hook = (&'static str, &'static str);
+
 impl Feature {
-    /// Returns the name of each program and of the tracepoint or function that it attaches to.
-    ///
-    /// The programs are attached in this order. `oom_begin` comes last, so that every incident
-    /// that it opens is also closed by `oom_end`.
-    pub(crate) fn programs(self) -> &'static [(&'static str, &'static str)] {
+    /// Every feature.
+    pub const ALL: [Self; 3] = [Self::Lifecycle, Self::Writes, Self::Oom];
+
+    /// Returns the name that reports use.
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Lifecycle => {
+            Self::Lifecycle => "lifecycle",
+            Self::Writes => "writes",
+            Self::Oom => "oom",
+        }
+    }
+
+    /// Returns the mechanisms that the feature can use, the best first.
+    pub fn mechanisms(self) -> &'static [Mechanism] {
+        match self {
+            Self::Lifecycle => &[Mechanism::Tracepoint],
+            Self::Writes | Self::Oom => &[Mechanism::Fentry, Mechanism::Kprobe],
+        }
+    }
+
+    /// Returns the programs in the order in which they are attached. The one that opens a write or
+    /// an incident comes last, so that everything that it opens is also closed.
+    pub(crate) fn hooks(self, mechanism: Mechanism) -> &'static [Hook] {
+        match (self, mechanism) {
+            (Self::Lifecycle, _) => {
                 &[("cgroup_mkdir", "cgroup_mkdir"), ("cgroup_rmdir", "cgroup_rmdir")]
             }
-            Self::Writes => &[("cgroup_file_write", "cgroup_file_write")],
-            Self::Oom => &[
+            (Self::Writes, Mechanism::Kprobe) => &[
+                ("write_end_kprobe", "cgroup_file_write"),
+                ("write_begin_kprobe", "cgroup_file_write"),
+            ],
+            (Self::Writes, _) => &[("cgroup_file_write", "cgroup_file_write")],
+            (Self::Oom, Mechanism::Kprobe) => &[
+                ("oom_end_kprobe", "oom_kill_process"),
+                ("mark_victim", "mark_victim"),
+                ("oom_kill_kprobe", KILL_FUNCTION),
+                ("oom_begin_kprobe", "oom_kill_process"),
+            ],
+            (Self::Oom, _) => &[
                 ("oom_end", "oom_kill_process"),
                 ("mark_victim", "mark_victim"),
                 ("oom_kill", KILL_FUNCTION),
@@ -37,13 +79,38 @@ impl Feature {
     }
 }
 
+impl Mechanism {
+    /// Returns the name that reports use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tracepoint => "tracepoint",
+            Self::Fentry => "fentry",
+            Self::Kprobe => "kprobe",
+        }
+    }
+
+    /// Returns the program of this kind that runs when the agent sets its own name.
+    pub(crate) fn canary(self) -> Hook {
+        match self {
+            Self::Tracepoint => ("canary_tracepoint", "task_rename"),
+            Self::Fentry => ("canary_fexit", "__set_task_comm"),
+            Self::Kprobe => ("canary_kprobe", "__set_task_comm"),
+        }
+    }
+
+    /// Whether the kernel runs such programs through ftrace. On arm64 a kprobe is a breakpoint.
+    pub(crate) fn needs_ftrace(self) -> bool {
+        self == Self::Fentry || self == Self::Kprobe && cfg!(target_arch = "x86_64")
+    }
+}
+
 /// The result of attaching one feature. If any part of it failed, none of its programs stays attached.
 #[derive(Debug)]
 pub struct FeatureResult {
     /// The feature that was tried.
     pub feature: Feature,
-    /// The result for each program, or an error if the kernel's BTF lacks something that the
-    /// feature needs. In that case no program was tried.
+    /// The result for each program up to the first failure, or an error if the kernel lacks something
+    /// that the feature needs. In that case no program was tried.
     pub programs: Result<Vec<ProgramResult>, Error>,
 }
 

@@ -8,7 +8,7 @@ use cgwarden_common::Parameters;
 use crate::{
     btf::Types,
     error::{Error, KERNEL_BTF},
-    feature::{Feature, KILL_FUNCTION},
+    feature::{Feature, KILL_FUNCTION, Mechanism},
 };
 
 const VICTIM_HOOK: &str = "btf_trace_mark_victim";
@@ -18,8 +18,10 @@ const MEMORY_INDEX: &str = "memory_cgrp_id";
 pub struct Layout {
     /// The offsets and flags that were found. The rest are zero.
     pub parameters: Parameters,
-    /// Each feature, with an error if the kernel lacks something that it needs.
-    pub features: [(Feature, Result<(), Error>); 3],
+    /// For each of [`Feature::ALL`], whether the kernel has all that it needs.
+    features: [Result<(), Missing>; 3],
+    /// The same for the registers that kprobes read.
+    registers: Result<(), Missing>,
 }
 
 /// The name of something that the kernel's BTF does not have.
@@ -42,12 +44,15 @@ impl Layout {
         let tasks = directories.clone().and_then(|()| lookup.tasks());
         let writes = tasks.clone().and_then(|()| lookup.writes(memory_on_v1));
         let oom = tasks.and_then(|()| lookup.oom());
-        let features =
-            [(Feature::Lifecycle, directories), (Feature::Writes, writes), (Feature::Oom, oom)]
-                .map(|(feature, found)| {
-                    (feature, found.map_err(|Missing(name)| Error::MissingFromBtf(name)))
-                });
-        Self { parameters: lookup.found, features }
+        let registers = lookup.registers();
+        Self { parameters: lookup.found, features: [directories, writes, oom], registers }
+    }
+
+    /// Fails if the kernel lacks something that a feature needs with this mechanism.
+    pub fn check(&self, feature: Feature, mechanism: Mechanism) -> Result<(), Error> {
+        let registers = if mechanism == Mechanism::Kprobe { &self.registers } else { &Ok(()) };
+        let found = self.features[feature as usize].clone().and(registers.clone());
+        found.map_err(|Missing(name)| Error::MissingFromBtf(name))
     }
 }
 
@@ -79,6 +84,25 @@ impl Lookup<'_> {
         self.found.task_comm = self.offset("task_struct", "comm")?;
         self.found.task_group_leader = self.offset("task_struct", "group_leader")?;
         self.found.task_tgid = self.offset("task_struct", "tgid")?;
+        self.found.task_thread_pid = self.offset("task_struct", "thread_pid")?;
+        self.found.pid_level = self.offset("pid", "level")?;
+        self.found.pid_numbers = self.offset("pid", "numbers")?;
+        self.found.upid_ns = self.offset("upid", "ns")?;
+        self.found.pid_namespace_inum =
+            self.offset("pid_namespace", "ns")? + self.offset("ns_common", "inum")?;
+        Ok(())
+    }
+
+    /// Looks up the registers in which this architecture passes arguments and results.
+    fn registers(&mut self) -> Result<(), Missing> {
+        let register = |name| self.offset("pt_regs", name);
+        let offsets = if cfg!(target_arch = "aarch64") {
+            let x0 = register("regs")?;
+            (x0, x0 + 16, x0)
+        } else {
+            (register("di")?, register("dx")?, register("ax")?)
+        };
+        (self.found.first_argument, self.found.third_argument, self.found.return_value) = offsets;
         Ok(())
     }
 
@@ -132,7 +156,7 @@ impl Lookup<'_> {
 mod tests {
     use super::*;
 
-    const STRUCTS: [(&str, &[&str]); 9] = [
+    const STRUCTS: [(&str, &[&str]); 13] = [
         ("cgroup", &["kn", "root"]),
         ("cgroup_root", &["hierarchy_id"]),
         ("cgroup_subsys_state", &["cgroup"]),
@@ -141,7 +165,11 @@ mod tests {
         ("kernfs_open_file", &["kn"]),
         ("mem_cgroup", &["css"]),
         ("oom_control", &["constraint", "memcg"]),
-        ("task_struct", &["cgroups", "comm", "group_leader", "real_parent", "tgid"]),
+        ("ns_common", &["inum"]),
+        ("pid", &["level", "numbers"]),
+        ("pid_namespace", &["ns"]),
+        ("upid", &["nr", "ns"]),
+        ("task_struct", &["cgroups", "comm", "group_leader", "real_parent", "tgid", "thread_pid"]),
     ];
 
     /// Builds the BTF of a kernel that has every name that the programs need, except `absent`.
@@ -177,8 +205,10 @@ mod tests {
         let bytes = btf_without(absent);
         let layout = Layout::of(&Types::parse(&bytes).unwrap(), memory_on_v1);
         let mut supported = Vec::new();
-        for (feature, found) in layout.features {
-            match found {
+        for feature in Feature::ALL {
+            // This kernel has no `pt_regs`, which only kprobes need.
+            assert!(layout.check(feature, Mechanism::Kprobe).is_err());
+            match layout.check(feature, Mechanism::Fentry) {
                 Ok(()) => supported.push(feature),
                 Err(error) => assert!(error.to_string().contains(absent), "{error}"),
             }

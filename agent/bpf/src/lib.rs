@@ -1,15 +1,17 @@
 //! Loads the kernel programs of `agent-ebpf` and attaches them, one [`Feature`] at a time.
 //!
-//! The compiled programs are checked in as `observer.o`. Start at [`Programs::attach`].
+//! The compiled programs are checked in as `observer.o`. Start at [`Loader`].
 
 mod btf;
 mod error;
 mod feature;
 mod kernel;
+mod loader;
 mod programs;
 
 pub use self::{
     error::{Error, KERNEL_BTF},
-    feature::{Feature, FeatureResult, ProgramResult},
-    programs::{Options, Programs},
+    feature::{Feature, FeatureResult, Mechanism, ProgramResult},
+    loader::{Loader, Options},
+    programs::Programs,
 };

@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use cgwarden_model::fleet::ObserverReport;
 use cgwarden_proto::admin::{
     AdviseRequest, AdviseResponse, Change, ClaimRequest, Container, DiffRequest, EventsRequest,
-    ExplainRequest, ExplainResponse, GetRequest, PauseRequest, PauseResponse, RestoreRequest,
-    RestoreResponse, ResumeRequest, ResumeResponse, RolloutsRequest, RolloutsResponse,
-    UsageRequest, UsageResponse, admin_client::AdminClient,
+    ExplainRequest, ExplainResponse, GetRequest, Observer, ObserversRequest, PauseRequest,
+    PauseResponse, RestoreRequest, RestoreResponse, ResumeRequest, ResumeResponse, RolloutsRequest,
+    RolloutsResponse, UsageRequest, UsageResponse, admin_client::AdminClient,
 };
 use tonic::transport::Channel;
 
@@ -33,6 +34,14 @@ impl Client {
     /// Lists the containers that the agent tracks.
     pub async fn get(&mut self) -> Result<Vec<Container>, AgentError> {
         Ok(self.admin.get(GetRequest {}).await?.into_inner().containers)
+    }
+
+    /// Says how the agent sees each kind of kernel event.
+    pub async fn observers(&mut self) -> Result<Vec<ObserverReport>, AgentError> {
+        let observers = self.admin.observers(ObserversRequest {}).await?.into_inner().observers;
+        let report =
+            |Observer { feature, mechanism, reason }| ObserverReport { feature, mechanism, reason };
+        Ok(observers.into_iter().map(report).collect())
     }
 
     /// Describes each setting of a container, or of a pod and its containers.

@@ -7,6 +7,7 @@ use std::{
 
 use cgwarden_client::files;
 use cgwarden_model::{
+    fleet::ObserverReport,
     identity::{Name, Target},
     policy::{Manager, typed_rules},
     setting::{File, Invalid},
@@ -29,7 +30,8 @@ use super::{
     explain, history, pause, restore, rollouts, usage, view, wait,
 };
 use crate::{
-    engine::Engine, queue::Rejection, report::Bound, source::registration::Registrar, store::Filter,
+    engine::Engine, observer::Choice, queue::Rejection, report::Bound,
+    source::registration::Registrar, store::Filter,
 };
 
 const MAX_TTL: Duration = Duration::from_hours(24 * 365);
@@ -56,6 +58,17 @@ impl admin_server::Admin for Admin {
         let containers =
             run_command(&self.engine, "list", None, |engine| Ok(view::containers(engine))).await?;
         Ok(Response::new(GetResponse { containers }))
+    }
+
+    async fn observers(
+        &self,
+        _: Request<proto::ObserversRequest>,
+    ) -> Result<Response<proto::ObserversResponse>, Status> {
+        let reports = self.engine.observers().iter().map(Choice::report);
+        let observers = reports.map(|ObserverReport { feature, mechanism, reason }| {
+            proto::Observer { feature, mechanism, reason }
+        });
+        Ok(Response::new(proto::ObserversResponse { observers: observers.collect() }))
     }
 
     async fn explain(

@@ -95,8 +95,13 @@ impl Tree {
         Controller::ALL.into_iter().filter(|controller| !has(controller)).collect()
     }
 
-    /// Returns the container's directory, followed by crun's child of it if there is one.
-    pub fn find_container(&self, pod: &PodPath, id: &ContainerId) -> Vec<ManagedDir> {
+    /// Returns the container's directory, followed by crun's child `subgroup` if there is one.
+    pub fn find_container(
+        &self,
+        pod: &PodPath,
+        id: &ContainerId,
+        subgroup: &str,
+    ) -> Vec<ManagedDir> {
         let mut names = self.anchor().children(pod.as_str()).into_iter();
         let Some(name) = names.find(|name| ContainerId::in_directory_name(name) == id.as_str())
         else {
@@ -106,8 +111,13 @@ impl Tree {
         // A directory that something is mounted on is listed, but cannot be opened.
         let Some(own) = self.existing(own) else { return Vec::new() };
         // crun makes no child under a bare id, so a child of that name would be the workload's own.
-        let child =
-            if name == id.as_str() { None } else { self.existing(format!("{}/container", &*own)) };
+        // A pod's annotation gives the name, so it must not lead anywhere else.
+        let is_child = !matches!(subgroup, "" | "." | "..") && !subgroup.contains('/');
+        let child = if name != id.as_str() && is_child {
+            self.existing(format!("{}/{subgroup}", &*own))
+        } else {
+            None
+        };
         [own].into_iter().chain(child).collect()
     }
 

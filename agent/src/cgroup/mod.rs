@@ -13,6 +13,7 @@ mod hierarchy;
 mod memory_events;
 mod mounts;
 mod node;
+mod private_bus;
 mod remove;
 pub mod systemd;
 mod tree;

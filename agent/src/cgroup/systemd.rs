@@ -8,6 +8,8 @@ use zbus::{
     zvariant::{DynamicType, OwnedObjectPath, OwnedValue, Value},
 };
 
+use super::private_bus;
+
 const SERVICE: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
@@ -18,12 +20,25 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 pub enum Error {
     #[error("systemd has no such unit")]
     NoUnit,
-    #[error("there is no system bus at {0}")]
-    NoBus(PathBuf),
+    #[error("systemd answers at none of {0:?}; name its socket with --dbus-socket")]
+    NoBus(Vec<PathBuf>),
     #[error("systemd did not answer in time")]
     Timeout,
     #[error(transparent)]
     Bus(#[from] zbus::Error),
+}
+
+async fn connect(sockets: &[PathBuf]) -> Result<Connection, Error> {
+    for socket in sockets {
+        if let Ok(stream) = tokio::net::UnixStream::connect(socket).await {
+            return Ok(if socket.ends_with("private") {
+                private_bus::connect(stream).await?
+            } else {
+                zbus::connection::Builder::unix_stream(stream).build().await?
+            });
+        }
+    }
+    Err(Error::NoBus(sockets.into()))
 }
 
 /// What systemd says of a unit.
@@ -36,15 +51,25 @@ pub struct Unit {
 
 /// A client whose calls block. It connects at its first call, and again after a failure.
 pub struct Systemd {
-    socket: PathBuf,
+    /// The first that accepts a connection is used.
+    sockets: Vec<PathBuf>,
     runtime: tokio::runtime::Runtime,
     connection: Option<Connection>,
 }
 
 impl Systemd {
-    pub fn new(socket: PathBuf) -> io::Result<Self> {
+    pub fn new(sockets: Vec<PathBuf>) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { socket, runtime, connection: None })
+        Ok(Self { sockets, runtime, connection: None })
+    }
+
+    /// Closes a connection to systemd's private socket. systemd sends every signal there, and keeps
+    /// those that are not read in its own memory.
+    pub fn rest(&mut self) {
+        if let Some(connection) = self.connection.take_if(|connection| !connection.is_bus()) {
+            // The socket is closed even if its shutdown fails.
+            let _ = self.runtime.block_on(connection.close());
+        }
     }
 
     /// Returns the unit that a cgroup directory belongs to, under the systemd driver.
@@ -93,14 +118,11 @@ impl Systemd {
         method: &str,
         body: &(impl serde::Serialize + DynamicType),
     ) -> Result<zbus::Message, Error> {
-        let Self { socket, runtime, connection } = self;
+        let Self { sockets, runtime, connection } = self;
         let call = async {
-            let bus = if let Some(bus) = connection.take() {
-                bus
-            } else {
-                let stream = tokio::net::UnixStream::connect(&socket).await;
-                let stream = stream.map_err(|_| Error::NoBus(socket.clone()))?;
-                zbus::connection::Builder::unix_stream(stream).build().await?
+            let bus = match connection.take() {
+                Some(bus) => bus,
+                None => connect(sockets).await?,
             };
             let reply = bus.call_method(Some(SERVICE), path, Some(interface), method, body).await;
             if matches!(reply, Ok(_) | Err(zbus::Error::MethodError(..))) {

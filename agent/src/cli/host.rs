@@ -15,13 +15,16 @@ use clap::ValueEnum;
 use crate::source::kubernetes;
 
 const NRI_SOCKETS: [&str; 1] = ["run/nri/nri.sock"];
-const CRI_SOCKETS: [&str; 4] = [
+const CRI_SOCKETS: [&str; 6] = [
     "run/k3s/containerd/containerd.sock",
+    "run/k0s/containerd.sock",
+    "var/snap/microk8s/common/run/containerd.sock",
     "run/crio/crio.sock",
-    "run/cri-dockerd.sock",
     "run/containerd/containerd.sock",
+    "run/cri-dockerd.sock",
 ];
-const DBUS_SOCKETS: [&str; 1] = ["run/dbus/system_bus_socket"];
+/// A node in a container, such as kind's, has no system bus.
+const DBUS_SOCKETS: [&str; 2] = ["run/dbus/system_bus_socket", "run/systemd/private"];
 
 #[derive(Debug, clap::Args)]
 #[expect(clippy::struct_field_names, reason = "each field names its flag")]
@@ -37,10 +40,10 @@ pub struct Host {
     /// The runtime's NRI socket, or off [default: /run/nri/nri.sock on the host, when it appears]
     #[arg(long, env = "CGWARDEN_NRI_SOCKET", value_name = "PATH")]
     pub nri_socket: Option<PathBuf>,
-    /// The runtime's CRI socket, or off [default: that of containerd, CRI-O, k3s or cri-dockerd, when it appears]
+    /// The runtime's CRI socket, or off [default: the usual one that answers and has the most containers]
     #[arg(long, env = "CGWARDEN_CRI_SOCKET", value_name = "PATH")]
     pub cri_socket: Option<PathBuf>,
-    /// The system bus, through which systemd is told of new values, or off [default: the host's, if it runs systemd]
+    /// The system bus, through which systemd is told of new values, or off [default: the host's, or else systemd's private socket]
     #[arg(long, env = "CGWARDEN_DBUS_SOCKET", value_name = "PATH")]
     pub dbus_socket: Option<PathBuf>,
     /// Whether the Kubernetes API is used
@@ -101,9 +104,9 @@ impl Host {
         self.sockets(self.cri_socket.as_ref(), &CRI_SOCKETS, is_node)
     }
 
-    pub fn dbus_socket(&self, is_node: bool) -> Option<PathBuf> {
+    pub fn dbus_sockets(&self, is_node: bool) -> Vec<PathBuf> {
         let has_systemd = is_node && self.host_root.join("run/systemd/system").is_dir();
-        self.sockets(self.dbus_socket.as_ref(), &DBUS_SOCKETS, has_systemd).pop()
+        self.sockets(self.dbus_socket.as_ref(), &DBUS_SOCKETS, has_systemd)
     }
 
     pub fn has_cluster(&self, is_node: bool) -> bool {

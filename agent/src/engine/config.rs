@@ -19,8 +19,8 @@ pub struct Config {
     pub max_containers: usize,
     /// Where the host's files are, for the device paths in policies.
     pub host_root: PathBuf,
-    /// The socket of the system bus, on a node with systemd.
-    pub systemd_socket: Option<PathBuf>,
+    /// The sockets at which systemd may answer. A node without systemd has none.
+    pub systemd_sockets: Vec<PathBuf>,
     /// How long a gated change is watched before its PostCheck.
     pub rollout_settle: Duration,
 }

@@ -40,6 +40,11 @@ pub fn set_has_cri(engine: &Engine, has_cri: bool) {
     engine.update(|state, _| state.context.edit_connections().cri = has_cri);
 }
 
+/// Takes in the name that the runtime gives itself, over NRI or CRI.
+pub fn set_runtime_name(engine: &Engine, name: &str) {
+    engine.update(|state, _| state.context.edit_connections().is_cri_o = name == "cri-o");
+}
+
 pub fn set_nri_ignores_oom_score(engine: &Engine, ignores: bool) {
     engine.update(|state, _| state.context.edit_connections().nri_ignores_oom_score = ignores);
 }

@@ -121,7 +121,7 @@ pub fn remove_leftovers(engine: &Engine) {
 
 /// Returns what there is to report, which is nothing if the runtime has removed the cgroup.
 fn remove(tree: &Tree, Leftover { id, pod_path, .. }: &Leftover) -> Option<Detail> {
-    let dir = tree.find_container(pod_path, id).into_iter().next()?;
+    let dir = tree.find_container(pod_path, id, "").into_iter().next()?;
     match tree.remove(&dir) {
         Ok(false) => None,
         Ok(true) => Some(Detail::Leftover { cgroup: dir.to_string() }),

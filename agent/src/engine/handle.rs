@@ -19,7 +19,7 @@ use crate::{
     cgroup::{self, Tree},
     claims::{NodeContext, gates},
     clock::{Clock, Time},
-    observer::{Observer, OomLog},
+    observer::{Choice, Observer, OomLog},
     report::{Metrics, RepeatedDrift},
     store::{Batch, Commit, Database, Restored, Store},
 };
@@ -41,6 +41,7 @@ struct EngineInner {
     /// that the state has every earlier event.
     observer: Mutex<Box<dyn Observer>>,
     state: Mutex<State>,
+    observers: Vec<Choice>,
     config: Config,
     clock: Clock,
     tree: Tree,
@@ -76,12 +77,13 @@ impl Engine {
         let schedule = Schedule::new(&catalog, WorkerWakeup::new(&observer.descriptors())?);
         let mut context =
             NodeContext::new(config.node.clone(), node.into(), catalog, cluster, pause);
-        context.edit_connections().systemd = config.systemd_socket.is_some();
+        context.edit_connections().systemd = !config.systemd_sockets.is_empty();
         Ok(Self(Arc::new(EngineInner {
             documents: Mutex::new(documents),
             kill_report: Mutex::default(),
             repeats: Mutex::default(),
-            metrics: Metrics::new(observer.backend()),
+            metrics: Metrics::new(observer.choices()),
+            observers: observer.choices().to_vec(),
             observer: Mutex::new(observer),
             state: Mutex::new(State::new(
                 ledger,
@@ -198,9 +200,9 @@ impl Engine {
         &self.0.notices
     }
 
-    /// Returns the name of the observer in use.
-    pub fn observer_backend(&self) -> &'static str {
-        self.lock_observer().backend()
+    /// Returns how each feature of the observer sees its events.
+    pub fn observers(&self) -> &[Choice] {
+        &self.0.observers
     }
 
     pub fn changes(&self) -> &Changes {

@@ -104,6 +104,7 @@ struct ContainerSnapshot {
     is_starting: bool,
     is_stopping: bool,
     dir_deadline: Time,
+    subgroup: String,
 }
 
 fn locate_container(
@@ -129,11 +130,12 @@ fn locate_container(
             is_starting: container.cgroup.is_open(WindowKind::Start, now),
             is_stopping: container.is_stopping || end_if_empty,
             dir_deadline: container.dir_deadline,
+            subgroup: container.subgroup().into(),
         })
     });
     let Some(snapshot) = snapshot else { return Placement::Unchanged };
-    let dirs =
-        snapshot.pod_path.as_ref().map(|pod| tree.find_container(pod, id)).unwrap_or_default();
+    let find = |pod| tree.find_container(pod, id, &snapshot.subgroup);
+    let dirs = snapshot.pod_path.as_ref().map(find).unwrap_or_default();
     let Some(own) = dirs.first() else {
         handle_missing_dir(engine, id, &snapshot, trigger);
         return Placement::Unchanged;

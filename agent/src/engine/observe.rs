@@ -20,7 +20,7 @@ use crate::{
     ledger::{
         CgroupState, ForeignWrite, Kill, Ledger, Managed, OomScope, WindowChange, WindowKind,
     },
-    observer::{Event, Observer},
+    observer::{Event, Observer, backend_name},
     plan::{depends_on_ancestors, is_bounded_by_parent},
 };
 
@@ -79,6 +79,7 @@ fn apply(state: &mut State, event: Event, now: Time) {
                 ancestor_written(ledger, schedule, context.node(), below, &file, now);
             }
         }
+        Event::WriteBegan => {}
         Event::WriteRefused { cgroup, file, writer_cgroup } => {
             // A pod's own process must not be able to turn off the idle or the burst of any pod.
             let is_in_pod =
@@ -266,8 +267,9 @@ fn child_created(
             }
             schedule.enqueue(&ManagedId::Container(id)).locate(Trigger::Kernel);
         }
-        // crun runs the container in a child with this name.
-        ManagedId::Container(_) if name == "container" => {
+        ManagedId::Container(id)
+            if ledger.container(id.as_str()).is_some_and(|known| known.subgroup() == name) =>
+        {
             schedule.enqueue(parent).locate(Trigger::Kernel);
         }
         ManagedId::Tier(_) | ManagedId::Container(_) => {}
@@ -326,7 +328,7 @@ fn watch(
 pub fn count_lost_events(engine: &Engine) {
     let mut observer = engine.lock_observer();
     let total = observer.lost();
-    engine.metrics().lost(observer.backend(), total);
+    engine.metrics().lost(backend_name(engine.observers()), total);
     engine.update(|state, now| {
         let count = state.lost_events.take_total(total, &mut state.schedule, now);
         if count > 0 {

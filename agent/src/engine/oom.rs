@@ -16,7 +16,7 @@ use super::{
 use crate::{
     cgroup::{ManagedDir, Tree},
     clock::Time,
-    ledger::{GroupKills, Managed, OomCounter},
+    ledger::{DEFAULT_SUBGROUP, GroupKills, Managed, OomCounter},
 };
 
 /// Compares the kernel's count of kills in a container with the kills that have been reported.
@@ -95,10 +95,8 @@ pub fn report_next_kill(engine: &Engine) {
             (false, true) => LimitHit::Pod,
             _ => limit,
         },
-        // crun's child has the container's limit. It is the only child that a second directory can be.
-        LimitHit::Child if child.as_deref() == Some("container") && dirs.len() != 1 => {
-            LimitHit::Container
-        }
+        // crun's child has the container's limit.
+        LimitHit::Child if child.as_deref() == subgroup(&dirs) => LimitHit::Container,
         _ => limit,
     };
     // The pod's usage includes its pause container, so of two equal limits the pod's is hit first.
@@ -120,6 +118,15 @@ pub fn report_next_kill(engine: &Engine) {
         state.oom.count_in_series(&name, count, limit);
         state.journal.report(name, detail);
     });
+}
+
+/// Returns the name of crun's child among a container's directories, or its usual name if none is known.
+fn subgroup(dirs: &[ManagedDir]) -> Option<&str> {
+    match dirs {
+        [] => Some(DEFAULT_SUBGROUP),
+        [_] => None,
+        [.., child] => child.rsplit('/').next(),
+    }
 }
 
 fn hard_limit(limits: &Settings) -> Option<u64> {

@@ -20,8 +20,9 @@ pub fn start(engine: &Engine) -> io::Result<()> {
     queue_first_pass(engine);
     flush::spawn(engine)?;
     stall::spawn(engine.clone())?;
-    if let Some(socket) = &engine.config().systemd_socket {
-        systemd::spawn(engine.clone(), socket.clone())?;
+    let sockets = &engine.config().systemd_sockets;
+    if !sockets.is_empty() {
+        systemd::spawn(engine.clone(), sockets.clone())?;
     }
     (0..worker::WORKERS).try_for_each(|_| worker::spawn(engine.clone()))
 }

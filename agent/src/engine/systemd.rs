@@ -19,8 +19,8 @@ use crate::{
     plan::{self, Purpose, WritePolicy, write_policy},
 };
 
-pub fn spawn(engine: Engine, socket: PathBuf) -> io::Result<()> {
-    let mut client = Systemd::new(socket)?;
+pub fn spawn(engine: Engine, sockets: Vec<PathBuf>) -> io::Result<()> {
+    let mut client = Systemd::new(sockets)?;
     let run = move || {
         let wakeup = engine.read(|state| state.systemd.wakeup());
         loop {
@@ -31,6 +31,7 @@ pub fn spawn(engine: Engine, socket: PathBuf) -> io::Result<()> {
                     report(&engine, &id, result);
                 }
             }
+            client.rest();
         }
     };
     thread::Builder::new().name("cgwarden-dbus".into()).spawn(run).map(drop)

@@ -2,7 +2,7 @@
 
 use cgwarden_model::{
     identity::{ContainerId, PodUid},
-    setting::{Node, v1},
+    setting::{Node, Settings, v1},
 };
 
 use super::{
@@ -10,6 +10,9 @@ use super::{
     runtime::RuntimeValues, window::START_WINDOW,
 };
 use crate::clock::Time;
+
+/// crun runs a container in a child cgroup of this name, unless an annotation gives another.
+pub const DEFAULT_SUBGROUP: &str = "container";
 
 #[derive(Debug)]
 pub struct Container {
@@ -35,6 +38,10 @@ pub struct Container {
     /// Whether the proxy has already had the reply to the update that NRI is about to report.
     /// This is not stored.
     pub is_updated_by_proxy: bool,
+    /// On CRI-O, the values that the runtime last showed for it. This is not stored.
+    pub last_shown: Settings,
+    /// The name of crun's child cgroup, if an annotation gives one. This is not stored.
+    pub named_subgroup: Option<Box<str>>,
 }
 
 impl Container {
@@ -60,7 +67,14 @@ impl Container {
             cgroup: CgroupState::default(),
             last_hook: Time::ZERO,
             is_updated_by_proxy: false,
+            last_shown: Settings::new(),
+            named_subgroup: None,
         }
+    }
+
+    /// Returns the name of the child cgroup in which crun would run this container.
+    pub fn subgroup(&self) -> &str {
+        self.named_subgroup.as_deref().unwrap_or(DEFAULT_SUBGROUP)
     }
 
     /// Gives a baseline to each value that a reply had the runtime write, so that the value is

@@ -85,6 +85,16 @@ pub struct ContainerInfo {
     pub resources: Option<Resources>,
     /// The request that the container was created from, if the runtime has kept that.
     pub created: Option<Resources>,
+    /// The name that crun has been asked to give the child cgroup in which it runs the container.
+    pub subgroup: Option<String>,
+}
+
+impl ContainerInfo {
+    /// Describes a container of which only the id is known.
+    pub fn new(id: ContainerId) -> Self {
+        let name = String::new();
+        Self { id, pod: None, name, attempt: 0, resources: None, created: None, subgroup: None }
+    }
 }
 
 /// What the Kubernetes API says of a pod.

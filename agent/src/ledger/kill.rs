@@ -93,7 +93,7 @@ mod tests {
     fn kill(cgroup: &str, limited: Option<&str>) -> Kill {
         let names = |path: &str| path.split('/').map(String::from).collect::<Vec<_>>();
         let (victim, limited) =
-            (Process { pid: 7, comm: "hog".into(), rss: None }, limited.map(names));
+            (Process { pid: 7, comm: "hog".into(), rss: None, host_pid: None }, limited.map(names));
         let scope = limited.as_deref().map_or(OomScope::Node, OomScope::Cgroup);
         Kill::new(1, victim, &names(cgroup), scope, |uid| uid.as_str() == "a")
     }

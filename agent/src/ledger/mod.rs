@@ -29,7 +29,7 @@ mod window;
 pub use self::{
     boost::{ActiveBoost, BoostBudget},
     cgroup::{CgroupState, Lift, StoredCgroup},
-    container::Container,
+    container::{Container, DEFAULT_SUBGROUP},
     desired::{Desired, DesiredSettings, Unmet, Winner},
     event::{ContainerInfo, PodInfo, PodObject, ReadyContainer, RuntimeEvent, Stage, Via},
     immutable::Immutable,

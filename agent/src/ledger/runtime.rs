@@ -124,10 +124,7 @@ impl RuntimeValues {
     /// Merges the resources that the runtime has stored. `created` adds what they leave out: huge
     /// pages that the runtime ignores, and unified values that the agent's edits hide.
     pub fn refresh(&mut self, stored: &Resources, created: Option<&Resources>) {
-        let mut stored = stored.clone();
-        if stored.unified.contains_key(&File::SwapMax.to_string()) {
-            stored.memory_and_swap = 0;
-        }
+        let stored = without_hidden_swap(stored);
         if let Some(created) = created {
             let (hugepages, unified) = (created.hugepages.clone(), created.unified.clone());
             for (key, value) in
@@ -173,6 +170,20 @@ impl RuntimeValues {
             !shown.get(key).is_some_and(|value| self.requested.get(key) == Some(value))
         });
         self.oom_score_adj = Some(stored.oom_score_adj);
+    }
+
+    /// Merges what has changed in the stored resources since they were `last_shown`, and any setting
+    /// that is not known yet. This is for a runtime whose stored values can be out of date.
+    pub fn refresh_changed(&mut self, stored: &Resources, last_shown: &mut Settings) {
+        for (key, value) in stored_settings(stored) {
+            let is_news = match last_shown.insert(key.clone(), value.clone()) {
+                Some(before) => before != value && !self.is_echo(&key, &value),
+                None => !self.requested.contains_key(&key) && !self.replied.contains_key(&key),
+            };
+            if is_news {
+                self.merge_requested([(key, value)]);
+            }
+        }
     }
 
     /// Takes a value of the Pod spec for kubelet's if it equals a reply. The runtime's values cannot
@@ -243,6 +254,19 @@ impl RuntimeValues {
     fn is_echo(&self, key: &Key, value: &Value) -> bool {
         self.replied.get(key) == Some(value)
     }
+}
+
+/// A unified value for swap overrides the sum of memory and swap.
+fn without_hidden_swap(stored: &Resources) -> Resources {
+    let mut stored = stored.clone();
+    if stored.unified.contains_key(&File::SwapMax.to_string()) {
+        stored.memory_and_swap = 0;
+    }
+    stored
+}
+
+fn stored_settings(stored: &Resources) -> Settings {
+    without_hidden_swap(stored).settings(None).0
 }
 
 #[cfg(test)]

@@ -4,15 +4,17 @@ use std::{io, os::fd::BorrowedFd, path::Path};
 
 use cgwarden_common::CgroupId;
 
-use super::event::Event;
+use super::{choice::Choice, event::Event};
 
 /// One poll stops after about this many events, so that a flood of them cannot starve the repairs.
 pub(super) const BATCH: usize = 1024;
 
 /// A source of [`Event`]s.
 pub trait Observer: Send {
-    /// Returns the name that metrics and logs use for this observer: `ebpf` or `inotify`.
-    fn backend(&self) -> &'static str;
+    /// Returns how each feature sees its events. An observer that is part of another has no choices.
+    fn choices(&self) -> &[Choice] {
+        &[]
+    }
 
     /// Returns the file descriptors that become readable when [`Self::poll`] has work to do.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;

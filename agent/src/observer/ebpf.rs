@@ -7,112 +7,96 @@ use std::{
     time::Duration,
 };
 
-use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
+use aya::maps::{HashMap, LpmTrie, MapData, PerCpuArray, RingBuf, lpm_trie::Key};
 use aya_log::EbpfLogger;
-use cgwarden_bpf::{Error, FeatureResult, Options, ProgramResult, Programs};
-use cgwarden_common::{self as common, CgroupId, kind};
+use cgwarden_bpf::{Error, Programs};
+use cgwarden_common::{self as common, CgroupId, PendingWrite, kind};
 use cgwarden_model::identity::{Process, Writer};
 
 use super::{
     backend::{BATCH, Observer},
     event::Event,
 };
+use crate::clock::Clock;
+
+/// A write that has not been seen to return after this long is reported without its writer. This is
+/// a little less than the time between an event and the engine's last count of lost events.
+const WRITE_OVERDUE: Duration = Duration::from_millis(900);
+/// After this long, no return of a write is expected any more.
+const WRITE_ABANDONED: Duration = Duration::from_mins(1);
 
 /// Observes cgroups through the kernel programs of `agent-ebpf`.
 pub struct Ebpf {
     programs: Programs,
     ring: RingBuf<MapData>,
     /// The ids of the cgroups for which the programs send records.
-    watched: HashMap<MapData, [u64; 2], u8>,
+    watched: LpmTrie<MapData, [u64; 2], u8>,
     /// The number of events that the programs had to drop, on each CPU.
     lost: PerCpuArray<MapData, u64>,
+    /// The writes that a kprobe has seen begin, by thread.
+    pending_writes: HashMap<MapData, u64, [u8; size_of::<PendingWrite>()]>,
+    /// Pending writes that began before this time have been reported already.
+    reported_until: Duration,
+    /// The events for overdue writes, until the next poll.
+    overdue: Vec<Event>,
     log: EbpfLogger<&'static dyn log::Log>,
 }
 
 impl Ebpf {
-    /// Attaches the kernel programs, and fails unless every feature works.
-    ///
-    /// `buffer` is the size of the ring buffer in bytes. `on_v1` is whether the memory controller
-    /// is on a cgroup v1 hierarchy. Set up logging first: the programs send diagnostics only if the
-    /// log shows debug level for them at this point.
-    pub fn load(buffer: u32, on_v1: bool) -> Result<Self, Error> {
-        let diagnostics = log::log_enabled!(target: common::LOG_TARGET, log::Level::Debug);
-        let (mut programs, features) =
-            Programs::attach(Options { buffer, memory_on_v1: on_v1, diagnostics })?;
-        features.into_iter().try_for_each(FeatureResult::into_result)?;
+    pub(super) fn new(mut programs: Programs, ring: RingBuf<MapData>) -> Result<Self, Error> {
         Ok(Self {
-            ring: programs.take_map("EVENTS")?,
+            ring,
             watched: programs.take_map("WATCHED")?,
             lost: programs.take_map("LOST")?,
+            pending_writes: programs.take_map("PENDING_WRITES")?,
+            reported_until: Duration::ZERO,
+            overdue: Vec::new(),
             log: programs.take_logger()?,
             programs,
         })
     }
 
-    /// Checks that the programs run. `write_nothing` makes an empty write to a cgroup file, and
-    /// returns false if it cannot. Call this before anything is watched.
-    pub fn self_test(&mut self, write_nothing: impl Fn() -> bool) -> Result<(), Error> {
-        self_test(&mut self.ring, write_nothing)
-    }
-
-    /// Attaches the kernel programs for a moment, and returns the result for each one.
-    ///
-    /// It fails as a whole if the kernel's BTF lacks something that any feature needs.
-    pub fn probe(
-        on_v1: bool,
-        write_nothing: impl Fn() -> bool,
-    ) -> Result<Vec<ProgramResult>, Error> {
-        let (mut programs, features) =
-            Programs::attach(Options { buffer: 4096, memory_on_v1: on_v1, diagnostics: false })?;
-        let mut results = Vec::new();
-        for feature in features {
-            results.extend(feature.programs?);
+    /// Finds the writes for which the kernel has skipped the kretprobe.
+    fn collect_overdue_writes(&mut self) {
+        let now = Clock::monotonic().now();
+        let due = self.reported_until..now.saturating_sub(WRITE_OVERDUE);
+        for (thread, bytes) in self.pending_writes.iter().flatten().collect::<Vec<_>>() {
+            let PendingWrite { time, cgroup, file, .. } = bytemuck::cast(bytes);
+            let began = Duration::from_nanos(time);
+            if due.contains(&began) {
+                let file = text(&file);
+                self.overdue.push(Event::Written { cgroup, file, time: Some(began), writer: None });
+            }
+            if began + WRITE_ABANDONED < now {
+                // The removal only fails if the program has removed the entry meanwhile.
+                let _ = self.pending_writes.remove(&thread);
+            }
         }
-        if results.iter().all(|program| program.attached.is_ok()) {
-            self_test(&mut programs.take_map("EVENTS")?, write_nothing)?;
-        }
-        Ok(results)
+        self.reported_until = due.end;
     }
 }
 
-fn self_test(ring: &mut RingBuf<MapData>, write_nothing: impl Fn() -> bool) -> Result<(), Error> {
-    // The kernel skips a program now and then, while a preempted run of it is under way.
-    const TRIES: usize = 10;
-    for _ in 0..TRIES {
-        if !write_nothing() {
-            return Ok(());
-        }
-        // Any other record is an OOM kill from before the start, which the counters show too.
-        while let Some(record) = ring.next() {
-            if record.starts_with(&kind::SELF_TEST.to_ne_bytes()) {
-                return Ok(());
-            }
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    Err(Error::NotRunning)
+fn watch_key(id: CgroupId) -> Key<[u64; 2]> {
+    Key::new(CgroupId::BITS, bytemuck::cast(id))
 }
 
 impl Observer for Ebpf {
-    fn backend(&self) -> &'static str {
-        "ebpf"
-    }
-
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         vec![self.ring.as_fd(), self.log.as_fd()]
     }
 
     fn watch(&mut self, id: CgroupId, _: &Path) -> io::Result<()> {
-        self.watched.insert(bytemuck::cast::<_, [u64; 2]>(id), 1, 0).map_err(io::Error::other)
+        self.watched.insert(&watch_key(id), 1, 0).map_err(io::Error::other)
     }
 
     fn unwatch(&mut self, id: CgroupId) {
         // The entry is absent only if `watch` failed, and that error has been reported already.
-        let _ = self.watched.remove(&bytemuck::cast(id));
+        let _ = self.watched.remove(&watch_key(id));
     }
 
     fn poll(&mut self, events: &mut Vec<Event>) -> bool {
         self.log.flush();
+        events.append(&mut self.overdue);
         for _ in 0..BATCH {
             let Some(record) = self.ring.next() else { return false };
             events.extend(decode(&record));
@@ -121,6 +105,7 @@ impl Observer for Ebpf {
     }
 
     fn lost(&mut self) -> u64 {
+        self.collect_overdue_writes();
         self.lost.get(&0, 0).map_or(0, |per_cpu| per_cpu.iter().sum())
             + self.programs.skipped_runs()
     }
@@ -156,6 +141,7 @@ fn decode(bytes: &[u8]) -> Option<Event> {
                 writer: Some(writer),
             }
         }
+        kind::WRITE_BEGAN => Event::WriteBegan,
         kind::REFUSED_WRITE => {
             let record: &common::Write = view(bytes)?;
             let writer_cgroup = names(&record.writer_cgroup);
@@ -163,13 +149,11 @@ fn decode(bytes: &[u8]) -> Option<Event> {
         }
         kind::VICTIM => {
             let record: &common::Victim = view(bytes)?;
+            let common::Process { pid, host_pid, comm } = record.process;
+            let host_pid = Some(host_pid).filter(|host_pid| *host_pid != pid);
             Event::Killed {
                 incident: record.incident,
-                victim: Process {
-                    pid: record.process.pid,
-                    comm: text(&record.process.comm),
-                    rss: None,
-                },
+                victim: Process { pid, comm: text(&comm), rss: None, host_pid },
                 cgroup: names(&record.cgroup),
                 limited: (record.limited.len > 0).then(|| names(&record.limited)),
                 is_numa: record.is_numa == 1,

@@ -15,6 +15,8 @@ pub enum Event {
     /// A file of a watched cgroup changed. Only the eBPF observer knows the `writer` and the
     /// `time`, which is on the monotonic clock.
     Written { cgroup: CgroupId, file: String, time: Option<Duration>, writer: Option<Writer> },
+    /// A kprobe has seen a write begin. The kernel may skip its return, so lost events must be counted.
+    WriteBegan,
     /// The kernel refused another process's write to a watched cgroup. Only the eBPF observer sees
     /// this. The writer's cgroup is given as directory names from the root down.
     WriteRefused { cgroup: CgroupId, file: String, writer_cgroup: Vec<String> },

@@ -1,4 +1,4 @@
-//! The observer for a kernel without BTF, or an agent without the rights to load eBPF.
+//! The observer for the features that cannot use eBPF.
 //!
 //! inotify does not say which process wrote a file. This observer learns of OOM kills from the
 //! kernel log and from changes to `memory.events`.
@@ -11,6 +11,7 @@ use std::{
     path::Path,
 };
 
+use cgwarden_bpf::Feature;
 use cgwarden_common::CgroupId;
 use nix::sys::inotify::{self, AddWatchFlags as Mask, InitFlags, InotifyEvent, WatchDescriptor};
 
@@ -23,6 +24,8 @@ use super::{
 /// Observes cgroups through inotify watches on their directories.
 pub struct Inotify {
     kernel: inotify::Inotify,
+    /// The features whose events it reports.
+    features: Vec<Feature>,
     directories: HashMap<WatchDescriptor, Directory>,
     /// For each watched cgroup, the watch on its own directory and the watch on its parent.
     watches: HashMap<CgroupId, [WatchDescriptor; 2]>,
@@ -42,8 +45,9 @@ struct Directory {
 }
 
 impl Inotify {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(features: Vec<Feature>) -> io::Result<Self> {
         Ok(Self {
+            features,
             kernel: inotify::Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
             directories: HashMap::new(),
             watches: HashMap::new(),
@@ -65,6 +69,15 @@ impl Inotify {
             .add_watch(path, mask | add_to_mask | Mask::IN_ONLYDIR | Mask::IN_DONT_FOLLOW)?)
     }
 
+    fn is_wanted(&self, event: &Event) -> bool {
+        let has = |feature| self.features.contains(&feature);
+        match event {
+            Event::Written { file, .. } if file == "memory.events" => has(Feature::Oom),
+            Event::Written { .. } => has(Feature::Writes),
+            _ => has(Feature::Lifecycle),
+        }
+    }
+
     fn translate(&mut self, event: InotifyEvent) -> Option<Event> {
         self.overflows += u64::from(event.mask.contains(Mask::IN_Q_OVERFLOW));
         let (directory, name) = (self.directories.get(&event.wd)?, event.name?);
@@ -81,10 +94,6 @@ impl Inotify {
 }
 
 impl Observer for Inotify {
-    fn backend(&self) -> &'static str {
-        "inotify"
-    }
-
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         [self.kernel.as_fd()].into_iter().chain(self.log.as_ref().map(AsFd::as_fd)).collect()
     }
@@ -121,7 +130,9 @@ impl Observer for Inotify {
         while taken < BATCH {
             let Ok(batch) = self.kernel.read_events() else { return false };
             taken += batch.len();
-            events.extend(batch.into_iter().filter_map(|event| self.translate(event)));
+            for event in batch {
+                events.extend(self.translate(event).filter(|event| self.is_wanted(event)));
+            }
         }
         true
     }

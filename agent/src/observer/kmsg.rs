@@ -134,6 +134,7 @@ impl Parser {
             pid: pid.parse().ok()?,
             comm: rest.rsplit_once(") total-vm:")?.0.to_owned(),
             rss: None,
+            host_pid: None,
         };
         let Some(incident) = self
             .incident
@@ -175,7 +176,7 @@ mod tests {
         assert_eq!(parser.parse(&format!("6,5,100,-;{SUMMARY}\n")), None);
         let expected = Event::Killed {
             incident: 5,
-            victim: Process { pid: 70, comm: "a,pid=1".into(), rss: None },
+            victim: Process { pid: 70, comm: "a,pid=1".into(), rss: None, host_pid: None },
             cgroup: vec!["p".into(), "c".into()],
             limited: Some(vec!["p".into()]),
             is_numa: false,

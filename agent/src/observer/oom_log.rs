@@ -95,12 +95,13 @@ impl Parser {
     fn describe(&mut self, victims: &mut [Process]) -> Option<UsageAtKill> {
         let mut usage = None;
         for process in victims {
+            let pid = process.host_pid.unwrap_or(process.pid);
             // A group kill logs its first victim twice, and the first line has the usage.
-            for logged in self.victims.iter().rev().filter(|logged| logged.pid == process.pid) {
+            for logged in self.victims.iter().rev().filter(|logged| logged.pid == pid) {
                 process.rss = Some(logged.rss);
                 usage = logged.usage.or(usage);
             }
-            self.victims.retain(|logged| logged.pid != process.pid);
+            self.victims.retain(|logged| logged.pid != pid);
         }
         usage
     }
@@ -118,7 +119,7 @@ mod tests {
         for line in lines {
             parser.parse(&format!("{priority},1,2,-;{line}\n"));
         }
-        let mut victims = [Process { pid: 70, comm: "hog".into(), rss: None }];
+        let mut victims = [Process { pid: 70, comm: "hog".into(), rss: None, host_pid: None }];
         let usage = parser.describe(&mut victims);
         (victims[0].rss, usage)
     }

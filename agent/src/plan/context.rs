@@ -35,6 +35,8 @@ pub struct Connections {
     pub systemd: bool,
     /// Whether there is a CRI socket to query.
     pub cri: bool,
+    /// Whether the runtime is CRI-O, which forgets every update when it restarts.
+    pub is_cri_o: bool,
     /// Whether the agent uses the Kubernetes API, and so can expect Pod objects.
     pub kubernetes: bool,
 }

@@ -86,7 +86,7 @@ impl Case<'_> {
                 return skip(State::Unresolved.because(reason));
             }
         };
-        if let Some(action) = self.learn_pod_limit(own) {
+        if let Some(action) = self.learn_pod_limit(own).or_else(|| self.learn_forgotten_resize()) {
             return decision(Some(own), Mismatch::Change, action);
         }
         let Some(value) = &self.target.value else {
@@ -115,6 +115,7 @@ impl Case<'_> {
         let mismatch = self.mismatch(value, found);
         let action = self
             .possible_resize(own)
+            .or_else(|| self.follow_start_hook(dir, found))
             .or_else(|| self.leave_to_runtime(value, dir, found))
             .or_else(|| self.delay(value, found, mismatch))
             .unwrap_or_else(|| self.write_if_safe(value, mismatch));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cgwarden_model::{
     identity::TierPath,
     policy::Manager,
-    setting::{File, Value, v1},
+    setting::{File, Key, Value, v1},
 };
 
 use super::{
@@ -44,6 +44,63 @@ impl Case<'_> {
                 || self.is_any_of([known.last_verified.as_ref(), known.baseline.as_ref()], found));
         let applies = matches!(self.resizer, Resizer::Kubelet) && key.file.is_limit();
         (applies && !is_known).then(|| Action::Adopt(vec![(key.clone(), found.clone())]))
+    }
+
+    /// CRI-O may have forgotten a resize of a container that was found running. So at the first look,
+    /// the kernel's value replaces the one that CRI-O shows, unless the Pod spec has replaced it already.
+    pub(super) fn learn_forgotten_resize(&self) -> Option<Action> {
+        let (Resizer::Runtime(runtime), known) = (self.resizer, &self.setting.known) else {
+            return None;
+        };
+        let is_first_look = *self.cgroup.was_found_running
+            && self.cgroup.window().is_none()
+            && self.setting.found.is_none()
+            && known.last_verified.is_none();
+        let file = self.target.key.file;
+        let is_resizable = file.is_in_requests() || matches!(file, File::SwapMax | File::Memsw);
+        if !self.context.connections.is_cri_o || !is_first_look || !is_resizable {
+            return None;
+        }
+        if self.is_our_write(self.observed.found(&self.target.key)?) {
+            return None;
+        }
+        let mut resized = self.differences(runtime, 0);
+        resized.retain(|(key, _)| runtime.is_unconfirmed(key) || !key.file.is_resized_by_kubelet());
+        (!resized.is_empty()).then_some(Action::Adopt(resized))
+    }
+
+    /// For the annotations `cpu-quota.crio.io` and `cpu-shared.crio.io`, CRI-O writes a container's quota
+    /// and CPUs between NRI's `StartContainer` and `PostStartContainer`, and stores neither.
+    pub(super) fn follow_start_hook(&self, dir: usize, found: &Value) -> Option<Action> {
+        let Resizer::Runtime(runtime) = self.resizer else { return None };
+        let is_starting = self.cgroup.is_in(WindowKind::Start)
+            && self.cgroup.window().is_some_and(|window| window.is_configured);
+        if !self.context.connections.is_cri_o
+            || !is_starting
+            || !matches!(self.target.key.file, File::CpuMax | File::CfsQuota | File::Cpus)
+            || self.is_our_write(found)
+            || self.is_any_of([self.setting.known.last_verified.as_ref()], found)
+        {
+            return None;
+        }
+        let written = self.differences(runtime, dir);
+        (!written.is_empty()).then_some(Action::Adopt(written))
+    }
+
+    /// Returns what this file says in one directory, by cgroup v2 name, where that is neither what
+    /// the runtime was asked for nor what a reply has given it.
+    fn differences(&self, runtime: &RuntimeValues, dir: usize) -> Vec<(Key, Value)> {
+        let key = &self.target.key;
+        let read = |file| self.observed.dirs.get(dir)?.get(&key.in_file(file))?.value().cloned();
+        let mut values = v1::to_v2(key, read);
+        values.retain(|(key, value)| {
+            let is_same = |known: &Value| {
+                *known == value.or(known) || self.context.is_met(key, known, &value.or(known))
+            };
+            runtime.requested.get(key).is_some_and(|requested| !is_same(requested))
+                && !runtime.replied.get(key).is_some_and(is_same)
+        });
+        values
     }
 
     /// Kubelet resizes a pod without any hook. So a new value in a pod's limit that a claim has
@@ -119,18 +176,13 @@ impl Case<'_> {
         if !may_be_resize || !has_moved {
             return None;
         }
-        let mut resized = v1::to_v2(key, |file| self.observed.found(&key.in_file(file)).cloned());
-        resized.retain(|(key, value)| {
-            let is_same = |known: &Value| {
-                *known == value.or(known) || self.context.is_met(key, known, &value.or(known))
-            };
-            runtime.requested.get(key).is_some_and(|requested| !is_same(requested))
-                && !runtime.replied.get(key).is_some_and(is_same)
-        });
+        let resized = self.differences(runtime, 0);
         let update = self.cgroup.window().filter(|window| window.kind == WindowKind::Update);
         let end_of_update = update.map(|window| window.until);
         match cri_check.map(|check| check.asked_at) {
             _ if resized.is_empty() => None,
+            // CRI-O's answer would prove nothing, because it may have restarted since.
+            _ if connections.is_cri_o => Some(Action::Adopt(resized)),
             None if connections.cri => Some(Action::AskCri),
             // CRI has answered, and its values do not explain the change.
             Some(asked_at) if self.cgroup.last_cri_query > asked_at => None,

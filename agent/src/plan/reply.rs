@@ -43,6 +43,9 @@ pub struct ReplyInput {
     pub runtime: RuntimeValues,
     /// The last verified values of a running container. This is `None` at its creation.
     pub in_force: Option<Settings>,
+    /// Whether the runtime is CRI-O, which fails an update whose memory limit is below the usage,
+    /// page cache included.
+    pub is_cri_o: bool,
 }
 
 #[derive(Debug)]
@@ -113,7 +116,7 @@ pub fn reply_needs(input: &ReplyInput, node: &Node) -> Vec<(Key, Value)> {
 
 /// Edits a request, so that the runtime itself writes the desired values.
 pub fn reply(input: &ReplyInput, observed: &Observed, node: &Node, curve: Curve) -> Reply {
-    let ReplyInput { via, request, desired, runtime, in_force } = input;
+    let ReplyInput { via, request, desired, runtime, in_force, is_cri_o } = input;
     let unmet = desired.iter().filter_map(|(key, desired)| {
         let unmet = desired.unmet.as_ref()?;
         Some((unmet.manager.clone(), key.clone(), unmet.status.clone()))
@@ -122,8 +125,9 @@ pub fn reply(input: &ReplyInput, observed: &Observed, node: &Node, curve: Curve)
         Reply { resources: request.clone(), runtime: runtime.clone(), unmet: unmet.collect() };
     let (edits, mut decided) = (edits(input), runtime.requested.clone());
     decided.extend(edits.clone());
-    let (via, in_force) = (*via, in_force.as_ref());
-    let mut editor = Editor { reply, via, desired, decided, in_force, observed, node, curve };
+    let (via, in_force, is_cri_o) = (*via, in_force.as_ref(), *is_cri_o);
+    let mut editor =
+        Editor { reply, via, is_cri_o, desired, decided, in_force, observed, node, curve };
     for (key, value) in &edits {
         editor.edit(key, value);
     }
@@ -138,6 +142,7 @@ pub fn reply(input: &ReplyInput, observed: &Observed, node: &Node, curve: Curve)
 struct Editor<'a> {
     reply: Reply,
     via: Via,
+    is_cri_o: bool,
     desired: &'a DesiredSettings,
     /// The value that each setting is to have.
     decided: Settings,
@@ -153,7 +158,7 @@ impl Editor<'_> {
         let sent = within_request(key, value, &self.reply.runtime);
         let force = claim.is_some_and(|claim| claim.force) && sent.as_ref() == Some(value);
         let checked = self.check(key, value).and_then(|()| match &sent {
-            Some(sent) if !force => self.ask_guard(key, sent),
+            Some(sent) if !force || self.is_cri_o => self.ask_guard(key, sent),
             _ => Ok(()),
         });
         let value = match checked {
@@ -220,6 +225,12 @@ impl Editor<'_> {
             let is_kubelets = self.reply.runtime.requested.get(key) == Some(&value);
             let total = self.observed.usage.get(&part).map(|usage| Limit::At(usage.total));
             if part.file == File::MemoryMax && !is_kubelets && total > value.limit() {
+                return Err(State::Deferred.into());
+            }
+            // The usage is only read for a limit that comes down. It can grow before CRI-O looks at it.
+            let is_lowered =
+                matches!(part.file, File::MemoryMax | File::MemoryLimit) && total.is_some();
+            if self.is_cri_o && is_lowered && (!is_kubelets || total > value.limit()) {
                 return Err(State::Deferred.into());
             }
         }

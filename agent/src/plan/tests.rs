@@ -256,7 +256,14 @@ fn an_empty_cpuset_is_neither_written_nor_an_error() {
 
 fn reply_input(context: &NodeContext, request: &Resources, runtime: RuntimeValues) -> ReplyInput {
     let desired = context.example_desired(&NodeContext::example_subject(), &runtime);
-    ReplyInput { via: Via::Proxy, request: request.clone(), desired, runtime, in_force: None }
+    ReplyInput {
+        via: Via::Proxy,
+        request: request.clone(),
+        desired,
+        runtime,
+        in_force: None,
+        is_cri_o: false,
+    }
 }
 
 #[test]

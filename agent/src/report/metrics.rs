@@ -14,6 +14,7 @@ use metrics::{
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
 use super::{bound::Bound, label::label, scrape::ScrapeSnapshot, stderr::LOG_BUFFER, workloads};
+use crate::observer::{Choice, backend_name};
 
 const BUCKETS: [f64; 13] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -29,8 +30,20 @@ pub struct Metrics {
     writers: Mutex<BTreeSet<String>>,
 }
 
+fn show_observer(choice: &Choice) {
+    const NAME: &str = "cgwarden_observer_feature_info";
+    describe_gauge!(NAME, "How each kind of kernel event is seen, and why in no better way.");
+    let labels = [
+        ("feature", choice.feature.name()),
+        ("mechanism", choice.mechanism_name()),
+        ("reason", choice.reason.as_ref().map_or("best", |reason| reason.cause)),
+    ];
+    gauge!(NAME, &labels).set(1);
+}
+
 impl Metrics {
-    pub fn new(backend: &'static str) -> Self {
+    pub fn new(observers: &[Choice]) -> Self {
+        let backend = backend_name(observers);
         let builder =
             PrometheusBuilder::new().set_buckets(&BUCKETS).expect("the buckets are not empty");
         let metrics = Self { recorder: builder.build_recorder(), writers: Mutex::default() };
@@ -84,6 +97,7 @@ impl Metrics {
                 "Times that a queue, a pool or a number of connections was at its bound."
             );
             gauge!("cgwarden_observer_info", "backend" => backend).set(1);
+            observers.iter().for_each(show_observer);
             for bound in Bound::ALL {
                 counter!("cgwarden_bound_reached_total", "bound" => bound.name()).increment(0);
             }

@@ -98,7 +98,7 @@ impl Hooks {
                 id.map(|id| {
                     RuntimeEvent::Container(
                         stage,
-                        ContainerInfo { id, pod, name, attempt, resources, created: None },
+                        ContainerInfo { pod, name, attempt, resources, ..ContainerInfo::new(id) },
                     )
                 })
             }

@@ -122,9 +122,14 @@ fn register(directory: &Path, socket: &Path, on_failure: OnFailure) -> Result<bo
             failure_policy: on_failure,
             runtime_hooks: HOOKS,
         };
+        let contents = serde_json::to_vec(&registration)?;
+        // The proxy reloads a file that is replaced, and can crash if a call arrives meanwhile.
+        if fs::read(&path).is_ok_and(|old| old == contents) {
+            return Ok(());
+        }
         let temporary = directory.join(TEMPORARY_NAME);
         let mut file = fs::File::create(&temporary)?;
-        file.write_all(&serde_json::to_vec(&registration)?)?;
+        file.write_all(&contents)?;
         file.sync_all()?;
         fs::rename(temporary, path)
     };
@@ -133,7 +138,21 @@ fn register(directory: &Path, socket: &Path, on_failure: OnFailure) -> Result<bo
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::MetadataExt;
+
     use super::*;
+
+    #[test]
+    fn the_file_is_only_replaced_if_it_changes() {
+        let folder = tempfile::tempdir().unwrap();
+        let inode_after = |on_failure| {
+            register(folder.path(), Path::new("/run/h.sock"), on_failure).unwrap();
+            fs::metadata(folder.path().join(FILE_NAME)).unwrap().ino()
+        };
+        let first = inode_after(OnFailure::Ignore);
+        assert_eq!(inode_after(OnFailure::Ignore), first);
+        assert_ne!(inode_after(OnFailure::Fail), first);
+    }
 
     #[test]
     fn it_yields_to_a_server_with_the_same_hooks_only() {

@@ -128,7 +128,11 @@ impl AsyncWrite for Counted {
 
 /// Returns the first of `paths` that is currently a socket.
 pub fn first_present(paths: &[PathBuf]) -> Option<&PathBuf> {
-    paths.iter().find(|path| fs::metadata(path).is_ok_and(|found| found.file_type().is_socket()))
+    paths.iter().find(|path| is_present(path))
+}
+
+pub fn is_present(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|found| found.file_type().is_socket())
 }
 
 fn is_trusted(stream: &UnixStream) -> bool {

@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    cgwarden.io/digest: sha256-7c4ec4fdb7de7094
+    cgwarden.io/digest: sha256-e2dd926ef568b8bc
   name: cgroupnodes.cgwarden.io
 spec:
   group: cgwarden.io
@@ -54,8 +54,24 @@ spec:
                 description: One of enforce, audit, pause and restore.
                 type: string
               observer:
-                description: "How the agent sees kernel events: ebpf or inotify."
+                description: "How the agent sees writes: ebpf or inotify."
                 type: string
+              observers:
+                description: How the agent sees each kind of kernel event, and why.
+                items:
+                  description: How the agent sees one kind of kernel event.
+                  properties:
+                    feature:
+                      description: One of lifecycle, writes and oom.
+                      type: string
+                    mechanism:
+                      description: One of tracepoint, fentry, kprobe, inotify and kmsg.
+                      type: string
+                    reason:
+                      description: Why no better mechanism is used. The best one has no reason.
+                      type: string
+                  type: object
+                type: array
               omittedPolicies:
                 description: How many more policies match here.
                 minimum: 0

@@ -7,7 +7,7 @@ use std::{
     os::{fd::AsFd, unix::fs::MetadataExt},
 };
 
-use aya::maps::{self, RingBuf};
+use aya::maps::{self, RingBuf, lpm_trie::Key};
 use cgwarden_bpf::{FeatureResult, Options, Programs};
 use cgwarden_common::{self as common, kind};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -18,11 +18,11 @@ pub fn run(list: &str) {
     features.into_iter().try_for_each(FeatureResult::into_result).unwrap();
     println!("loaded");
     let mut ring: RingBuf<_> = programs.take_map("EVENTS").unwrap();
-    let mut watched: maps::HashMap<_, [u64; 2], u8> = programs.take_map("WATCHED").unwrap();
+    let mut watched: maps::LpmTrie<_, [u64; 2], u8> = programs.take_map("WATCHED").unwrap();
     let mut cgroups = HashMap::<_, Vec<_>>::new();
     for (path, value) in super::baselines::read_list(list) {
         let Ok(directory) = fs::metadata(path.parent().unwrap()) else { continue };
-        watched.insert([0, directory.ino()], 1, 0).unwrap();
+        watched.insert(&Key::new(common::CgroupId::BITS, [0, directory.ino()]), 1, 0).unwrap();
         let name = [path.file_name().unwrap().as_encoded_bytes(), b"\0"].concat();
         cgroups.entry(directory.ino()).or_default().push((name, path, value));
     }
@@ -48,7 +48,7 @@ pub fn run(list: &str) {
                 }
                 kind::REMOVED => {
                     let inode = bytemuck::from_bytes::<common::Lifecycle>(&record).watched.inode;
-                    watched.remove(&[0, inode]).unwrap();
+                    watched.remove(&Key::new(common::CgroupId::BITS, [0, inode])).unwrap();
                     cgroups.remove(&inode);
                     println!("collected");
                 }

@@ -121,6 +121,12 @@ impl Agent {
         ] {
             command.env(format!("CGWARDEN_{variable}"), self.folder.join(name));
         }
+        // With a host of its own, the agent looks for the runtime's socket in the usual places.
+        if self.folder.join("host").exists() {
+            command
+                .env_remove("CGWARDEN_CRI_SOCKET")
+                .env("CGWARDEN_HOST_ROOT", self.folder.join("host"));
+        }
         if self.folder.join("kubeconfig").exists() {
             command.env("KUBECONFIG", self.folder.join("kubeconfig"));
         }

@@ -122,7 +122,7 @@ impl Container<'_> {
 
     /// Returns the cgroup that holds the processes.
     pub fn inner(&self) -> Cgroup {
-        if self.runtime.nests { self.child("container") } else { self.cgroup.clone() }
+        if self.runtime.nests { self.child(self.runtime.subgroup) } else { self.cgroup.clone() }
     }
 
     /// Makes the cgroup, and writes the runtime's values.
@@ -138,6 +138,14 @@ impl Container<'_> {
         self.runtime.apply(&self.cgroup, self.resources());
         if self.runtime.nests {
             self.runtime.apply(&self.inner(), self.resources());
+        }
+    }
+
+    /// Writes only the values that an update names.
+    pub fn write_update(&self, update: &Resources) {
+        self.runtime.apply(&self.cgroup, update);
+        if self.runtime.nests {
+            self.runtime.apply(&self.inner(), update);
         }
     }
 

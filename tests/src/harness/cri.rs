@@ -2,7 +2,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex},
+    path::Path,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     thread,
 };
 
@@ -20,9 +24,14 @@ use tonic::{Request, Response, Status};
 
 use super::{Agent, Container, Resources};
 
-/// Holds each container's current state, and the resources that it was created with.
 #[derive(Clone, Default)]
-pub struct Cri(Arc<Mutex<BTreeMap<String, (ContainerResourceHookRequest, Resources)>>>);
+pub struct Cri {
+    /// The runtime that it plays: `containerd`, `cri-o` or `docker`.
+    name: &'static str,
+    /// Each container's current state, and the resources that it was created with.
+    containers: Arc<Mutex<BTreeMap<String, (ContainerResourceHookRequest, Resources)>>>,
+    status_queries: Arc<AtomicUsize>,
+}
 
 impl Cri {
     /// A value in every container's environment, which the agent must never log or store.
@@ -32,10 +41,13 @@ impl Cri {
     pub const BROKEN: &str = "broken";
 
     pub fn serve(agent: &Agent) -> Self {
-        let (cri, socket) = (
-            Self::default(),
-            std::os::unix::net::UnixListener::bind(agent.folder.join("cri.sock")).unwrap(),
-        );
+        Self::serve_as("containerd", &agent.folder.join("cri.sock"))
+    }
+
+    pub fn serve_as(name: &'static str, path: &Path) -> Self {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let cri = Self { name, ..Self::default() };
+        let socket = std::os::unix::net::UnixListener::bind(path).unwrap();
         socket.set_nonblocking(true).unwrap();
         let service = RuntimeServiceServer::new(cri.clone());
         thread::spawn(|| {
@@ -53,24 +65,51 @@ impl Cri {
 
     /// Lists a container as running, with the resources that it has now.
     pub fn store(&self, container: &Container<'_>) {
-        let mut all = self.0.lock().unwrap();
+        let mut all = self.containers.lock().unwrap();
         let created = all
             .remove(&container.id)
             .map_or_else(|| container.resources().clone(), |(_, created)| created);
         all.insert(container.id.clone(), (container.request.clone(), created));
     }
 
+    /// Returns how often the status of a container has been asked for.
+    pub fn status_queries(&self) -> usize {
+        self.status_queries.load(Ordering::Relaxed)
+    }
+
     pub fn remove(&self, container: &Container<'_>) {
-        self.0.lock().unwrap().remove(&container.id);
+        self.containers.lock().unwrap().remove(&container.id);
     }
 
     fn list<T>(&self, item: impl Fn(&String, &ContainerResourceHookRequest) -> T) -> Vec<T> {
-        self.0.lock().unwrap().iter().map(|(id, (request, _))| item(id, request)).collect()
+        self.containers.lock().unwrap().iter().map(|(id, (request, _))| item(id, request)).collect()
     }
+}
+
+/// Returns the OCI spec that CRI-O shows. It passes on the pod's annotations.
+fn oci_spec(container: &ContainerResourceHookRequest) -> serde_json::Value {
+    let given = container.container_resources.as_ref().unwrap();
+    let memory = given.memory_limit_in_bytes;
+    json!({
+        "annotations": container.pod_annotations,
+        "process": {"env": [format!("PASSWORD={}", Cri::SECRET)], "oomScoreAdj": given.oom_score_adj},
+        "linux": {"resources": {
+            "memory": {"limit": memory, "swap": given.memory_swap_limit_in_bytes.max(memory)},
+            "cpu": {"shares": given.cpu_shares, "quota": given.cpu_quota, "period": given.cpu_period, "cpus": given.cpuset_cpus},
+            "unified": given.unified,
+        }},
+    })
 }
 
 #[tonic::async_trait]
 impl RuntimeService for Cri {
+    async fn version(
+        &self,
+        _: Request<cri::VersionRequest>,
+    ) -> Result<Response<cri::VersionResponse>, Status> {
+        Ok(Response::new(cri::VersionResponse { runtime_name: self.name.into() }))
+    }
+
     async fn list_pod_sandbox(
         &self,
         _: Request<ListPodSandboxRequest>,
@@ -103,9 +142,10 @@ impl RuntimeService for Cri {
         &self,
         request: Request<ContainerStatusRequest>,
     ) -> Result<Response<ContainerStatusResponse>, Status> {
-        let found = self.0.lock().unwrap().get(&request.get_ref().container_id).cloned();
+        let found = self.containers.lock().unwrap().get(&request.get_ref().container_id).cloned();
+        self.status_queries.fetch_add(1, Ordering::Relaxed);
         let (now, created) = found.ok_or_else(|| Status::not_found("no such container"))?;
-        if now.container_meta.is_some_and(|meta| meta.name == Self::BROKEN) {
+        if now.container_meta.as_ref().is_some_and(|meta| meta.name == Self::BROKEN) {
             return Err(Status::internal("the shim is gone"));
         }
         let created = json!({
@@ -116,7 +156,12 @@ impl RuntimeService for Cri {
             "unified": created.unified,
         });
         let info = json!({"config": {"envs": [{"key": "PASSWORD", "value": Self::SECRET}], "linux": {"resources": created}}});
-        let resources = Some(cri::ContainerResources { linux: now.container_resources });
+        let (info, linux) = match self.name {
+            "cri-o" => (json!({"runtimeSpec": oci_spec(&now)}), now.container_resources),
+            "docker" => (json!({}), None),
+            _ => (info, now.container_resources),
+        };
+        let resources = Some(cri::ContainerResources { linux });
         Ok(Response::new(ContainerStatusResponse {
             status: Some(cri::ContainerStatus {
                 state: ContainerState::ContainerRunning.into(),

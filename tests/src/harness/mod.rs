@@ -4,6 +4,7 @@ mod agent;
 mod cgroup;
 mod container;
 mod cri;
+mod cri_o;
 mod examples;
 mod flood;
 mod metrics;
@@ -34,6 +35,7 @@ pub use self::{
     cgroup::{Cgroup, Files, files, is_v2},
     container::{Container, Workload},
     cri::Cri,
+    cri_o::CriO,
     examples::EXAMPLES,
     flood::Flood,
     nri::NriSocket,
@@ -57,6 +59,12 @@ fn patience() -> Duration {
 /// Returns whether the guest runs Linux 5.10, the oldest kernel that the agent supports.
 pub fn is_linux_5_10() -> bool {
     fs::read_to_string("/proc/sys/kernel/osrelease").unwrap().starts_with("5.10.")
+}
+
+/// Returns whether the guest's kernel can attach fentry and fexit programs. On arm64 that needs Linux 6.4.
+pub fn has_fentry() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    cfg!(target_arch = "x86_64") || !release.starts_with("6.1.") && !is_linux_5_10()
 }
 
 /// Returns the `MAJOR:MINOR` of a disk or a partition.
@@ -111,6 +119,16 @@ pub fn until_eq<T: Debug + PartialEq<U>, U: Debug>(
         let found = look();
         if found == *expected { Ok(()) } else { Err(found) }
     });
+}
+
+/// Adds the fields of `changes` to an object, at any depth.
+pub fn merge_json(object: &mut serde_json::Value, changes: &serde_json::Value) {
+    match changes.as_object() {
+        Some(fields) => {
+            fields.iter().for_each(|(name, value)| merge_json(&mut object[name], value))
+        }
+        None => *object = changes.clone(),
+    }
 }
 
 /// Returns kubelet's request for a container with half a CPU, 64Mi of memory and no swap.

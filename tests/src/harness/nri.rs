@@ -31,7 +31,8 @@ const STATE_CHANGES: [(&str, i32); 8] = [
 
 pub const BEFORE_0_7: &str = "0.6";
 
-pub struct NriSocket(UnixListener);
+/// The socket, with the name of the runtime that listens there.
+pub struct NriSocket(UnixListener, &'static str);
 
 /// One connection from the agent's NRI plugin.
 pub struct Nri {
@@ -45,7 +46,11 @@ impl NriSocket {
     pub fn open(agent: &Agent) -> Self {
         let listener = UnixListener::bind(agent.folder.join("nri.sock")).unwrap();
         listener.set_nonblocking(true).unwrap();
-        Self(listener)
+        Self(listener, "containerd")
+    }
+
+    pub fn named(self, runtime_name: &'static str) -> Self {
+        Self(self.0, runtime_name)
     }
 
     /// Accepts the plugin and runs the handshake up to Configure. An empty `nri_version` stands for
@@ -62,7 +67,7 @@ impl NriSocket {
         let has_timeout = nri_version != BEFORE_0_7;
         let nri_version = if has_timeout { nri_version } else { "" };
         let configure = ConfigureRequest {
-            runtime_name: "containerd".into(),
+            runtime_name: self.1.into(),
             runtime_version: "2.2.7".into(),
             // Under emulation the usual 2 s would make each scenario a race.
             request_timeout: if has_timeout { 15_000 } else { 0 },
@@ -144,8 +149,12 @@ impl Nri {
         adjustment
     }
 
-    /// Runs a whole update, and returns the plugin's edits to it.
-    pub fn update(&mut self, container: &mut Container<'_>, update: &Resources) -> LinuxResources {
+    /// Sends `UpdateContainer`, and returns the plugin's edits.
+    pub fn ask_to_update(
+        &mut self,
+        container: &Container<'_>,
+        update: &Resources,
+    ) -> LinuxResources {
         let linux_resources =
             Some(LinuxResources { unified: update.unified.clone(), ..shown(update) });
         self.link.request(
@@ -160,7 +169,12 @@ impl Nri {
                     .iter()
                     .all(|ours| ours.ignore_failure && ours.container_id == container.id)
         );
-        let edits = updates.pop().and_then(|ours| ours.linux?.resources).unwrap_or_default();
+        updates.pop().and_then(|ours| ours.linux?.resources).unwrap_or_default()
+    }
+
+    /// Runs a whole update, and returns the plugin's edits to it.
+    pub fn update(&mut self, container: &mut Container<'_>, update: &Resources) -> LinuxResources {
+        let edits = self.ask_to_update(container, update);
         overlay(container.request.container_resources.as_mut().unwrap(), update);
         apply(container, edits.clone());
         container.rewrite(false);
@@ -188,13 +202,17 @@ fn shown(resources: &Resources) -> LinuxResources {
     LinuxResources { memory: Some(memory), cpu: Some(cpu), ..LinuxResources::default() }
 }
 
-/// Applies a plugin's edits as containerd does. It ignores the swap field, and sets memory plus swap
-/// to the memory limit.
 fn apply(container: &mut Container<'_>, edits: LinuxResources) {
+    overlay(container.request.container_resources.as_mut().unwrap(), &to_resources(edits));
+}
+
+/// Reads a plugin's edits as the runtimes do. They ignore the swap field, and set memory plus swap
+/// to the memory limit.
+pub(super) fn to_resources(edits: LinuxResources) -> Resources {
     let number = |number: Option<OptionalInt64>| number.unwrap_or_default().value;
     let (cpu, memory) =
         (edits.cpu.unwrap_or_default(), number(edits.memory.unwrap_or_default().limit));
-    let edits = Resources {
+    Resources {
         cpu_shares: number(cpu.shares),
         cpu_quota: number(cpu.quota),
         cpu_period: number(cpu.period),
@@ -203,8 +221,7 @@ fn apply(container: &mut Container<'_>, edits: LinuxResources) {
         memory_swap_limit_in_bytes: memory,
         unified: edits.unified,
         ..Resources::default()
-    };
-    overlay(container.request.container_resources.as_mut().unwrap(), &edits);
+    }
 }
 
 pub fn message(container: &Container<'_>) -> ContainerRequest {

@@ -9,6 +9,8 @@ pub struct Runtime {
     pub prefixes: (&'static str, &'static str),
     /// Whether the processes are in a child cgroup, as with crun.
     pub nests: bool,
+    /// The name of that child.
+    pub subgroup: &'static str,
     /// Converts CPU shares to a v2 weight.
     pub weight: fn(i64) -> i64,
 }
@@ -18,6 +20,7 @@ impl Default for Runtime {
         Self {
             prefixes: ("cri-containerd-", ""),
             nests: false,
+            subgroup: "container",
             weight: |shares| 1 + (shares - 2) * 9999 / 262_142,
         }
     }

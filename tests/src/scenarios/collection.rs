@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use aya::maps::{HashMap, Map, MapData};
+use aya::maps::{LpmTrie, Map, MapData};
 
 use crate::harness::{Agent, Cgroup, Driver, Hook, Runtime, counter, files, until_eq, usual};
 
@@ -150,6 +150,6 @@ fn map_entries(agent: &Agent) -> usize {
     let mut ids = infos.filter(|info| info.contains("max_entries:\t65536")).filter_map(|info| {
         info.lines().find_map(|line| line.strip_prefix("map_id:\t")?.parse().ok())
     });
-    let map = Map::HashMap(MapData::from_id(ids.next().unwrap()).unwrap());
-    HashMap::<_, [u64; 2], u8>::try_from(map).unwrap().keys().count()
+    let map = Map::LpmTrie(MapData::from_id(ids.next().unwrap()).unwrap());
+    LpmTrie::<_, [u64; 2], u8>::try_from(map).unwrap().keys().count()
 }

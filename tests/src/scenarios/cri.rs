@@ -11,6 +11,9 @@ super::scenarios! {
     without_hooks_the_runtime_says_what_is_a_resize,
     another_plugins_silent_update_is_taken_up,
     a_percentage_does_not_compound_when_the_state_is_lost,
+    the_socket_that_answers_and_has_containers_is_used,
+    a_runtime_that_reports_no_resources_is_warned_of,
+    cruns_child_can_have_another_name,
 }
 
 fn start(policy: &str) -> (Agent, Cri) {
@@ -19,6 +22,71 @@ fn start(policy: &str) -> (Agent, Cri) {
     let cri = Cri::serve(&agent);
     agent.launch(None);
     (agent, cri)
+}
+
+fn the_socket_that_answers_and_has_containers_is_used() {
+    let agent = Agent::prepare("");
+    agent.write_policy("p", "container: {unified: {pids.max: 99}}");
+    let run = agent.folder.join("host/run");
+    fs::create_dir_all(run.join("k3s/containerd")).unwrap();
+    drop(std::os::unix::net::UnixListener::bind(run.join("k3s/containerd/containerd.sock")));
+    agent.launch(None);
+    let warning = agent.expect_event("warning", "--cri-socket").to_string();
+    for tried in ["k3s/containerd/containerd.sock", "k0s/containerd.sock (no socket)", "microk8s"] {
+        assert!(warning.contains(tried), "{warning}");
+    }
+
+    // The first runtime to answer is one that kubelet does not use.
+    let _unused = Cri::serve_as("containerd", &run.join("k0s/containerd.sock"));
+    agent.expect_metric("connected peer=\"cri\"", 1);
+    let app = agent.unannounced_pod("web", Driver::Cgroupfs).container(
+        "app",
+        usual(),
+        Runtime::default(),
+    );
+    app.make();
+    Cri::serve_as("containerd", &run.join("containerd/containerd.sock")).store(&app);
+    app.expect("pids.max", 99);
+    let examined = String::from_utf8(agent.cli("doctor").stdout).unwrap();
+    assert!(examined.contains("run/containerd/containerd.sock, with 1 containers"), "{examined}");
+}
+
+fn a_runtime_that_reports_no_resources_is_warned_of() {
+    let agent = Agent::prepare("");
+    agent.write_policy("p", "container: {unified: {pids.max: 99}}");
+    let app = agent.unannounced_pod("web", Driver::Cgroupfs).container(
+        "app",
+        usual(),
+        Runtime::default(),
+    );
+    app.make();
+    Cri::serve_as("docker", &agent.folder.join("cri.sock")).store(&app);
+    agent.launch(None);
+    agent.expect_event("warning", "reports no resources");
+    app.expect("pids.max", 99);
+}
+
+fn cruns_child_can_have_another_name() {
+    let agent = Agent::prepare("");
+    agent.write_policy("p", "container: {memory: {max: 32Mi}}");
+    let cri = Cri::serve_as("cri-o", &agent.folder.join("cri.sock"));
+    // The annotation is the pod's own text, so it can also name a directory that is not the container's.
+    let [mut named, stray] = ["work", ".."].map(|name| {
+        let mut pod = agent.unannounced_pod("web", Driver::Systemd);
+        pod.request.annotations.insert("run.oci.systemd.subgroup".into(), name.into());
+        let crun = Runtime { nests: true, subgroup: "work", ..Runtime::default() };
+        let app = pod.container("app", usual(), crun);
+        app.make();
+        cri.store(&app);
+        app
+    });
+    agent.launch(None);
+    named.inner().expect(files().memory, 32 * MI);
+    named.spawn();
+    named.order("hog 64").unwrap();
+    assert_eq!(agent.expect_events("oom", 1)[0]["limit"], "container");
+    agent.expect_state(&stray.id, files().memory, "enforced");
+    assert_eq!(stray.parent().read(files().memory), "max");
 }
 
 /// Resizes it as containerd does, whose status never lags behind the files.

@@ -7,6 +7,7 @@ mod commands;
 mod contract;
 mod crashes;
 mod cri;
+mod cri_o;
 mod deadlines;
 mod derived;
 mod diagnostics;
@@ -25,8 +26,10 @@ mod koordinator;
 mod layouts;
 mod limits;
 mod nri;
+mod observers;
 mod oom;
 mod ownership;
+mod pages;
 mod pod_resizes;
 mod policies;
 mod reports;
@@ -46,7 +49,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
 use crate::{
-    harness::{is_linux_5_10, is_v2},
+    harness::{has_fentry, is_linux_5_10, is_v2},
     heartbeat::{Activity, SLOW_LIMIT, USUAL_LIMIT},
 };
 
@@ -58,6 +61,8 @@ pub enum Needs {
     V2,
     /// The scenario uses `cpu.idle` or CPU burst.
     Linux5_15,
+    /// The scenario forces fentry, which Debian's 6.1 for arm64 cannot attach. It runs alone.
+    FentryAndSolitude,
     /// The scenario takes minutes, so it only runs with `--all`.
     Time,
     /// The scenario needs the whole guest, so it runs alone, after the others.
@@ -83,7 +88,7 @@ macro_rules! scenarios {
 use scenarios;
 
 /// The modules whose scenarios mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 40] = [
+const MODULES: [(&str, &[Scenario]); 43] = [
     ("soak", soak::SCENARIOS),
     ("twins", twins::SCENARIOS),
     ("pod_resizes", pod_resizes::SCENARIOS),
@@ -99,6 +104,9 @@ const MODULES: [(&str, &[Scenario]); 40] = [
     ("gates", gates::SCENARIOS),
     ("nri", nri::SCENARIOS),
     ("cri", cri::SCENARIOS),
+    ("cri_o", cri_o::SCENARIOS),
+    ("observers", observers::SCENARIOS),
+    ("pages", pages::SCENARIOS),
     ("koordinator", koordinator::SCENARIOS),
     ("deadlines", deadlines::SCENARIOS),
     ("durability", durability::SCENARIOS),
@@ -127,9 +135,10 @@ const MODULES: [(&str, &[Scenario]); 40] = [
 ];
 
 pub fn run() -> ExitCode {
-    let mut arguments = Arguments::from_args();
-    arguments.color = Some(ColorSetting::Never);
-    let with_slow = std::mem::take(&mut arguments.include_ignored);
+    let (flags, filters): (Vec<_>, Vec<_>) =
+        std::env::args().skip(1).partition(|argument| argument == "--include-ignored");
+    let mut arguments = Arguments { color: Some(ColorSetting::Never), ..Arguments::default() };
+    let with_slow = !flags.is_empty();
     let (mut together, mut alone) = (Vec::new(), Vec::new());
     for (module, scenario) in
         MODULES.iter().flat_map(|(module, all)| all.iter().map(move |scenario| (module, scenario)))
@@ -138,11 +147,12 @@ pub fn run() -> ExitCode {
             Needs::V1 if is_v2() => " (needs cgroup v1)",
             Needs::V2 | Needs::V2AndSolitude if !is_v2() => " (needs cgroup v2)",
             Needs::Linux5_15 if is_linux_5_10() => " (needs Linux 5.15)",
+            Needs::FentryAndSolitude if !has_fentry() => " (needs fentry)",
             Needs::Time | Needs::TimeAndSolitude if !with_slow => " (needs --all)",
             _ => "",
         };
         let name = format!("{module}::{}{lacking}", scenario.name);
-        if arguments.filter.as_ref().is_none_or(|filter| name.contains(filter)) {
+        if filters.is_empty() || filters.iter().any(|filter| name.contains(filter)) {
             let is_slow = matches!(scenario.needs, Needs::Time | Needs::TimeAndSolitude);
             let limit = if is_slow { SLOW_LIMIT } else { USUAL_LIMIT };
             let trial = Trial::test(name.clone(), move || {
@@ -152,7 +162,10 @@ pub fn run() -> ExitCode {
             });
             let list = if matches!(
                 scenario.needs,
-                Needs::Solitude | Needs::TimeAndSolitude | Needs::V2AndSolitude
+                Needs::Solitude
+                    | Needs::TimeAndSolitude
+                    | Needs::V2AndSolitude
+                    | Needs::FentryAndSolitude
             ) {
                 &mut alone
             } else {

@@ -6,8 +6,8 @@ use cgwarden_proto::hooks::HugepageLimit;
 
 use crate::{
     harness::{
-        Agent, Cgroup, Driver, MI, NriSocket, Resources, Runtime, Tunable, device_number, files,
-        is_linux_5_10, is_v2, nri, until, usual,
+        Agent, Cgroup, Driver, MI, NriSocket, Resources, Runtime, device_number, files, is_v2, nri,
+        until, usual,
     },
     init::shell,
 };
@@ -25,7 +25,6 @@ super::scenarios! {
     a_weight_that_is_changed_through_nice_is_repaired needs V2,
     audit_mode_leaves_out_what_would_change_nothing,
     audit_mode_says_what_enforcing_would_do_to_swap,
-    programs_that_never_run_cause_a_loud_fallback needs Solitude,
     names_are_whole_and_only_their_control_characters_are_escaped,
     an_empty_list_selects_nothing,
 }
@@ -206,22 +205,6 @@ fn audit_mode_says_what_enforcing_would_do_to_swap() {
     agent.flags.clear();
     agent.launch(None);
     assert_eq!(cgroup.read(files().swap), wanted);
-}
-
-fn programs_that_never_run_cause_a_loud_fallback() {
-    let agent = Agent::prepare("--observer auto");
-    let without_ftrace = Tunable::set("/proc/sys/kernel/ftrace_enabled", "0");
-    agent.launch(None);
-    let examined = String::from_utf8(agent.cli("doctor").stdout).unwrap();
-    let app = agent.pod("web").run("app", usual());
-    app.overwrite(files().quota, 7000);
-    drop(without_ftrace);
-    app.expect(files().quota, 50_000);
-    // Linux 5.10 refuses to attach the programs, so there the self-test has nothing to find.
-    let cause = if is_linux_5_10() { "resource busy" } else { "ftrace_enabled" };
-    agent.expect_event("warning", cause);
-    assert_eq!(agent.metric("observer_info backend=\"inotify\""), 1);
-    assert!(examined.contains(cause), "{examined}");
 }
 
 fn names_are_whole_and_only_their_control_characters_are_escaped() {

@@ -12,6 +12,6 @@ mod status;
 pub use self::{
     crd::{NODES, OVERRIDES, POLICIES, RESOURCES, Resource, definitions},
     overrides::{OverrideResult, OverrideSpec, OverrideStatus},
-    report::{Example, NodeReport, PolicyReport, Verdict},
+    report::{Example, NodeReport, ObserverReport, PolicyReport, Verdict},
     status::{Condition, PolicyStatus, Truth},
 };

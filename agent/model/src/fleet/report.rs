@@ -17,8 +17,10 @@ pub struct NodeReport {
     pub version: String,
     /// One of enforce, audit, pause and restore.
     pub mode: String,
-    /// How the agent sees kernel events: ebpf or inotify.
+    /// How the agent sees writes: ebpf or inotify.
     pub observer: String,
+    /// How the agent sees each kind of kernel event, and why.
+    pub observers: Vec<ObserverReport>,
     /// The features that this node lacks.
     pub lacks: Vec<String>,
     /// The uid of the agent's pod, if it runs in one.
@@ -29,6 +31,26 @@ pub struct NodeReport {
     pub policies: Vec<PolicyReport>,
     /// How many more policies match here.
     pub omitted_policies: usize,
+}
+
+/// How the agent sees one kind of kernel event.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ObserverReport {
+    /// One of lifecycle, writes and oom.
+    pub feature: String,
+    /// One of tracepoint, fentry, kprobe, inotify and kmsg.
+    pub mechanism: String,
+    /// Why no better mechanism is used. The best one has no reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+impl ObserverReport {
+    /// A long reason is cut.
+    pub fn new(feature: &str, mechanism: &str, reason: Option<&str>) -> Self {
+        Self { feature: feature.into(), mechanism: mechanism.into(), reason: reason.map(shortened) }
+    }
 }
 
 /// How one policy fares on one node. The matched pods that are in no other count are still changing.

@@ -12,6 +12,9 @@ pub struct Process {
     /// The resident memory that the process had, in bytes, if the kernel's log says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rss: Option<u64>,
+    /// The id that the kernel's log has for it, if the node is in a pid namespace of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host_pid: Option<u32>,
 }
 
 impl Process {

@@ -84,7 +84,7 @@ fn on_bytes(file: File, amount: Amount) -> Option<String> {
             "a limit of {bytes} bytes is almost surely a slip; a number without a suffix such as Mi is in bytes, and max means no limit"
         )),
         Amount::Exactly(Limit::At(bytes)) if bytes % granule != 0 => Some(format!(
-            "the kernel rounds {bytes} bytes down to {}, a multiple of its {} pages",
+            "a kernel with {1} pages rounds {bytes} bytes down to {0}",
             bytes - bytes % granule,
             Quantity::show_bytes(granule)
         )),

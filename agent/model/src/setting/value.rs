@@ -346,6 +346,16 @@ mod tests {
     }
 
     #[test]
+    fn memory_is_rounded_to_pages_of_any_size() {
+        let desired = Value::number(20_000_001);
+        let shown = [(4096, 19_996_672), (16_384, 19_988_480), (65_536, 19_988_480)];
+        for (page_size, found) in shown {
+            let is_met = |found| File::MemoryMax.is_met(&desired, &Value::number(found), page_size);
+            assert!(is_met(found) && !is_met(found - page_size) && !is_met(found + page_size));
+        }
+    }
+
+    #[test]
     fn values_compare_by_meaning() {
         assert!(met("memory.max", "20000001", "19996672\n"));
         assert!(!met("memory.max", "20000001", "20000768\n"));

@@ -2,20 +2,24 @@
 
 use std::path::Path;
 
-use cgwarden_bpf::ProgramResult;
-use cgwarden_model::setting::{Controller, File, Quantity, Reading, v1};
+use cgwarden_model::{
+    fleet::ObserverReport,
+    setting::{Controller, File, Quantity, Reading, v1},
+};
 use procfs::{Current, KernelVersion, Meminfo};
 
-use super::Finding;
+use super::{Finding, observers};
 use crate::{
     cgroup::{self, Tree},
     cli::host::Host,
-    observer::{Ebpf, KERNEL_BTF},
+    observer::KERNEL_BTF,
 };
 
-const NO_EBPF: &str = "Run as root or in a privileged container, on a kernel with BTF that is not locked down. Until then the agent uses inotify, which cannot name writers.";
-
-pub fn examine(tree: Result<Tree, cgroup::Error>, host: &Host) -> Vec<Finding> {
+pub fn examine(
+    tree: Result<Tree, cgroup::Error>,
+    host: &Host,
+    in_use: Option<Vec<ObserverReport>>,
+) -> Vec<Finding> {
     let mut findings = vec![version()];
     findings.push(if Path::new(KERNEL_BTF).exists() {
         Finding::ok("btf", KERNEL_BTF)
@@ -28,7 +32,7 @@ pub fn examine(tree: Result<Tree, cgroup::Error>, host: &Host) -> Vec<Finding> {
     });
     match tree {
         Ok(tree) => {
-            findings.extend(hooks(&tree));
+            findings.extend(observers::examine(&tree, in_use));
             findings.extend(cgroups(&tree, host));
         }
         Err(error) => {
@@ -57,36 +61,6 @@ fn version() -> Finding {
             Finding::warn("kernel", format!("{name} may lack CPU burst and cpu.idle"), UPGRADE)
         }
         _ => Finding::ok("kernel", name),
-    }
-}
-
-fn hooks(tree: &Tree) -> Vec<Finding> {
-    if tree.is_plain_folder() {
-        return vec![Finding::warn(
-            "ebpf",
-            "not tried, because the cgroup root is a plain folder",
-            "Name the real one with --cgroup-root.",
-        )];
-    }
-    let failed = |check: &str, error| {
-        Finding::warn(
-            check,
-            format!("{:#}", anyhow::Error::from(error)).lines().next().unwrap_or_default(),
-            NO_EBPF,
-        )
-    };
-    match Ebpf::probe(tree.has_memory_on_v1(), || tree.write_nothing()) {
-        Err(error) => vec![failed("ebpf", error)],
-        Ok(programs) => programs
-            .into_iter()
-            .map(|ProgramResult { name, attached }| {
-                let check = format!("ebpf {name}");
-                match attached {
-                    Ok(()) => Finding::ok(&check, "attaches"),
-                    Err(error) => failed(&check, error),
-                }
-            })
-            .collect(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `cgwarden doctor`
 
 mod kernel;
+mod observers;
 mod peers;
 
 use std::process::ExitCode;
@@ -10,6 +11,8 @@ use cgwarden_client::{
     print::{has_colour, print_json, print_text},
     render,
 };
+
+use tokio::time::timeout;
 
 use super::{client::AdminSocket, host::Host, output::Output};
 use crate::cgroup::Tree;
@@ -28,7 +31,8 @@ impl Doctor {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let tree = Tree::open(self.host.cgroup_root.as_deref());
         let is_node = !tree.as_ref().is_ok_and(Tree::is_plain_folder);
-        let mut findings = kernel::examine(tree, &self.host);
+        let in_use = timeout(peers::PATIENCE, observers::in_use(&self.socket)).await.ok().flatten();
+        let mut findings = kernel::examine(tree, &self.host, in_use);
         findings.extend(peers::examine(&self.host, &self.socket, is_node).await);
         if self.output.is_json() {
             print_json(&findings)

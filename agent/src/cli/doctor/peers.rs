@@ -1,6 +1,6 @@
 //! Checks the runtime, the API server, the agent itself, and other programs that write to cgroups.
 
-use std::{collections::BTreeMap, os::unix::net::UnixStream, time::Duration};
+use std::{collections::BTreeMap, os::unix::net::UnixStream, path::PathBuf, time::Duration};
 
 use cgwarden_client::events::EventFilter;
 use tokio::time::timeout;
@@ -11,7 +11,7 @@ use crate::{
     source::{cri, kubernetes, registration, socket},
 };
 
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 /// Other node agents that write to pods' cgroups. The kernel cuts a process name to 15 bytes.
 const RIVALS: [&str; 6] =
     ["koordlet", "katalyst-agent", "crane-agent", "nri-resource-po", "cri-resmgr", "cgrulesengd"];
@@ -27,18 +27,24 @@ pub async fn examine(host: &Host, admin: &AdminSocket, is_node: bool) -> Vec<Fin
             "Install the chart or start `cgwarden run`, and ask as root.",
         ),
     };
-    let bus = host.dbus_socket(is_node).map(|path| match UnixStream::connect(&path) {
-        Ok(_) => Finding::ok("dbus", path.display().to_string()),
-        Err(error) => Finding::warn(
-            "dbus",
-            format!("{}: {error}", path.display()),
-            "Start dbus. Until then systemd can put old values back for a moment.",
-        ),
-    });
+    let bus = systemd(&host.dbus_sockets(is_node));
     let first = [nri(host, is_node), runtime(host, is_node).await].into_iter().chain(bus);
     first
         .chain([api(host, is_node).await, agent, rivals(host, &writers.unwrap_or_default())])
         .collect()
+}
+
+/// Returns `None` on a node without systemd.
+fn systemd(paths: &[PathBuf]) -> Option<Finding> {
+    let mut failures = Vec::new();
+    for path in paths {
+        match UnixStream::connect(path) {
+            Ok(_) => return Some(Finding::ok("dbus", path.display().to_string())),
+            Err(error) => failures.push(format!("{}: {error}", path.display())),
+        }
+    }
+    let advice = "Start dbus. Until then systemd can put old values back for a moment.";
+    (!paths.is_empty()).then(|| Finding::warn("dbus", failures.join("; "), advice))
 }
 
 /// Checks that the NRI socket accepts a connection. It does not register as a plugin, because the
@@ -52,21 +58,31 @@ fn nri(host: &Host, is_node: bool) -> Finding {
         None if host.hook_registration_dir.is_dir() => {
             Finding::warn("nri", "no socket, so only the hook proxy tells of containers", ENABLE)
         }
-        None => Finding::fail("nri", "no socket, and no hook proxy", ENABLE),
+        None => {
+            let tried: Vec<_> =
+                paths.iter().map(|path| format!(" at {}", path.display())).collect();
+            let detail = format!("no socket{}, and no hook proxy", tried.join(" or"));
+            Finding::fail(
+                "nri",
+                detail,
+                &format!("{ENABLE} If its socket is elsewhere, name that with --nri-socket."),
+            )
+        }
     }
 }
 
 async fn runtime(host: &Host, is_node: bool) -> Finding {
     const NAME_IT: &str = "Start the runtime, or name its socket with --cri-socket. Without it, missed containers and resizes are not caught up.";
     let paths = host.cri_sockets(is_node);
-    let Some(path) = socket::first_present(&paths) else {
+    if paths.is_empty() {
         return Finding::warn("cri", "no socket", NAME_IT);
-    };
-    match cri::count_containers(path).await {
-        Ok(count) => Finding::ok("cri", format!("{}, with {count} containers", path.display())),
-        Err(status) => {
-            Finding::warn("cri", format!("{}: {}", path.display(), status.message()), NAME_IT)
-        }
+    }
+    match cri::find_runtime(&paths).await {
+        Ok(cri::Runtime { path, name, containers, .. }) => Finding::ok(
+            "cri",
+            format!("{}, with {containers} containers running in {name}", path.display()),
+        ),
+        Err(error) => Finding::warn("cri", error.to_string(), NAME_IT),
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
         host::{Host, address},
         log::Log,
     },
+    observer::Preference,
     source::registration::OnFailure,
 };
 
@@ -106,7 +107,7 @@ pub struct Run {
     pub(super) mode: Mode,
     /// How kernel events are seen
     #[arg(long, env = "CGWARDEN_OBSERVER", value_enum, default_value = "auto")]
-    pub(super) observer: Backend,
+    pub(super) observer: Preference,
     /// The size of the eBPF ring buffer
     #[arg(long, env = "CGWARDEN_EVENT_BUFFER", value_name = "BYTES", default_value = "1Mi", value_parser = buffer_size)]
     pub(super) event_buffer: u32,
@@ -150,16 +151,6 @@ pub(super) enum Mode {
     Pause,
     /// Put back what was changed, as with `cgwarden restore`; ready once that is done
     Restore,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(super) enum Backend {
-    /// eBPF, or else inotify with a warning
-    Auto,
-    /// Fail if it cannot be loaded
-    Ebpf,
-    /// Cannot name writers
-    Inotify,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

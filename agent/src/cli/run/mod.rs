@@ -20,7 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tonic::transport::Server;
 
 use self::{
-    flags::{Backend, Mode, RuntimeValues},
+    flags::{Mode, RuntimeValues},
     peers::Peers,
 };
 use crate::{
@@ -29,7 +29,7 @@ use crate::{
     claims::{Conventions, NodeOptions},
     clock::{Clock, Time},
     engine::{self, Config, Engine, policies},
-    observer::{Ebpf, Inotify, Observer, OomLog},
+    observer::{Attached, Combined, Observer, OomLog, backend_name},
     plan::{self, Pause},
     report::{self, Bound, LOG_BUFFER},
     source::{
@@ -81,10 +81,11 @@ impl Run {
         });
         let (observer, FromDisk { store, restored, store_problems, watcher, policies }) =
             (observer?, from_disk?);
-        let backend = observer.backend();
+        let backend = backend_name(observer.choices());
+        let uses_ebpf = observer.choices().iter().any(|choice| choice.mechanism.is_some());
         // Without the right to read the kernel's log, OOM events only lack the amounts of memory.
         let oom_log = if tree.is_plain_folder() { None } else { OomLog::open().ok() };
-        if let Err(error) = privileges::drop_unneeded(backend == "ebpf", &self.host.host_root) {
+        if let Err(error) = privileges::drop_unneeded(uses_ebpf, &self.host.host_root) {
             warnings.push(format!("cannot give up the capabilities that are not needed: {error}"));
         }
         LOG_BUFFER.spawn()?;
@@ -101,7 +102,7 @@ impl Run {
             self.config(&peers),
             Clock::monotonic(),
             tree,
-            observer,
+            Box::new(observer),
             (store, restored),
         )?;
         engine.set_oom_log(oom_log);
@@ -219,41 +220,30 @@ impl Run {
             hook_timeout: self.hook_timeout,
             max_containers: self.max_containers as usize,
             host_root: self.host.host_root.clone(),
-            systemd_socket: peers.dbus.clone(),
+            systemd_sockets: peers.dbus.clone(),
             rollout_settle: self.rollout_settle,
         }
     }
 
-    fn observer(
-        &self,
-        tree: &Tree,
-        warnings: &mut Vec<String>,
-    ) -> anyhow::Result<Box<dyn Observer>> {
-        if self.observer != Backend::Inotify {
-            let loaded = if tree.is_plain_folder() {
-                Err(anyhow::anyhow!("the cgroup root is a plain folder"))
-            } else {
-                Ebpf::load(self.event_buffer, tree.has_memory_on_v1())
-                    .and_then(|mut ebpf| ebpf.self_test(|| tree.write_nothing()).map(|()| ebpf))
-                    .map_err(anyhow::Error::from)
-            };
-            match loaded {
-                Ok(ebpf) => return Ok(Box::new(ebpf)),
-                Err(error) if self.observer == Backend::Ebpf => {
-                    return Err(error.context("cannot start the eBPF observer"));
-                }
-                Err(error) => warnings.push(format!(
-                    "eBPF is not available, so inotify is used and writers are not named: {error:#}"
-                )),
+    fn observer(&self, tree: &Tree, warnings: &mut Vec<String>) -> anyhow::Result<Combined> {
+        let attached = Attached::new(tree, self.observer, self.event_buffer);
+        for choice in attached.choices.iter().filter(|choice| choice.mechanism.is_none()) {
+            if let Some(reason) = &choice.reason
+                && !self.observer.allows_fallback()
+            {
+                bail!(
+                    "cannot start the eBPF observer for {}: {}",
+                    choice.feature.name(),
+                    reason.text
+                );
             }
+            warnings.extend(choice.warning());
         }
-        let mut inotify = Inotify::new().context("cannot start the inotify observer")?;
-        if !tree.is_plain_folder()
-            && let Err(error) = inotify.read_kernel_log()
-        {
+        let on_log_error = |error| {
             warnings.push(format!("cannot read /dev/kmsg, so OOM kills are counted but their victims not named: {error}"));
-        }
-        Ok(Box::new(inotify))
+        };
+        Combined::new(attached, !tree.is_plain_folder(), on_log_error)
+            .context("cannot start the inotify observer")
     }
 }
 

@@ -20,7 +20,7 @@ const PEER_STARTUP_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Peers {
     nri: Vec<PathBuf>,
     cri: Vec<PathBuf>,
-    pub dbus: Option<PathBuf>,
+    pub dbus: Vec<PathBuf>,
     /// The configuration of the Kubernetes client, and the name of this node.
     cluster: Option<(kube::Config, String)>,
     with_topology: bool,
@@ -43,7 +43,7 @@ impl Peers {
         Ok(Self {
             nri: host.nri_sockets(is_node),
             cri: host.cri_sockets(is_node),
-            dbus: host.dbus_socket(is_node),
+            dbus: host.dbus_sockets(is_node),
             cluster,
             with_topology: flags.koordinator,
         })

@@ -32,6 +32,21 @@ pub struct Applied {
     pub reconciles: Vec<oneshot::Receiver<()>>,
 }
 
+/// The most bytes in the name of a directory.
+const NAME_MAX: usize = 255;
+
+/// How far the values that the runtime has stored can be taken for those in force.
+///
+/// CRI-O shows a container's creation values again after it has restarted. Up to 1.35 it also keeps
+/// the creation's unified values through every update.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    Always,
+    /// Nothing better is known yet.
+    ThisOnce,
+    ChangesOnly,
+}
+
 /// Applies one event to the ledger, and queues the container. At most `limit` containers are tracked.
 pub fn apply(
     state: &mut State,
@@ -61,9 +76,22 @@ pub fn apply(
     if matches!(stage, Stage::Starting | Stage::Updating) || !was_known {
         container.add_baselines_for_replies(state.context.node());
     }
-    let uid = container.pod.clone();
+    if let Some(name) = info.subgroup.as_deref().filter(|name| name.len() <= NAME_MAX) {
+        container.named_subgroup = Some(name.into());
+    }
+    let (uid, is_cri_o) = (container.pod.clone(), state.context.connections().is_cri_o);
+    if is_cri_o && via == Via::Nri && stage == Stage::Found {
+        // CRI-O may have restarted, so the kernel's values say what has happened meanwhile.
+        container.last_shown.clear();
+        container.cgroup.after_downtime = true;
+    }
     if has_request {
-        merge_resources(&mut state.ledger, &mut state.journal, via, stage, info);
+        let trust = match (is_cri_o, was_known && stage != Stage::Starting) {
+            (false, _) => Trust::Always,
+            (true, false) => Trust::ThisOnce,
+            (true, true) => Trust::ChangesOnly,
+        };
+        merge_resources(&mut state.ledger, &mut state.journal, (via, stage), info, trust);
     }
 
     let is_start = matches!(stage, Stage::Starting | Stage::Configured | Stage::Started);
@@ -184,9 +212,9 @@ fn advance(container: &mut Container, via: Via, stage: Stage, has_request: bool,
 fn merge_resources(
     ledger: &mut Ledger,
     journal: &mut Journal,
-    via: Via,
-    stage: Stage,
+    (via, stage): (Via, Stage),
     info: &ContainerInfo,
+    trust: Trust,
 ) {
     let Some((pod, container)) = ledger.container_with_pod(&info.id) else { return };
     let declared = pod.spec.as_ref().and_then(|spec| spec.as_kubelet_asks(&container.name));
@@ -203,7 +231,12 @@ fn merge_resources(
         // Outside an update, a hook only repeats what the proxy remembers.
         (Via::Proxy, _) => return,
         _ => {
-            runtime.refresh(resources, info.created.as_ref());
+            if trust != Trust::ChangesOnly {
+                runtime.refresh(resources, info.created.as_ref());
+            }
+            if trust != Trust::Always {
+                runtime.refresh_changed(resources, &mut container.last_shown);
+            }
             if let Some(declared) = declared.as_ref().filter(|_| has_missed_resize) {
                 runtime.follow_spec(declared);
             }

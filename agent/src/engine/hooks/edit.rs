@@ -122,6 +122,7 @@ fn snapshot_creation(
         desired: desired_in_reply(ledger, pod, &inputs),
         runtime: creation.runtime.clone(),
         in_force: None,
+        is_cri_o: context.connections().is_cri_o,
     };
     Ok(Some((Snapshot::new(input, pod, Vec::new(), &inputs), additions)))
 }
@@ -245,6 +246,7 @@ fn snapshot_update(
         desired,
         runtime: container.runtime.clone(),
         in_force: Some(in_force),
+        is_cri_o: context.connections().is_cri_o,
     };
     let dirs = locations.dirs(&ManagedId::Container(id.clone())).to_vec();
     Some(Snapshot::new(input, pod, dirs, &inputs))

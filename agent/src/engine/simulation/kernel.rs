@@ -29,10 +29,6 @@ impl Kernel {
 }
 
 impl Observer for Kernel {
-    fn backend(&self) -> &'static str {
-        "simulated"
-    }
-
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         Vec::new()
     }

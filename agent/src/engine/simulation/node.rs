@@ -128,6 +128,7 @@ impl Running {
             attempt: 0,
             resources,
             created: None,
+            subgroup: None,
         }
     }
 
@@ -172,7 +173,7 @@ impl Node {
             hook_timeout: Duration::ZERO,
             max_containers: 1000,
             host_root: folder.into(),
-            systemd_socket: None,
+            systemd_sockets: Vec::new(),
             rollout_settle: Duration::ZERO,
         };
         let (time, kernel) = (Arc::clone(time), Kernel::default());

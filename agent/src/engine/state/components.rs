@@ -64,7 +64,7 @@ impl State {
             oom: OomTracker::default(),
             reclaims: Reclaims::default(),
             stalls: Stalls::default(),
-            systemd: SystemdSync::new(config.systemd_socket.is_some()),
+            systemd: SystemdSync::new(!config.systemd_sockets.is_empty()),
             cri: CriQueries::default(),
             policy_status: PolicyStatus::default(),
             rollouts: Rollouts::new(config.rollout_settle, clock),

@@ -270,7 +270,7 @@ mod tests {
         let cgroup = ["kubepods", "podu", container].map(String::from);
         Kill::new(
             1,
-            Process { pid, comm: "hog".into(), rss: None },
+            Process { pid, comm: "hog".into(), rss: None, host_pid: None },
             &cgroup,
             crate::ledger::OomScope::Cgroup(&cgroup),
             |_| true,

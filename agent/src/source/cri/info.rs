@@ -1,5 +1,5 @@
 //! Parses the JSON that containerd and CRI-O add to a verbose container status. Only the resources
-//! are read, because the rest contains the container's environment variables.
+//! and one annotation are read, because the rest contains the container's environment variables.
 
 use std::collections::BTreeMap;
 
@@ -21,6 +21,13 @@ pub struct Info {
 struct Spec<R> {
     linux: Option<Linux<R>>,
     process: Option<Process>,
+    annotations: Option<Annotations>,
+}
+
+#[derive(Deserialize)]
+struct Annotations {
+    #[serde(rename = "run.oci.systemd.subgroup")]
+    subgroup: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -78,8 +85,13 @@ impl Info {
         self.config?.linux?.resources.map(from_wire)
     }
 
+    /// Returns the name that crun has been asked to give the container's child cgroup.
+    pub fn subgroup(&self) -> Option<String> {
+        self.runtime_spec.as_ref()?.annotations.as_ref()?.subgroup.clone()
+    }
+
     pub fn stored(&self) -> Option<Resources> {
-        let Spec { linux, process } = self.runtime_spec.as_ref()?;
+        let Spec { linux, process, .. } = self.runtime_spec.as_ref()?;
         let Oci { memory, cpu, hugepage_limits, unified } = linux.as_ref()?.resources.as_ref()?;
         Some(Resources {
             cpu_period: cpu.period,

@@ -1,13 +1,14 @@
 //! A read-only CRI client. It finds the containers that no hook reported, and queries the runtime's
 //! values when an update may have been missed.
 
+mod connect;
 mod info;
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::HashMap,
     convert::Infallible,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -15,17 +16,15 @@ use cgwarden_model::{
     identity::{ContainerId, Name},
     setting::Resources,
 };
-use cgwarden_proto::cri::{
-    ContainerFilter, ContainerState, ContainerStateValue, ContainerStatusRequest,
-    ListContainersRequest, ListPodSandboxRequest, runtime_service_client::RuntimeServiceClient,
-};
+use cgwarden_proto::cri::{ContainerState, ContainerStatusRequest, ListPodSandboxRequest};
 use tokio::time::{Instant, sleep, timeout_at};
-use tonic::{
-    Code, Status,
-    transport::{Channel, Endpoint},
-};
+use tonic::{Code, Status};
 
-use self::info::Info;
+pub use self::connect::{Runtime, find_runtime};
+use self::{
+    connect::{Client, NoRuntime},
+    info::Info,
+};
 use super::{
     call::{Sandbox, bounded},
     socket,
@@ -38,9 +37,6 @@ use crate::{
     ledger::{ContainerInfo, Stage, Via},
 };
 
-/// The largest message that the client accepts, which is also containerd's limit.
-const MAX_MESSAGE_BYTES: usize = 16 << 20;
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often the client lists new containers while NRI is not connected.
 const POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// The shortest time between two rounds of CRI queries, so that a process which keeps overwriting a
@@ -48,14 +44,17 @@ const POLL_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_QUERY_INTERVAL: Duration = Duration::from_millis(100);
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(2));
 
-const CONTAINER_RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(1));
+const NO_RESOURCES: &str = "the runtime reports no resources over CRI, as cri-dockerd does; for a container that no hook has told of, \
+    kubelet's values are not kept and a percentage of them has no effect";
 
-type Client = RuntimeServiceClient<Channel>;
+const CONTAINER_RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_mins(1));
 
 pub struct Cri {
     engine: Engine,
     paths: Vec<PathBuf>,
-    client: RefCell<Option<Client>>,
+    runtime: RefCell<Option<Runtime>>,
+    /// Whether the agent has warned that the runtime reports no resources.
+    has_warned_of_no_resources: Cell<bool>,
     /// The containers whose last query failed, with the number of failures and the next try's time.
     failing: RefCell<HashMap<ContainerId, (u32, Instant)>>,
 }
@@ -66,22 +65,28 @@ pub struct Stored {
     pub is_running: bool,
     pub resources: Option<Resources>,
     pub created: Option<Resources>,
+    pub subgroup: Option<String>,
 }
 
 impl Cri {
-    /// Creates a client for the first of `paths` that exists. The socket may appear at any time.
+    /// Creates a client for the runtime at one of `paths`. Its socket may appear at any time.
     pub fn new(engine: Engine, paths: Vec<PathBuf>) -> Self {
         cri::set_has_cri(&engine, socket::first_present(&paths).is_some());
-        Self { engine, paths, client: RefCell::default(), failing: RefCell::default() }
+        let (runtime, failing, has_warned_of_no_resources) = Default::default();
+        Self { engine, paths, runtime, has_warned_of_no_resources, failing }
     }
 
-    fn client(&self) -> Option<Client> {
-        let mut client = self.client.borrow_mut();
-        if client.is_none() {
-            *client = Some(connect(socket::first_present(&self.paths)?)?);
-            cri::set_has_cri(&self.engine, true);
+    async fn client(&self) -> Result<Client, NoRuntime> {
+        // A runtime that had no containers may be the wrong one, if the node has another.
+        let has_rival = || self.paths.iter().filter(|path| socket::is_present(path)).count() > 1;
+        let known = self.runtime.borrow().clone();
+        if let Some(runtime) = known.filter(|runtime| runtime.containers > 0 || !has_rival()) {
+            return Ok(runtime.client);
         }
-        client.clone()
+        let runtime = find_runtime(&self.paths).await?;
+        cri::set_has_cri(&self.engine, true);
+        cri::set_runtime_name(&self.engine, &runtime.name);
+        Ok(self.runtime.borrow_mut().insert(runtime).client.clone())
     }
 
     /// Runs the CRI queries that the engine requests, and never returns. Calls `on_round_done`
@@ -103,17 +108,28 @@ impl Cri {
                 queries.containers.insert(id.clone());
             }
             let mut delay = MIN_QUERY_INTERVAL;
-            if let Some(client) = self.client() {
-                let failure = self.run_queries(client, queries, started_at).await.err();
-                self.engine.metrics().connected("cri", failure.is_none());
+            if !self.paths.is_empty() {
+                let failure = match self.client().await {
+                    Ok(client) => {
+                        self.run_queries(client, queries, started_at).await.err().map(|status| {
+                            format!("cannot ask the runtime over CRI: {}", status.message())
+                        })
+                    }
+                    Err(error) => Some(error.to_string()),
+                };
+                let has_had_socket = self.engine.read(|state| state.context.connections().cri);
+                if has_had_socket {
+                    self.engine.metrics().connected("cri", failure.is_none());
+                }
                 may_have_missed_update = failure.is_some();
                 failures = if may_have_missed_update { failures.saturating_add(1) } else { 0 };
-                if let Some(status) = failure {
-                    (delay, next_poll) = (RETRY.delay(failures), Instant::now());
-                    self.client.take();
+                if let Some(message) = failure {
+                    // On a node that has never had a socket, the next poll is soon enough.
+                    if has_had_socket {
+                        (delay, next_poll) = (RETRY.delay(failures), Instant::now());
+                    }
+                    self.runtime.take();
                     if failures == 1 {
-                        let message =
-                            format!("cannot ask the runtime over CRI: {}", status.message());
                         self.engine.warn(Name::default(), message);
                     }
                 }
@@ -134,15 +150,8 @@ impl Cri {
         queries: CriRequest,
         started_at: Time,
     ) -> Result<(), Status> {
-        let unnamed = |id| ContainerInfo {
-            id,
-            pod: None,
-            name: String::new(),
-            attempt: 0,
-            resources: None,
-            created: None,
-        };
-        let mut containers: Vec<_> = queries.containers.into_iter().map(unnamed).collect();
+        let mut containers: Vec<_> =
+            queries.containers.into_iter().map(ContainerInfo::new).collect();
         if queries.all || queries.list_unknown {
             containers.extend(self.list(&mut client, queries.all).await?);
         }
@@ -152,8 +161,12 @@ impl Cri {
                 Ok(Stored { is_running: false, .. }) => {
                     _ = self.failing.borrow_mut().remove(&container.id)
                 }
-                Ok(Stored { resources, created, .. }) => {
-                    found.push((Stage::Found, ContainerInfo { resources, created, ..container }));
+                Ok(Stored { resources, created, subgroup, .. }) => {
+                    if resources.is_none() && !self.has_warned_of_no_resources.replace(true) {
+                        self.engine.warn(Name::default(), NO_RESOURCES.into());
+                    }
+                    let info = ContainerInfo { resources, created, subgroup, ..container };
+                    found.push((Stage::Found, info));
                 }
                 // The transport gives a source to its own errors, and those would hit every container.
                 Err(status)
@@ -189,9 +202,8 @@ impl Cri {
     /// Lists the running containers. Unless `all` is set, it leaves out those that the engine
     /// already knows.
     async fn list(&self, client: &mut Client, all: bool) -> Result<Vec<ContainerInfo>, Status> {
-        let state = Some(ContainerStateValue { state: ContainerState::ContainerRunning.into() });
-        let request = ListContainersRequest { filter: Some(ContainerFilter { state }) };
-        let listed = client.list_containers(request).await?.into_inner().containers.into_iter();
+        let listed =
+            client.list_containers(connect::running()).await?.into_inner().containers.into_iter();
         let listed =
             listed.filter_map(|container| Some((ContainerId::new(&container.id).ok()?, container)));
         let selected: Vec<_> =
@@ -209,35 +221,15 @@ impl Cri {
                 .pod_info(&mut Vec::new());
             let metadata = container.metadata?;
             let (name, attempt) = (bounded(&metadata.name), metadata.attempt);
-            Some(ContainerInfo { id, pod, name, attempt, resources: None, created: None })
+            Some(ContainerInfo { pod, name, attempt, ..ContainerInfo::new(id) })
         });
         Ok(containers.collect())
     }
 
     /// Queries what the runtime has stored about a container. Returns `None` if the query fails.
     pub async fn stored(&self, id: &ContainerId) -> Option<Stored> {
-        stored(&mut self.client()?, id).await.ok()
+        stored(&mut self.client().await.ok()?, id).await.ok()
     }
-}
-
-/// Returns how many containers the runtime at `path` has.
-pub async fn count_containers(path: &Path) -> Result<usize, Status> {
-    let mut client =
-        connect(path).ok_or_else(|| Status::invalid_argument("that is no socket's path"))?;
-    Ok(client
-        .list_containers(ListContainersRequest::default())
-        .await?
-        .into_inner()
-        .containers
-        .len())
-}
-
-fn connect(path: &Path) -> Option<Client> {
-    let channel = Endpoint::try_from(format!("unix://{}", path.display()))
-        .ok()?
-        .timeout(CALL_TIMEOUT)
-        .connect_lazy();
-    Some(Client::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES))
 }
 
 async fn stored(client: &mut Client, id: &ContainerId) -> Result<Stored, Status> {
@@ -253,6 +245,7 @@ async fn stored(client: &mut Client, id: &ContainerId) -> Result<Stored, Status>
         is_running: status.state() == ContainerState::ContainerRunning,
         // Until its first update, containerd's status leaves out what NRI plugins adjusted.
         resources: info.stored().or_else(|| status.resources?.linux.map(from_wire)),
+        subgroup: info.subgroup(),
         created: info.created(),
     })
 }

@@ -17,6 +17,7 @@ use crate::{
         Engine,
         verdicts::{self, Verdicts},
     },
+    observer::{Choice, backend_name},
     plan::Pause,
 };
 
@@ -25,7 +26,6 @@ const READINESS_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Source<'a> {
     context: &'a WatchContext,
-    observer: &'static str,
     is_failing: Cell<bool>,
 }
 
@@ -38,11 +38,7 @@ pub async fn publish(context: &WatchContext) {
     };
     // An agent that does not turn ready still reports its version and what its node lacks.
     let _ = timeout(READINESS_TIMEOUT, readiness).await;
-    let source = Source {
-        context,
-        observer: context.engine.observer_backend(),
-        is_failing: Cell::new(false),
-    };
+    let source = Source { context, is_failing: Cell::new(false) };
     cgwarden_cluster::publish(context.client.clone(), &context.node, &source).await;
 }
 
@@ -76,7 +72,8 @@ impl ReportSource for Source<'_> {
         let mut report = NodeReport {
             version: env!("CARGO_PKG_VERSION").into(),
             mode: mode.into(),
-            observer: self.observer.into(),
+            observer: backend_name(engine.observers()).into(),
+            observers: engine.observers().iter().map(Choice::report).collect(),
             lacks: lacking_features(engine),
             agent_pod_uid: engine.config().node.own_pod.as_ref().map(ToString::to_string),
             ..NodeReport::default()

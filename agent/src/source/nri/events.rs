@@ -137,6 +137,7 @@ impl Events<'_> {
                 ContainerInfo {
                     resources: stored.resources.or(info.resources),
                     created: stored.created,
+                    subgroup: stored.subgroup.or(info.subgroup),
                     ..info
                 }
             }
@@ -187,7 +188,8 @@ fn container_info(
     let restarts = container.annotations.get("io.kubernetes.container.restartCount");
     let attempt = restarts.and_then(|count| count.parse().ok()).unwrap_or(0);
     let name = bounded(&container.name);
-    ContainerInfo { id, pod, name, attempt, resources: Some(resources), created: None }
+    let subgroup = container.annotations.get("run.oci.systemd.subgroup").cloned();
+    ContainerInfo { id, pod, name, attempt, resources: Some(resources), created: None, subgroup }
 }
 
 fn adjustment(

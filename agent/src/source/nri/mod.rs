@@ -32,7 +32,7 @@ use crate::{
     backoff::Backoff,
     engine::{
         Engine,
-        cri::{give_up_waiting_for_nri, set_nri, set_nri_ignores_oom_score},
+        cri::{give_up_waiting_for_nri, set_nri, set_nri_ignores_oom_score, set_runtime_name},
     },
 };
 
@@ -205,6 +205,7 @@ impl Session<'_> {
         if let Ok(millis @ 1..) = u64::try_from(*request_timeout) {
             self.events.reply_timeout = Duration::from_millis(millis).min(HANDSHAKE_TIMEOUT) / 2;
         }
+        set_runtime_name(self.events.engine, runtime_name);
         // NRI 0.7 added both the timeout in this request and the adjustment of the OOM score.
         set_nri_ignores_oom_score(self.events.engine, *request_timeout == 0);
         self.mask =

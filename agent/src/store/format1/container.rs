@@ -8,7 +8,7 @@ use std::{
 
 use cgwarden_model::{
     identity::{ContainerId, PodUid},
-    setting::Key,
+    setting::{Key, Settings},
 };
 use serde::{Deserialize, Serialize};
 
@@ -105,6 +105,8 @@ impl From<&Container> for ContainerRecord {
             cgroup,
             last_hook: _,
             is_updated_by_proxy: _,
+            last_shown: _,
+            named_subgroup: _,
         } = container;
         Self {
             id: id.clone(),
@@ -155,6 +157,8 @@ impl From<ContainerRecord> for Container {
             cgroup: record.unit.into(),
             last_hook: Time::ZERO,
             is_updated_by_proxy: false,
+            last_shown: Settings::new(),
+            named_subgroup: None,
         }
     }
 }
