@@ -225,10 +225,19 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
       nodeSelector:
-        kubernetes.io/arch: amd64
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/arch
+                operator: In
+                values:
+                - amd64
+                - arm64
       containers:
         - name: cgwarden
           image: "cgwarden:0.1.0"
@@ -307,8 +316,17 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
       nodeSelector:
-        kubernetes.io/arch: amd64
         kubernetes.io/os: linux
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+            - matchExpressions:
+              - key: kubernetes.io/arch
+                operator: In
+                values:
+                - amd64
+                - arm64
       containers:
         - name: controller
           image: "cgwarden:0.1.0"

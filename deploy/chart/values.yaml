@@ -67,6 +67,12 @@ stateDir: /var/lib/cgwarden
 
 # With true, the agent works without the pod network, and its metrics are on the node's address.
 hostNetwork: false
+# With hostNetwork, ClusterFirstWithHostNet lets the agent find a webhook by its Service's name.
+dnsPolicy: ""
+# For the host's root. None is for hosts whose / is not a shared mount.
+mountPropagation: HostToContainer
+# The agent's SELinux label, such as {type: super_t} on Bottlerocket.
+seLinuxOptions: {}
 
 metrics:
   port: 9467
@@ -96,12 +102,14 @@ resources:
   limits: {memory: 256Mi}
 
 priorityClassName: system-node-critical
+# Add a ResourceQuota for the critical priority classes, which GKE wants outside kube-system.
+priorityQuota: false
 maxUnavailable: 10%
 nodeSelector:
   kubernetes.io/os: linux
-  kubernetes.io/arch: amd64
 tolerations:
   - operator: Exists
+# Without a nodeAffinity of yours, the pods run on amd64 and arm64.
 affinity: {}
 podLabels: {}
 podAnnotations: {}

@@ -6,10 +6,12 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::{
-    cargo, conda,
-    guest::{self, Cgroup, Guest, Kernel},
+    arch::Arch,
+    cargo, conda, debian,
+    guest::{Cgroup, Guest},
     host::{self, Run},
     job::Job,
+    kernel::Kernel,
     node::Node,
     node_base,
     programs::{self, Profile},
@@ -29,12 +31,13 @@ pub enum Part {
 pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
     let has_own_setting = matches!(only, Some(Part::Outcomes | Part::Scale));
     ensure!(!has_own_setting || node.is_none(), "that part does not run on a node");
-    let (programs, folder) = (programs::build(Profile::Release)?, host::scratch("bench")?);
+    let (programs, folder) =
+        (programs::build(Arch::Amd64, Profile::Release)?, host::scratch("bench")?);
     if only == Some(Part::Scale) {
         return progress::step("Benchmark of the controller", || scale(&programs));
     }
     if only == Some(Part::Outcomes) {
-        let guest = Guest::new(Kernel::V6_12, Cgroup::V2)?.with_memory(2048);
+        let guest = Guest::new(Arch::Amd64, Kernel::V6_12, Cgroup::V2)?.with_memory(2048);
         progress::step(&guest.title(&Job::Outcomes), || {
             guest.run(Profile::Release, &Job::Outcomes)
         })?;
@@ -53,7 +56,7 @@ pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
         if let Some(node) = node {
             progress::step(&node.title(&job), || node.run(Profile::Release, &job))?;
         } else {
-            let guest = Guest::new(Kernel::V6_12, Cgroup::V2)?.with_memory(2048);
+            let guest = Guest::new(Arch::Amd64, Kernel::V6_12, Cgroup::V2)?.with_memory(2048);
             progress::step(&guest.title(&job), || guest.run(Profile::Release, &job))?;
         }
         host::announce(&format!("The chart is {}", folder.join("latency.svg").display()));
@@ -64,8 +67,8 @@ pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
 /// Runs the controller against an etcd and an API server of its own, on this machine's loopback interface.
 fn scale(programs: &Path) -> Result<()> {
     let selection = format!("{} --package cgwarden-scale --bin cgwarden-scale", programs::RELEASED);
-    cargo::run(&mut Profile::Release.cargo(&format!("build {selection}"))?)?;
-    let etcd = guest::download("etcd", "trixie", |suite| {
+    cargo::run(&mut Profile::Release.cargo(Arch::Amd64, &format!("build {selection}"))?)?;
+    let etcd = debian::download("etcd", ("trixie", Arch::Amd64), |suite| {
         Ok(suite.unpack("etcd-server")?.join("usr/bin/etcd"))
     })?;
     let api_server = conda::packages(&node_base::KUBERNETES)?.join("bin/kube-apiserver");

@@ -20,8 +20,21 @@ pub fn check() -> Result<()> {
     let rendered =
         helm(&format!("template cgwarden --kube-version 1.34 --is-upgrade --values {ALL_VALUES}"))?
             .read()?;
-    for kind in ["Deployment", "Job", "PodMonitor", "PrometheusRule", "ConfigMap", "CgroupPolicy"] {
+    for kind in [
+        "Deployment",
+        "Job",
+        "PodMonitor",
+        "PrometheusRule",
+        "ConfigMap",
+        "CgroupPolicy",
+        "ResourceQuota",
+    ] {
         ensure!(rendered.contains(&format!("\nkind: {kind}\n")), "the chart renders no {kind}");
+    }
+    for line in
+        ["dnsPolicy: ClusterFirstWithHostNet", "mountPropagation: None", "type: super_t", "- arm64"]
+    {
+        ensure!(rendered.contains(line), "the chart does not render {line}");
     }
     for slip in ["mod=audit", "mode=off", "controller.replica=2", "policies.web.priority=1"] {
         ensure!(

@@ -1,6 +1,7 @@
 //! Runs QEMU, shows what the guest prints, and ends a guest that has hung.
 //!
-//! A guest has three serial ports: the kernel's console, the job's output, and the heartbeat.
+//! A guest has three serial ports: the kernel's console, the job's output, and the heartbeat. This
+//! module adds their character devices, which are called `port0` to `port2`.
 
 use std::{
     fs::{self, File},
@@ -31,15 +32,18 @@ const LAST_LINES: usize = 30;
 /// Connects the job's port to the terminal. No watchdog runs, because a person is in charge.
 pub fn interact(qemu: &mut Command) -> Result<()> {
     progress::leave_terminal_alone();
-    qemu.args(["-serial", "null", "-serial", "mon:stdio", "-serial", "null"]).run()
+    for device in ["null,id=port0", "stdio,id=port1,mux=on,signal=off", "null,id=port2"] {
+        qemu.args(["-chardev", device]);
+    }
+    qemu.args(["-mon", "port1"]).run()
 }
 
 /// Runs a guest to its verdict. Its ports are logged in `target/guest/logs/NAME`.
 pub fn watch(qemu: &mut Command, name: &str) -> Result<()> {
     let folder = host::scratch(&format!("guest/logs/{name}"))?;
     let logs = ["kernel.log", "output.log", "heartbeat.log"].map(|name| folder.join(name));
-    for log in &logs {
-        qemu.args(["-serial", &format!("file:{}", log.display())]);
+    for (index, log) in logs.iter().enumerate() {
+        qemu.args(["-chardev", &format!("file,id=port{index},path={}", log.display())]);
     }
     let [kernel, output, _] = &logs;
     let mut verdict = attempt(qemu, &logs);

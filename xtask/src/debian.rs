@@ -8,21 +8,25 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::host::{self, Run, command};
+use crate::{
+    arch::Arch,
+    host::{self, Run, command},
+};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// One suite, seen through an apt state of its own.
 pub struct Suite {
+    pub arch: Arch,
     state: PathBuf,
     /// All checkouts share the state, so only one task may have the suite open.
     _lock: File,
 }
 
 impl Suite {
-    pub fn open(name: &str) -> Result<Self> {
+    pub fn open(name: &str, arch: Arch) -> Result<Self> {
         host::install(&["debian-archive-keyring"])?;
-        let state = host::cache(&format!("apt/{name}"))?;
+        let state = host::cache(&arch.qualify(&format!("apt/{name}")))?;
         let lock = host::lock(&state)?;
         for folder in ["lists/partial", "cache/archives/partial", "empty"] {
             fs::create_dir_all(state.join(folder))?;
@@ -30,9 +34,9 @@ impl Suite {
         fs::write(state.join("status"), "")?;
         fs::write(
             state.join("sources.list"),
-            format!("deb [arch=amd64 signed-by={KEYRING}] {} {name} main\n", mirror()?),
+            format!("deb [arch={} signed-by={KEYRING}] {} {name} main\n", arch.name(), mirror()?),
         )?;
-        let suite = Self { state, _lock: lock };
+        let suite = Self { arch, state, _lock: lock };
         suite.apt("apt-get -qq update").run()?;
         Ok(suite)
     }
@@ -48,7 +52,8 @@ impl Suite {
         ] {
             apt.arg(format!("-o={option}={}", self.state.join(name).display()));
         }
-        apt.args(["-o=APT::Architecture=amd64", "-o=APT::Sandbox::User=", "-o=Acquire::Retries=3"]);
+        apt.arg(format!("-o=APT::Architecture={}", self.arch.name()));
+        apt.args(["-o=APT::Sandbox::User=", "-o=Acquire::Retries=3"]);
         apt
     }
 
@@ -85,6 +90,21 @@ impl Suite {
         }
         Ok(folder)
     }
+}
+
+/// Returns a file from the cache, after fetching it from a suite if it is missing.
+pub fn download(
+    name: &str,
+    (suite, arch): (&str, Arch),
+    fetch: impl FnOnce(&Suite) -> Result<PathBuf>,
+) -> Result<PathBuf> {
+    let path = host::cache(&arch.qualify("guest"))?.join(name);
+    if !path.exists() {
+        host::announce(&format!("Fetching {name} for {} from Debian {suite}", arch.name()));
+        let suite = Suite::open(suite, arch)?;
+        fs::rename(fetch(&suite)?, &path)?;
+    }
+    Ok(path)
 }
 
 /// The first file below a folder whose name starts with `prefix`.

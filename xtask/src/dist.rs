@@ -9,6 +9,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
+    arch::Arch,
     cargo, conda,
     host::{self, Run},
     image,
@@ -20,16 +21,23 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const PLUGIN: &str = "kubectl-cgwarden";
 pub const CHART: &str = "deploy/chart";
 
-/// Makes the static binaries, the chart package, the image archive and the plugin's archive and krew
-/// manifest, and returns their folder.
+/// Makes the static binaries and the plugin's archive for each architecture, and one chart package,
+/// image archive and krew manifest for all of them. Returns their folder.
 ///
 /// Only the release profile writes to `target/dist`, so that nobody ships a test build.
-pub fn build(profile: Profile) -> Result<PathBuf> {
-    let binary = programs::build(profile)?.join("cgwarden");
+pub fn build(architectures: &[Arch], profile: Profile) -> Result<PathBuf> {
     let folder = host::emptied(if profile == Profile::Release { "dist" } else { "node/dist" })?;
-    fs::copy(&binary, folder.join("cgwarden"))?;
-    write_image(&binary, VERSION, &folder)?;
-    pack_plugin(&binary.with_file_name(PLUGIN), &folder)?;
+    let (mut agents, mut platforms) = (Vec::new(), String::new());
+    for &arch in architectures {
+        let programs = programs::build(arch, profile)?;
+        for name in ["cgwarden", PLUGIN] {
+            fs::copy(programs.join(name), folder.join(arch.qualify(name)))?;
+        }
+        agents.push((arch, programs.join("cgwarden")));
+        platforms += &pack_plugin(arch, &programs.join(PLUGIN), &folder)?;
+    }
+    write_image(&agents, VERSION, &folder)?;
+    write_krew_manifest(&platforms, &folder)?;
 
     let versions = ["--version", VERSION, "--app-version", VERSION];
     Command::new(conda::helm()?)
@@ -41,30 +49,40 @@ pub fn build(profile: Profile) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// Writes the archive of an image that holds this agent.
-pub fn write_image(binary: &Path, tag: &str, folder: &Path) -> Result<()> {
-    let root = host::emptied("image-root")?;
-    fs::create_dir_all(root.join("usr/local/bin"))?;
-    fs::copy(binary, root.join("usr/local/bin/cgwarden"))?;
-    let archive = folder.join(format!("cgwarden-image-{tag}.tar"));
-    image::write(
-        &archive,
-        &format!("cgwarden:{tag}"),
-        &root,
-        &["/usr/local/bin/cgwarden"],
-        &["run"],
-    )
+/// Writes the archive of an image that holds the agent for each of these architectures.
+pub fn write_image(agents: &[(Arch, PathBuf)], tag: &str, folder: &Path) -> Result<()> {
+    let mut roots = Vec::new();
+    for (arch, binary) in agents {
+        let root = host::emptied(&arch.qualify("image-root"))?;
+        fs::create_dir_all(root.join("usr/local/bin"))?;
+        fs::copy(binary, root.join("usr/local/bin/cgwarden"))?;
+        roots.push((*arch, root));
+    }
+    let (archive, name) = (format!("cgwarden-image-{tag}.tar"), format!("cgwarden:{tag}"));
+    image::write(&folder.join(archive), &name, &roots, &["/usr/local/bin/cgwarden"], &["run"])
 }
 
-fn pack_plugin(binary: &Path, folder: &Path) -> Result<()> {
-    let root = host::emptied("plugin-root")?;
-    fs::copy(binary, folder.join(PLUGIN))?;
+/// Writes the plugin's archive, and returns its entry for the krew manifest.
+fn pack_plugin(arch: Arch, binary: &Path, folder: &Path) -> Result<String> {
+    let (root, arch) = (host::emptied("plugin-root")?, arch.name());
     fs::copy(binary, root.join(PLUGIN))?;
     fs::copy("LICENSE", root.join("LICENSE"))?;
-    let name = format!("{PLUGIN}-{VERSION}-linux-amd64.tar");
+    let name = format!("{PLUGIN}-{VERSION}-linux-{arch}.tar");
     image::tar(&root, &folder.join(&name))?;
     host::command("gzip --fast --no-name").arg(folder.join(&name)).run()?;
     let digest = host::sha256(&fs::read(folder.join(format!("{name}.gz")))?);
+    Ok(format!(
+        "    - selector:
+        matchLabels: {{os: linux, arch: {arch}}}
+      # Put the archive's URL here before you add this manifest to an index.
+      uri: {name}.gz
+      sha256: {digest}
+      bin: {PLUGIN}
+"
+    ))
+}
+
+fn write_krew_manifest(platforms: &str, folder: &Path) -> Result<()> {
     let manifest = format!(
         "apiVersion: krew.googlecontainertools.github.com/v1alpha2
 kind: Plugin
@@ -79,13 +97,7 @@ spec:
   caveats: |
     For completion, link kubectl-cgwarden as kubectl_complete-cgwarden in your PATH.
   platforms:
-    - selector:
-        matchLabels: {{os: linux, arch: amd64}}
-      # Put the archive's URL here before you add this manifest to an index.
-      uri: {name}.gz
-      sha256: {digest}
-      bin: {PLUGIN}
-"
+{platforms}"
     );
     Ok(fs::write(folder.join("krew.yaml"), manifest)?)
 }

@@ -1,19 +1,13 @@
 //! Compiles the kernel programs. Their object is checked in, so `cargo build` needs no BPF toolchain.
 
-use std::{
-    env,
-    fmt::Write,
-    fs,
-    path::{Path, PathBuf},
-    process::Command,
-};
+use std::{env, fmt::Write, fs, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    conda,
     host::{self, Run, command},
+    rust_sources,
 };
 
 const OBJECT: &str = "agent/bpf/observer.o";
@@ -99,7 +93,7 @@ impl Toolchain {
                 .env("PATH", format!("{}/bin:{}", llvm.display(), env::var("PATH")?))
                 .run()?;
         }
-        Ok(Self { llvm, linker, library: library(field("release: ")?)? })
+        Ok(Self { llvm, linker, library: rust_sources::library()? })
     }
 
     fn cargo(&self, subcommand: &str) -> Result<Command> {
@@ -145,14 +139,4 @@ impl Toolchain {
             .run()?;
         Ok(stripped)
     }
-}
-
-/// Returns the standard library's sources, from rustup or else from conda-forge.
-fn library(release: &str) -> Result<PathBuf> {
-    const WITHIN: &str = "lib/rustlib/src/rust/library";
-    let own = Path::new(&command("rustc --print sysroot").read()?).join(WITHIN);
-    if own.exists() || command("rustup component add rust-src").succeeds() {
-        return Ok(own);
-    }
-    Ok(conda::packages(&[&format!("rust-src={release}")])?.join(WITHIN))
 }

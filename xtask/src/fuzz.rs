@@ -5,9 +5,9 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::{
+    arch::Arch,
     cargo,
     host::{self, Run, command},
-    programs::TARGET,
     progress,
 };
 
@@ -20,7 +20,8 @@ pub fn run(seconds: u32) -> Result<()> {
     let (folder, corpus) = (host::scratch("fuzz")?, host::scratch("fuzz/corpus")?);
     // Naming a target keeps the flags away from build scripts.
     let mut build = command(&format!(
-        "cargo build --locked --release --target {TARGET} --package cgwarden-fuzz"
+        "cargo build --locked --release --target {} --package cgwarden-fuzz",
+        Arch::Amd64.target()
     ));
     build
         .env("CARGO_TARGET_DIR", &folder)
@@ -29,7 +30,7 @@ pub fn run(seconds: u32) -> Result<()> {
         .envs([("CARGO_PROFILE_RELEASE_LTO", "off"), ("CARGO_PROFILE_RELEASE_STRIP", "none")]);
     progress::step("Build the fuzzer", || cargo::run(&mut build))?;
     progress::detail(&format!("fuzzing for {seconds} s"));
-    Command::new(folder.join(TARGET).join("release/cgwarden-fuzz"))
+    Command::new(folder.join(Arch::Amd64.target()).join("release/cgwarden-fuzz"))
         .args([
             format!("-max_total_time={seconds}"),
             format!("-dict={}/fuzz/words.txt", host::workspace().display()),

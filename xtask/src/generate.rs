@@ -5,6 +5,7 @@ use std::{fs, process::Command};
 use anyhow::{Result, ensure};
 
 use crate::{
+    arch::Arch,
     chart, conda,
     dist::CHART,
     host::Run,
@@ -26,7 +27,8 @@ pub fn run(check: bool) -> Result<()> {
         Ok(())
     };
     for resource in ["cgrouppolicies", "cgroupnodes", "cgroupoverrides", "rolloutbudgets"] {
-        let mut agent = Command::new(programs::build(Profile::Guest)?.join("cgwarden"));
+        let mut agent =
+            Command::new(programs::build(Arch::Amd64, Profile::Guest)?.join("cgwarden"));
         update(&format!("{CHART}/crds/{resource}.yaml"), agent.args(["crd", resource]).read()?)?;
     }
 

@@ -1,5 +1,6 @@
 //! Builds, tests and demonstrates cgwarden. The agent only ever touches the cgroups of a throwaway guest.
 
+mod arch;
 mod bench;
 mod cargo;
 mod chart;
@@ -14,6 +15,7 @@ mod guest;
 mod host;
 mod image;
 mod job;
+mod kernel;
 mod node;
 mod node_base;
 mod programs;
@@ -22,6 +24,7 @@ mod qemu;
 mod released;
 mod resume;
 mod runner;
+mod rust_sources;
 mod suite;
 mod table;
 mod watchdog;
@@ -32,8 +35,10 @@ use anyhow::Result;
 use clap::Parser;
 
 use crate::{
-    guest::{Cgroup, Guest, Kernel},
+    arch::Arch,
+    guest::{Cgroup, Guest},
     job::Job,
+    kernel::Kernel,
     node::Node,
     programs::Profile,
 };
@@ -56,12 +61,14 @@ enum Task {
     },
     /// Run scenarios in one guest, or open a shell in it
     Vm {
+        #[arg(long, value_enum, default_value = "amd64")]
+        arch: Arch,
         #[arg(long, value_enum, default_value = "6.12")]
         kernel: Kernel,
         #[arg(long, value_enum, default_value = "v2")]
         cgroup: Cgroup,
         /// Boot a Kubernetes node instead of a bare kernel
-        #[arg(long, value_enum, conflicts_with_all = ["kernel", "cgroup"])]
+        #[arg(long, value_enum, conflicts_with_all = ["arch", "kernel", "cgroup"])]
         node: Option<Node>,
         /// Open a shell instead
         #[arg(long, conflicts_with_all = ["all", "test"])]
@@ -72,7 +79,7 @@ enum Task {
         /// Use the release profile instead of the guest profile
         #[arg(long)]
         release: bool,
-        /// Only the scenarios whose name contains this. On a node it may be several words, of which one has to match
+        /// Only the scenarios whose name contains this. It may be several words, of which one has to match
         test: Option<String>,
     },
     /// Measure the release binary beside baselines, and leave what a real node needs for that in target/bench
@@ -90,7 +97,11 @@ enum Task {
         seconds: u32,
     },
     /// Make the static binaries, the chart package, the image archive and the krew manifest in target/dist
-    Dist,
+    Dist {
+        /// Only for this architecture, instead of for both
+        #[arg(long, value_enum)]
+        arch: Option<Arch>,
+    },
     /// Make the CRDs from the Rust types, and the plain manifests from the chart
     Generate,
     /// Compile the kernel programs to agent/bpf/observer.o
@@ -116,22 +127,30 @@ fn run(task: Task) -> Result<()> {
     std::env::set_current_dir(host::workspace())?;
     match task {
         Task::Demo { cluster: true } => on_node(Node::Current, Profile::Guest, &Job::Demo),
-        Task::Demo { .. } => on_kernel(Kernel::V6_12, Cgroup::V2, Profile::Guest, &Job::Demo),
+        Task::Demo { .. } => on_kernel(
+            Guest::new(Arch::Amd64, Kernel::V6_12, Cgroup::V2)?,
+            Profile::Guest,
+            &Job::Demo,
+        ),
         Task::Test { all } => suite::run(all),
-        Task::Vm { kernel, cgroup, node, shell, all, release, test } => {
+        Task::Vm { arch, kernel, cgroup, node, shell, all, release, test } => {
             let profile = if release { Profile::Release } else { Profile::Guest };
             let job = if shell { Job::Shell } else { Job::Scenarios { slow: all, filter: test } };
             match node {
                 Some(node) => on_node(node, profile, &job),
-                None => on_kernel(kernel, cgroup, profile, &job),
+                None => on_kernel(Guest::new(arch, kernel, cgroup)?, profile, &job),
             }
         }
         Task::Bench { only, node } => bench::run(only, node),
         Task::Fuzz { seconds } => progress::step("Fuzz the parsers", || fuzz::run(seconds)),
-        Task::Dist => {
-            programs::build(Profile::Release)?;
-            let folder =
-                progress::step("Pack the chart and the image", || dist::build(Profile::Release))?;
+        Task::Dist { arch } => {
+            let architectures = arch.map_or(Arch::ALL.into(), |arch| vec![arch]);
+            for arch in &architectures {
+                programs::build(*arch, Profile::Release)?;
+            }
+            let folder = progress::step("Pack the chart and the image", || {
+                dist::build(&architectures, Profile::Release)
+            })?;
             host::announce(&format!("The files are in {}", folder.display()));
             Ok(())
         }
@@ -143,21 +162,24 @@ fn run(task: Task) -> Result<()> {
     }
 }
 
-fn on_kernel(kernel: Kernel, cgroup: Cgroup, profile: Profile, job: &Job) -> Result<()> {
-    let guest = Guest::new(kernel, cgroup)?;
-    build_while_fetching(profile, || guest::fetch(kernel))?;
+fn on_kernel(guest: Guest, profile: Profile, job: &Job) -> Result<()> {
+    build_while_fetching(guest.arch, profile, || guest.fetch())?;
     progress::step(&guest.title(job), || guest.run(profile, job))
 }
 
 fn on_node(node: Node, profile: Profile, job: &Job) -> Result<()> {
-    build_while_fetching(profile, node::fetch)?;
+    build_while_fetching(Arch::Amd64, profile, node::fetch)?;
     progress::step(&node.title(job), || node.run(profile, job))
 }
 
-fn build_while_fetching(profile: Profile, fetch: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+fn build_while_fetching(
+    arch: Arch,
+    profile: Profile,
+    fetch: impl FnOnce() -> Result<()> + Send,
+) -> Result<()> {
     thread::scope(|scope| {
         let fetching = scope.spawn(|| progress::step("Fetch what the guest needs", fetch));
-        programs::build(profile)?;
+        programs::build(arch, profile)?;
         fetching.join().expect("fetching does not panic")
     })
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 
 use crate::{
+    arch::Arch,
     conda, dist, guest,
     host::{self, Run, command},
     image,
@@ -22,7 +23,11 @@ const INSTALLED_SCENARIO: &str = "endurance::the_program_from_cargo_install_does
 /// So does this one, which upgrades from the first release.
 const UPGRADE_SCENARIO: &str = "upgrade::the_first_release_upgrades_with_its_values";
 
-/// Together these have containerd 1.7 and 2, both cgroup drivers, both weight curves, and crun.
+/// systemd 257 only mounts cgroup v1 if it is told twice.
+const V1_PARAMETERS: &str =
+    "systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1";
+
+/// Together these have containerd 1.7 and 2, both cgroup drivers and versions, both weight curves, and crun.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Node {
     /// containerd 2, the systemd driver and runc 1.4
@@ -31,6 +36,10 @@ pub enum Node {
     Old,
     /// containerd 1.7, the systemd driver and crun
     Crun,
+    /// As current, on Linux 6.1 with cgroup v1
+    V1,
+    /// As current, inside a container whose systemd has no D-Bus
+    Kind,
 }
 
 impl Node {
@@ -55,11 +64,16 @@ impl Node {
         let write = format!("write \"{}\" payload.tar", payload.display());
         command("/sbin/debugfs -w -R").arg(write).arg(&disk).read()?;
 
+        let (kernel, cgroup_parameters) = match self {
+            Self::V1 => ("vmlinuz-6.1", V1_PARAMETERS),
+            _ => ("vmlinuz-6.12", ""),
+        };
         let machine = Machine {
+            arch: Arch::Amd64,
             name: format!("node-{}", guest::name(&self)),
-            kernel: &base.join("vmlinuz"),
+            kernel: &base.join(kernel),
             initramfs: None,
-            parameters: "root=/dev/nvme0n1 rootwait rw maxcpus=1".into(),
+            parameters: format!("root=/dev/nvme0n1 rootwait rw maxcpus=1 {cgroup_parameters}"),
             // The guest starts a second CPU itself, and two more for a cpuset that is wider than a byte.
             cpus: 10,
             memory_mib: 3072,
@@ -73,9 +87,12 @@ impl Node {
     fn payload(self, profile: Profile, job: &Job) -> Result<PathBuf> {
         let root = host::emptied("node/payload")?;
         let folder = root.join("payload");
-        command("cp --recursive").arg(dist::build(profile)?).arg(&folder).run()?;
+        command("cp --recursive").arg(dist::build(&[Arch::Amd64], profile)?).arg(&folder).run()?;
         command("cp --recursive deploy docs README.md").arg(&folder).run()?;
-        fs::copy(programs::build(profile)?.join("cgwarden-tests"), folder.join("node"))?;
+        fs::copy(
+            programs::build(Arch::Amd64, profile)?.join("cgwarden-tests"),
+            folder.join("node"),
+        )?;
         if self.installs_from_git(job) {
             dist::install_from_git(&folder.join("installed"))?;
         }
@@ -87,12 +104,18 @@ impl Node {
 
         let busybox = host::emptied("image-root")?;
         fs::create_dir(busybox.join("bin"))?;
-        fs::copy(guest::busybox()?, busybox.join("bin/busybox"))?;
+        fs::copy(guest::busybox(Arch::Amd64)?, busybox.join("bin/busybox"))?;
         for program in ["sh", "sleep", "cat", "dd"] {
             symlink("busybox", busybox.join("bin").join(program))?;
         }
         let idle = ["sh", "-c", "trap exit TERM; sleep 1000000 & wait"];
-        image::write(&folder.join("workload.tar"), "workload:1", &busybox, &[], &idle)?;
+        image::write(
+            &folder.join("workload.tar"),
+            "workload:1",
+            &[(Arch::Amd64, busybox)],
+            &[],
+            &idle,
+        )?;
 
         let archive = host::scratch("node")?.join("payload.tar");
         image::tar(&root, &archive)?;
@@ -102,8 +125,8 @@ impl Node {
 
 /// Fetches all that a node needs, apart from our own programs.
 pub fn fetch() -> Result<()> {
-    qemu::install()?;
-    guest::busybox()?;
+    qemu::install(Arch::Amd64)?;
+    guest::busybox(Arch::Amd64)?;
     conda::helm()?;
     node_base::folder().map(drop)
 }

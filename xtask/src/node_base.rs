@@ -10,10 +10,11 @@ use std::{
 use anyhow::Result;
 
 use crate::{
+    arch::Arch,
     conda,
     debian::{self, Suite},
-    guest,
     host::{self, Run, command},
+    kernel::Kernel,
 };
 
 const PACKAGES: &str = "systemd,systemd-sysv,dbus,udev,kmod,iproute2,openssl,containerd,runc,crun,\
@@ -36,9 +37,12 @@ OOMScoreAdjust=-900
 FailureAction=poweroff-immediate
 ";
 
-/// Returns a folder with `root.ext4` and `vmlinuz`. They are made once for each recipe.
+/// The kernels that a node can boot. Only the older one has a memory controller on cgroup v1.
+const KERNELS: [Kernel; 2] = [Kernel::V6_12, Kernel::V6_1];
+
+/// Returns a folder with `root.ext4` and a `vmlinuz-VERSION` for each kernel. They are made once for each recipe.
 pub fn folder() -> Result<PathBuf> {
-    let recipe = format!("{PACKAGES}{KUBERNETES:?}{MODULES:?}{SERVICE}");
+    let recipe = format!("{PACKAGES}{KUBERNETES:?}{MODULES:?}{KERNELS:?}{SERVICE}");
     let folder = host::cache(&format!("node-{}", &host::sha256(recipe.as_bytes())[..12]))?;
     let _lock = host::lock(&folder)?;
     if folder.join("root.ext4").exists() {
@@ -47,7 +51,7 @@ pub fn folder() -> Result<PathBuf> {
     host::install(&["mmdebstrap", "e2fsprogs"])?;
     let extra = host::emptied("node/extra")?;
     add_programs(&extra)?;
-    add_kernel(&extra, &folder.join("vmlinuz"))?;
+    KERNELS.into_iter().try_for_each(|kernel| add_kernel(kernel, &extra, &folder))?;
     let units = extra.join("etc/systemd/system");
     fs::create_dir_all(units.join("multi-user.target.wants"))?;
     fs::write(units.join("guest.service"), SERVICE)?;
@@ -85,7 +89,7 @@ fn add_programs(root: &Path) -> Result<()> {
     }
     fs::copy(conda::helm()?, bin.join("helm"))?;
     fs::copy(fetched.join("runc"), current.join("runc"))?;
-    let testing = Suite::open("forky")?;
+    let testing = Suite::open("forky", Arch::Amd64)?;
     let containerd = testing.unpack("containerd")?.join("usr/bin");
     for name in ["containerd", "containerd-shim-runc-v2", "ctr"] {
         fs::copy(containerd.join(name), current.join(name))?;
@@ -93,16 +97,13 @@ fn add_programs(root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn add_kernel(root: &Path, image: &Path) -> Result<()> {
-    let stable = Suite::open("trixie")?;
-    let unpacked = guest::cloud_kernel(&stable)?;
-    fs::copy(debian::find(&unpacked, "vmlinuz")?, image)?;
-    fs::create_dir_all(root.join("opt/modules"))?;
+fn add_kernel(kernel: Kernel, root: &Path, images: &Path) -> Result<()> {
+    let (suite, version) = (Suite::open(kernel.suite(), Arch::Amd64)?, kernel.name());
+    let (unpacked, modules) = (kernel.unpack(&suite)?, root.join("opt/modules").join(&version));
+    fs::copy(debian::find(&unpacked, "vmlinuz")?, images.join(format!("vmlinuz-{version}")))?;
+    fs::create_dir_all(&modules)?;
     for name in MODULES {
-        Command::new("cp")
-            .arg(debian::find(&unpacked, name)?)
-            .arg(root.join("opt/modules"))
-            .run()?;
+        Command::new("cp").arg(debian::find(&unpacked, name)?).arg(&modules).run()?;
     }
     Ok(())
 }

@@ -5,12 +5,12 @@ use std::{path::PathBuf, process::Command, sync::OnceLock};
 use anyhow::Result;
 
 use crate::{
+    arch::Arch,
     cargo,
     host::{self, Run, command},
     progress,
 };
 
-pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// The packages of a release build. Another choice would give their dependencies other features.
 pub const RELEASED: &str = "--package cgwarden --package kubectl-cgwarden --package cgwarden-tests";
 
@@ -32,44 +32,46 @@ impl Profile {
     }
 
     /// A Cargo command for static binaries of this profile. All such commands share their artifacts.
-    pub fn cargo(self, arguments: &str) -> Result<Command> {
+    pub fn cargo(self, arch: Arch, arguments: &str) -> Result<Command> {
         let (subcommand, rest) = arguments.split_once(' ').unwrap_or((arguments, ""));
-        let mut cargo = command(&format!(
-            "cargo {subcommand} --locked --profile {} --target {TARGET} {rest}",
-            self.name()
-        ));
-        cargo
-            .env("CARGO_TARGET_DIR", host::scratch("guest")?)
-            .env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-Ctarget-feature=+crt-static");
+        let (profile, target) = (self.name(), arch.target());
+        let mut cargo =
+            command(&format!("cargo {subcommand} --locked --profile {profile} --target {target}"));
+        arch.configure(&mut cargo)?;
+        cargo.args(rest.split_whitespace());
+        cargo.env("CARGO_TARGET_DIR", host::scratch(&arch.qualify("guest"))?);
         Ok(cargo)
     }
 }
 
 /// Builds `cgwarden`, `kubectl-cgwarden` and `cgwarden-tests` once for the whole task, and returns their folder.
-pub fn build(profile: Profile) -> Result<PathBuf> {
-    static GUEST: OnceLock<PathBuf> = OnceLock::new();
-    static RELEASE: OnceLock<PathBuf> = OnceLock::new();
-    let (built, selection) = match profile {
-        // Selecting the whole workspace gives the dependencies the same features as in the unit
-        // tests. Otherwise Cargo would compile many of them twice.
-        Profile::Guest => {
-            (&GUEST, "--workspace --bin cgwarden --bin kubectl-cgwarden --bin cgwarden-tests")
-        }
-        Profile::Release => (&RELEASE, RELEASED),
-    };
+pub fn build(arch: Arch, profile: Profile) -> Result<PathBuf> {
+    static BUILT: [[OnceLock<PathBuf>; 2]; 2] = [const { [const { OnceLock::new() }; 2] }; 2];
+    let built = &BUILT[arch as usize][profile as usize];
     if let Some(folder) = built.get() {
         return Ok(folder.clone());
     }
-    let folder = progress::step(&format!("Build with the {} profile", profile.name()), || {
-        cargo::run(&mut profile.cargo(&format!("build {selection}"))?)?;
-        let output = host::scratch("guest")?.join(TARGET).join(profile.name());
+    let selection = match profile {
+        // Selecting the whole workspace gives the dependencies the same features as in the unit
+        // tests. Otherwise Cargo would compile many of them twice.
+        Profile::Guest if arch == Arch::Amd64 => {
+            "--workspace --bin cgwarden --bin kubectl-cgwarden --bin cgwarden-tests"
+        }
+        Profile::Guest | Profile::Release => RELEASED,
+    };
+    let title = format!("Build for {} with the {} profile", arch.name(), profile.name());
+    let folder = progress::step(&title, || {
+        cargo::run(&mut profile.cargo(arch, &format!("build {selection}"))?)?;
+        let target = arch.qualify("guest");
+        let output = host::scratch(&target)?.join(arch.target()).join(profile.name());
         if profile == Profile::Release {
             return Ok(output);
         }
         // A guest unpacks and hashes every byte under emulation, so it gets no symbols.
-        let stripped = host::scratch("guest/stripped")?;
+        let stripped = host::scratch(&format!("{target}/stripped"))?;
         for name in ["cgwarden", "kubectl-cgwarden", "cgwarden-tests"] {
-            command("strip -o").arg(stripped.join(name)).arg(output.join(name)).run()?;
+            let (from, to) = (output.join(name), stripped.join(name));
+            Command::new(arch.tool("strip")).arg("-o").args([to, from]).run()?;
         }
         Ok(stripped)
     })?;

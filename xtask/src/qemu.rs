@@ -8,6 +8,7 @@ use std::{
 use anyhow::Result;
 
 use crate::{
+    arch::Arch,
     console,
     host::{self, Run, command},
     job::Job,
@@ -20,17 +21,29 @@ const CHEAPER_CPU: &str = "max,erms=off,la57=off";
 /// at each start. Zeroing each allocation is hardening that a throwaway guest does not need.
 const CHEAPER_KERNEL: &str = "norandmaps init_on_alloc=0";
 
-pub fn install() -> Result<()> {
-    if command("qemu-system-x86_64 --version").succeeds() {
-        return Ok(());
+const X86_PORTS: &str = "-serial chardev:port0 -serial chardev:port1 -serial chardev:port2";
+/// The board has one serial port. The first of the PCI ones is unused, so that the guest's `ttyS1`
+/// and `ttyS2` are the same ports on both architectures.
+const ARM_PORTS: &str = "-serial chardev:port0 -chardev null,id=unused -device pci-serial,chardev=unused \
+                         -device pci-serial,chardev=port1 -device pci-serial,chardev=port2";
+
+/// Returns the name of the emulator, after installing it if it is missing.
+pub fn install(arch: Arch) -> Result<&'static str> {
+    let (program, package) = match arch {
+        Arch::Amd64 => ("qemu-system-x86_64", "qemu-system-x86"),
+        Arch::Arm64 => ("qemu-system-aarch64", "qemu-system-arm"),
+    };
+    if !command(program).arg("--version").succeeds() {
+        host::install(&[package])?;
     }
-    host::install(&["qemu-system-x86"])
+    Ok(program)
 }
 
 /// A machine with no network.
 pub struct Machine<'a> {
     /// Names the folder of its logs.
     pub name: String,
+    pub arch: Arch,
     pub kernel: &'a Path,
     pub initramfs: Option<&'a Path>,
     /// The end of the kernel's command line.
@@ -45,19 +58,25 @@ pub struct Machine<'a> {
 
 impl Machine<'_> {
     pub fn run(&self, job: &Job) -> Result<()> {
-        install()?;
-        let accelerator = if has_kvm()? { "kvm" } else { "tcg,thread=multi" };
+        let program = install(self.arch)?;
+        let accelerator =
+            if self.arch == Arch::Amd64 && has_kvm()? { "kvm" } else { "tcg,thread=multi" };
         // The benchmark keeps the stock machine, so that its figures stay comparable.
         let (cpu, tuning) =
             if *job == Job::Benchmark { ("max", "") } else { (CHEAPER_CPU, CHEAPER_KERNEL) };
+        let (board, console) = match self.arch {
+            Arch::Amd64 => (format!("-cpu {cpu} {X86_PORTS}"), "ttyS0"),
+            // This CPU has pages of 16 KiB, and no pointer authentication, which is slow to emulate.
+            Arch::Arm64 => (format!("-machine virt -cpu neoverse-n1 {ARM_PORTS}"), "ttyAMA0"),
+        };
         // With `setpriv`, QEMU ends if this task is killed.
         let mut qemu = command(&format!(
-            "setpriv --pdeathsig TERM qemu-system-x86_64 -accel {accelerator} -cpu {cpu} -smp {} -m {} \
+            "setpriv --pdeathsig TERM {program} -accel {accelerator} {board} -smp {} -m {} \
              -nodefaults -nic none -display none -no-reboot",
             self.cpus, self.memory_mib
         ));
         qemu.arg("-kernel").arg(self.kernel).arg("-append").arg(format!(
-            "console=ttyS0 quiet panic=-1 mitigations=off {tuning} {}",
+            "console={console} quiet panic=-1 mitigations=off {tuning} {}",
             self.parameters
         ));
         if self.second_node_mib > 0 {

@@ -5,9 +5,9 @@ use std::{fs, path::Path};
 use anyhow::{Context, Result};
 
 use crate::{
+    arch::Arch,
     cargo, dist,
     host::{self, Run, command},
-    programs::TARGET,
     progress,
 };
 
@@ -24,11 +24,11 @@ pub fn pack(folder: &Path) -> Result<()> {
         .arg(cache.join("deploy/chart"))
         .arg(folder.join("released-chart"))
         .run()?;
-    dist::write_image(&cache.join("cgwarden"), "released", folder)
+    dist::write_image(&[(Arch::Amd64, cache.join("cgwarden"))], "released", folder)
 }
 
 fn build(cache: &Path) -> Result<()> {
-    let archive = cache.join("source.tar");
+    let (archive, target) = (cache.join("source.tar"), Arch::Amd64.target());
     command(&format!("git archive {COMMIT} --output"))
         .arg(&archive)
         .run()
@@ -36,7 +36,7 @@ fn build(cache: &Path) -> Result<()> {
     command("tar --extract --file").arg(&archive).current_dir(cache).run()?;
     // The scenario measures no speed, so the build is optimised no more than emulation needs.
     cargo::run(
-        command(&format!("cargo build --locked --release --package cgwarden --target {TARGET}"))
+        command(&format!("cargo build --locked --release --package cgwarden --target {target}"))
             .current_dir(cache)
             .env("CARGO_TARGET_DIR", cache.join("target"))
             .env("CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUSTFLAGS", "-Ctarget-feature=+crt-static")
@@ -44,6 +44,6 @@ fn build(cache: &Path) -> Result<()> {
             .env("CARGO_PROFILE_RELEASE_LTO", "off")
             .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16"),
     )?;
-    fs::rename(cache.join(format!("target/{TARGET}/release/cgwarden")), cache.join("cgwarden"))?;
+    fs::rename(cache.join(format!("target/{target}/release/cgwarden")), cache.join("cgwarden"))?;
     Ok(fs::remove_dir_all(cache.join("target"))?)
 }

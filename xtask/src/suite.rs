@@ -5,10 +5,12 @@ use std::{env, ffi::OsStr, fs, process::Command, thread};
 use anyhow::{Result, ensure};
 
 use crate::{
-    cargo, conda, ebpf, fuzz, generate,
-    guest::{self, Cgroup, Guest, Kernel},
+    arch::Arch,
+    cargo, conda, debian, ebpf, fuzz, generate,
+    guest::{Cgroup, Guest},
     host::{self, Run, command},
     job::Job,
+    kernel::Kernel,
     node::{self, Node},
     programs::{self, Profile},
     resume::Journal,
@@ -28,6 +30,14 @@ const OTHER_GUESTS: [(Kernel, Cgroup); 6] = [
     (Kernel::V6_1, Cgroup::Hybrid),
 ];
 
+/// The scenarios that `--all` runs on arm64. Debian's 6.1 has no fentry there.
+const ARM_GUESTS: [(Kernel, &str); 3] = [
+    (Kernel::V6_12, ARM_SCENARIOS),
+    (Kernel::V6_1, ARM_SCENARIOS),
+    (Kernel::V6_12With16kPages, "drift:: pages::"),
+];
+const ARM_SCENARIOS: &str = "collection:: layouts:: drift:: oom:: observers:: pages::";
+
 /// The crates of the workspace that only work on Linux, and that the plugin must therefore do without.
 const LINUX_ONLY: [&str; 6] = ["aya", "caps", "cgroups-rs", "nix", "procfs", "zbus"];
 
@@ -43,7 +53,9 @@ pub fn run(all: bool) -> Result<()> {
             Part::new("Lints", || {
                 guest_cargo("clippy --workspace --all-targets -- --deny warnings")
             }),
-            Part::new("The programs for guests", || programs::build(Profile::Guest).map(drop)),
+            Part::new("The programs for guests", || {
+                programs::build(Arch::Amd64, Profile::Guest).map(drop)
+            }),
             Part::new("Build the unit tests", || guest_cargo("test --workspace --no-run")),
         ]);
     });
@@ -70,7 +82,7 @@ fn journal() -> Result<Option<Journal>> {
 }
 
 fn guest_cargo(arguments: &str) -> Result<()> {
-    cargo::run(&mut Profile::Guest.cargo(arguments)?)
+    cargo::run(&mut Profile::Guest.cargo(Arch::Amd64, arguments)?)
 }
 
 fn parts_with_downloads(all: bool) -> [Part; 5] {
@@ -79,8 +91,9 @@ fn parts_with_downloads(all: bool) -> [Part; 5] {
         Part::new("The alert rules", alerts),
         Part::new("Fetch QEMU and the kernels", move || {
             let others = if all { &OTHER_GUESTS[..] } else { &[V1_GUEST] };
-            guest::fetch(Kernel::V6_12)?;
-            others.iter().try_for_each(|(kernel, _)| guest::fetch(*kernel))
+            let mut guests = [(Kernel::V6_12, Cgroup::V2)].iter().chain(others);
+            guests
+                .try_for_each(|(kernel, cgroup)| Guest::new(Arch::Amd64, *kernel, *cgroup)?.fetch())
         }),
         Part::new("Fetch the node's base image", node::fetch),
         Part::new("The kernel programs", ebpf::check),
@@ -88,10 +101,11 @@ fn parts_with_downloads(all: bool) -> [Part; 5] {
 }
 
 fn guests(all: bool) -> Result<Vec<Part>> {
-    let on_kernel = |(kernel, cgroup), job: Job| {
-        let guest = Guest::new(kernel, cgroup)?;
+    let on_arch = |arch, (kernel, cgroup), job: Job| {
+        let guest = Guest::new(arch, kernel, cgroup)?;
         anyhow::Ok(Part::new(guest.title(&job), move || guest.run(Profile::Guest, &job)))
     };
+    let on_kernel = |guest, job| on_arch(Arch::Amd64, guest, job);
     let scenarios = |slow| Job::Scenarios { slow, filter: None };
     let main_guest = (Kernel::V6_12, Cgroup::V2);
 
@@ -100,6 +114,10 @@ fn guests(all: bool) -> Result<Vec<Part>> {
     if all {
         for guest in OTHER_GUESTS {
             parts.push(on_kernel(guest, scenarios(false))?);
+        }
+        for (kernel, filter) in ARM_GUESTS {
+            let job = Job::Scenarios { slow: false, filter: Some(filter.into()) };
+            parts.push(on_arch(Arch::Arm64, (kernel, Cgroup::V2), job)?);
         }
     } else {
         let effects = Job::Scenarios { slow: false, filter: Some("effects".into()) };
@@ -121,6 +139,8 @@ fn guests(all: bool) -> Result<Vec<Part>> {
         parts.extend([
             on_node(Node::Old, scenarios(true))?,
             on_node(Node::Crun, scenarios(true))?,
+            on_node(Node::V1, scenarios(true))?,
+            on_node(Node::Kind, scenarios(true))?,
             on_node(Node::Current, Job::Demo)?,
             Part::new("Fuzz the parsers", || fuzz::run(60)),
         ]);
@@ -145,7 +165,7 @@ fn licences() -> Result<()> {
 }
 
 fn alerts() -> Result<()> {
-    let promtool = guest::download("promtool", "trixie", |suite| {
+    let promtool = debian::download("promtool", ("trixie", Arch::Amd64), |suite| {
         Ok(suite.unpack("promtool")?.join("usr/bin/promtool"))
     })?;
     Command::new(promtool).args(["test", "rules", "tests/fixtures/alerts.yaml"]).read()?;

@@ -41,6 +41,17 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{- /* Takes the affinity from the values, and adds the image's architectures unless it has a nodeAffinity. */}}
+{{- define "cgwarden.affinity" -}}
+{{- $architectures := dict "key" "kubernetes.io/arch" "operator" "In" "values" (list "amd64" "arm64") }}
+{{- $terms := dict "nodeSelectorTerms" (list (dict "matchExpressions" (list $architectures))) }}
+{{- $affinity := deepCopy (. | default dict) }}
+{{- if not $affinity.nodeAffinity }}
+{{- $_ := set $affinity "nodeAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" $terms) }}
+{{- end }}
+{{- toYaml (dict "affinity" $affinity) }}
+{{- end }}
+
 {{- /* The security context of the containers that only talk to the API server. */}}
 {{- define "cgwarden.unprivileged" -}}
 runAsNonRoot: true

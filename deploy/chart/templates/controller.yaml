@@ -80,7 +80,8 @@ spec:
       terminationGracePeriodSeconds: 10
       nodeSelector:
         {{- toYaml ($values.nodeSelector | default .Values.nodeSelector) | nindent 8 }}
-      {{- range $field := list "priorityClassName" "tolerations" "affinity" }}
+      {{- include "cgwarden.affinity" $values.affinity | nindent 6 }}
+      {{- range $field := list "priorityClassName" "tolerations" }}
       {{- with get $values $field }}
       {{- toYaml (dict $field .) | nindent 6 }}
       {{- end }}

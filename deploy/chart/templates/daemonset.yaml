@@ -27,16 +27,16 @@ spec:
       # Writers and OOM victims are named by the host's process ids.
       hostPID: true
       hostNetwork: {{ .Values.hostNetwork }}
+      {{- with .Values.dnsPolicy }}
+      dnsPolicy: {{ . }}
+      {{- end }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
       nodeSelector:
         {{- toYaml .Values.nodeSelector | nindent 8 }}
       tolerations:
         {{- toYaml .Values.tolerations | nindent 8 }}
-      {{- with .Values.affinity }}
-      affinity:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "cgwarden.affinity" .Values.affinity | nindent 6 }}
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
@@ -97,9 +97,13 @@ spec:
           securityContext:
             privileged: true
             readOnlyRootFilesystem: true
+            {{- with .Values.seLinuxOptions }}
+            seLinuxOptions:
+              {{- toYaml . | nindent 14 }}
+            {{- end }}
           volumeMounts:
             # For the sockets of the runtime and D-Bus, which are made anew at each restart, and for disks by path.
-            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: {{ .Values.mountPropagation | default "HostToContainer" }}}
             - {name: cgroup, mountPath: /cgroup}
             - {name: state, mountPath: /var/lib/cgwarden}
             - {name: sockets, mountPath: /run/cgwarden}

@@ -68,6 +68,7 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         {{- toYaml .Values.nodeSelector | nindent 8 }}
+      {{- include "cgwarden.affinity" dict | nindent 6 }}
       # The agents' tolerations would let the pod land on a node that is not ready.
       {{- with (.Values.controller).tolerations }}
       tolerations:

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::cluster::{get, sh, try_sh};
 use crate::{
-    harness::until,
+    harness::{is_v2, until},
     heartbeat::{Activity, NODE_LIMIT},
 };
 
@@ -19,6 +19,16 @@ pub struct Flavor {
     pub has_systemd_driver: bool,
     /// The `cpu.weight` that the runtime computes from a request of 100m, which is 102 shares.
     pub weight_of_100m: &'static str,
+    pub layout: Layout,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// The node is the whole machine, and has cgroup v2.
+    Usual,
+    V1,
+    /// The node is a container.
+    Nested,
 }
 
 static FLAVOR: OnceLock<Flavor> = OnceLock::new();
@@ -26,12 +36,17 @@ static FLAVOR: OnceLock<Flavor> = OnceLock::new();
 impl Flavor {
     pub fn named(name: &str) -> Self {
         let (containerd, runtime, has_systemd_driver, weight_of_100m) = match name {
-            "current" => ("/opt/current", "/opt/current/runc", true, "17"),
+            "current" | "v1" | "kind" => ("/opt/current", "/opt/current/runc", true, "17"),
             "old" => ("/usr/bin", "runc", false, "4"),
             "crun" => ("/usr/bin", "crun", true, "4"),
             _ => panic!("no node is called {name}"),
         };
-        Self { containerd, runtime, has_systemd_driver, weight_of_100m }
+        let layout = match name {
+            "v1" => Layout::V1,
+            "kind" => Layout::Nested,
+            _ => Layout::Usual,
+        };
+        Self { containerd, runtime, has_systemd_driver, weight_of_100m, layout }
     }
 
     pub fn is_current(self) -> bool {
@@ -45,8 +60,8 @@ impl Flavor {
 
 /// The API server listens on its own service address, so that pods reach it without kube-proxy.
 const MACHINE: &str = "
-    for module in /opt/modules/*; do insmod $module; done
-    hostname node; echo 127.0.0.1 localhost node > /etc/hosts; rm -f /etc/resolv.conf; : > /etc/resolv.conf
+    for module in /opt/modules/$(uname -r | cut -d . -f 1,2)/*; do insmod $module; done
+    hostname node; echo node > /etc/hostname; echo 127.0.0.1 localhost node > /etc/hosts; rm -f /etc/resolv.conf; : > /etc/resolv.conf
     ip link add lan type dummy; ip address add 10.96.0.1/24 dev lan; ip link set lan up; ip route add default dev lan
     ip rule add priority 10 lookup local; ip rule delete priority 0
     fallocate --length 256M /swap; chmod 600 /swap; mkswap /swap; swapon /swap
@@ -90,9 +105,9 @@ const SERVICES: [(&str, &str); 6] = [
     ("api-proxy", "kubectl proxy --kubeconfig /root/.kube/config"),
 ];
 
-pub fn boot(flavor: Flavor) {
-    let _activity = Activity::begin("the cluster's start", NODE_LIMIT);
-    FLAVOR.set(flavor).unwrap();
+pub fn prepare_machine(flavor: Flavor) {
+    let _activity = Activity::begin("the machine's start", NODE_LIMIT);
+    assert_eq!(is_v2(), flavor.layout != Layout::V1);
     // Start D-Bus first. It can time out if it starts during a reload, beside the control plane.
     until("the system bus", || try_sh("systemctl start dbus").is_ok());
     sh(MACHINE);
@@ -101,12 +116,20 @@ pub fn boot(flavor: Flavor) {
     sh(
         "systemd-run --property CPUQuota=50% sleep infinity; echo 1 > /sys/devices/system/cpu/cpu1/online",
     );
+}
+
+pub fn boot(flavor: Flavor) {
+    let _activity = Activity::begin("the cluster's start", NODE_LIMIT);
+    FLAVOR.set(flavor).unwrap();
     configure(flavor);
     let containerd = format!("{}/containerd --config containerd.toml", flavor.containerd);
     for (name, command) in SERVICES.into_iter().chain([("containerd", containerd.as_str())]) {
+        // As in kind, kubelet's cgroup root is the slice that it runs in.
+        let is_in_own_slice = name == "kubelet" && flavor.layout == Layout::Nested;
+        let slice = if is_in_own_slice { "kubelet" } else { "system" };
         let unit = format!(
             "[Service]\nExecStart={command}\nWorkingDirectory=/etc/k8s\nEnvironment=GOGC=400 PATH={}:/usr/bin:/usr/sbin\n\
-             Delegate=yes\nKillMode=process\nTimeoutStopSec=5\nOOMScoreAdjust=-999\n",
+             Slice={slice}.slice\nDelegate=yes\nKillMode=process\nTimeoutStopSec=5\nOOMScoreAdjust=-999\n",
             flavor.containerd
         );
         fs::write(format!("/etc/systemd/system/{name}.service"), unit).unwrap();
@@ -130,7 +153,7 @@ pub fn boot(flavor: Flavor) {
     println!("The node is ready: {}", versions.replace('\n', "; "));
 }
 
-fn configure(Flavor { runtime, has_systemd_driver, .. }: Flavor) {
+fn configure(Flavor { runtime, has_systemd_driver, layout, .. }: Flavor) {
     let containerd = format!(
         r#"version = 2
         [plugins."io.containerd.grpc.v1.cri"]
@@ -148,6 +171,7 @@ fn configure(Flavor { runtime, has_systemd_driver, .. }: Flavor) {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "cgroupDriver": if has_systemd_driver { "systemd" } else { "cgroupfs" },
+        "cgroupRoot": if layout == Layout::Nested { "/kubelet" } else { "" },
         "failSwapOn": false,
         "authentication": {"webhook": {"enabled": false}, "anonymous": {"enabled": true}},
         "authorization": {"mode": "AlwaysAllow"},

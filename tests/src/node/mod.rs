@@ -3,15 +3,17 @@
 mod boot;
 mod cluster;
 mod demo;
+mod nested;
 mod plugin;
 mod pod;
 mod prometheus;
 mod scenarios;
 mod stand_ins;
+mod twin;
 
 use std::{os::unix::process::CommandExt, panic, process::Command};
 
-use self::boot::Flavor;
+use self::boot::{Flavor, Layout};
 use crate::heartbeat::{self, Activity, BENCHMARK_LIMIT, NODE_LIMIT};
 
 /// This folder holds the agent's binary, chart and image, and the workload's image.
@@ -21,7 +23,14 @@ pub const PAYLOAD: &str = "/payload";
 pub fn run(arguments: &[String]) {
     heartbeat::start();
     let passed = panic::catch_unwind(|| {
-        boot::boot(Flavor::named(&arguments[0]));
+        let flavor = Flavor::named(&arguments[0]);
+        if !nested::is_inside() {
+            boot::prepare_machine(flavor);
+            if flavor.layout == Layout::Nested {
+                return nested::run_inside(arguments);
+            }
+        }
+        boot::boot(flavor);
         match arguments[1].as_str() {
             "test" => scenarios::run(&arguments[2..]),
             "cgwarden-bench" => {
@@ -53,5 +62,9 @@ pub fn run(arguments: &[String]) {
     if passed.is_err() {
         cluster::show_logs();
     }
-    crate::init::power_off(matches!(passed, Ok(true)));
+    let has_passed = matches!(passed, Ok(true));
+    if nested::is_inside() {
+        std::process::exit((!has_passed).into());
+    }
+    crate::init::power_off(has_passed);
 }

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::cluster::{cgwarden, events, get, send, sh, try_send, try_sh};
-use crate::harness::{Cgroup, until, until_eq, wait_for};
+use crate::harness::{Cgroup, files, is_v2, until, until_eq, wait_for};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
@@ -69,16 +69,17 @@ impl Pod {
 
     /// Finds the cgroup of the first container of a running Pod object.
     pub fn scope_of(object: &Value) -> Cgroup {
-        let id = object["status"]["containerStatuses"][0]["containerID"]
-            .as_str()
-            .unwrap()
-            .rsplit('/')
-            .next()
-            .unwrap();
+        Self::scope_with_status(&object["status"]["containerStatuses"][0])
+    }
+
+    /// Finds the cgroup of the running container that has this status.
+    pub fn scope_with_status(status: &Value) -> Cgroup {
+        let id = status["containerID"].as_str().unwrap().rsplit('/').next().unwrap();
+        let root = if is_v2() { "/sys/fs/cgroup" } else { "/sys/fs/cgroup/memory" };
         let found = wait_for("its cgroup", || {
-            try_sh(&format!("find /sys/fs/cgroup/kubepods* -type d -name '*{id}*' | grep ."))
+            try_sh(&format!("find {root}/kube* -type d -name '*{id}*' | grep ."))
         });
-        Cgroup(found.trim_start_matches("/sys/fs/cgroup").into())
+        Cgroup(found.trim_start_matches(root).into())
     }
 
     /// The lines that its script printed.
@@ -161,9 +162,9 @@ impl Pod {
     #[track_caller]
     pub fn assert_no_drift(&self) {
         self.settle();
-        let weight = self.inner.read("cpu.weight");
-        self.inner.write("cpu.weight", 777);
-        self.inner.expect("cpu.weight", weight);
+        let weight = self.inner.read(files().weight);
+        self.inner.write(files().weight, 777);
+        self.inner.expect(files().weight, weight);
         until("the drift event", || {
             self.events("drift").iter().any(|event| event["found"] == "777")
         });

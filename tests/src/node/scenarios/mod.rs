@@ -3,6 +3,8 @@
 mod api;
 mod endurance;
 mod fleet;
+mod kubernetes;
+mod layouts;
 mod manual;
 mod neighbours;
 mod operator;
@@ -18,7 +20,7 @@ use std::{panic, time::Instant};
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
 use super::{
-    Flavor,
+    Flavor, Layout,
     cluster::{install, show_logs},
 };
 use crate::heartbeat::{Activity, NODE_LIMIT, SLOW_LIMIT};
@@ -34,6 +36,10 @@ enum Needs {
     Time,
     /// The scenario takes minutes. It runs with `--all`, on each node.
     TimeOnEach,
+    /// The scenario takes minutes. It runs with `--all`, on each node with the systemd driver.
+    TimeAndSystemd,
+    /// The scenario runs on the nodes `v1` and `kind`, which run no others.
+    OtherLayout,
 }
 
 macro_rules! listed {
@@ -61,7 +67,7 @@ pub fn run(arguments: &[String]) -> bool {
         safeguards::the_status_is_the_same_with_and_without_a_policy,
         safeguards::a_pod_with_idle_and_burst_is_resized,
         safeguards::a_device_that_a_hook_has_added_stays needs Systemd,
-        safeguards::oom_group_false_is_enforced_only_if_the_container_survives needs Systemd,
+        safeguards::oom_group_false_is_enforced_only_if_the_container_survives needs TimeAndSystemd,
         safeguards::a_missed_resize_to_an_earlier_reply_is_no_drift needs TimeOnEach,
         safeguards::a_container_without_a_quota_gets_none_back needs Time,
         outcomes::a_boosted_pod_gets_its_limit_back_at_ready,
@@ -70,12 +76,19 @@ pub fn run(arguments: &[String]) -> bool {
         outcomes::protection_reaches_kubepods_survives_kubelet_and_is_restored needs TimeOnEach,
         overrides::a_namespaces_user_gets_what_the_policy_allows_and_no_more needs OneNode,
         overrides::an_override_outlasts_restarts_and_expires_with_the_api_server_away needs Time,
-        fleet::the_status_and_the_plugin_cover_several_nodes_and_a_dead_one needs OneNode,
+        fleet::the_status_and_the_plugin_cover_several_nodes_and_a_dead_one needs Time,
         fleet::enforcement_and_valid_do_not_need_the_controller needs Time,
         fleet::the_plugin_reaches_the_agent_with_each_command needs Time,
         rollouts::three_agents_keep_one_budget needs Time,
         rollouts::a_real_pod_has_its_readiness_gate_and_its_floor needs Time,
         api::policies_hold_while_the_api_server_is_away needs Time,
+        kubernetes::pod_level_resources needs Time,
+        kubernetes::a_native_sidecar needs Time,
+        kubernetes::an_ephemeral_container needs Time,
+        kubernetes::the_static_cpu_manager needs Time,
+        kubernetes::kubelets_memory_qos needs Time,
+        layouts::a_policy_lasts_through_resizes_and_restarts_and_is_restored needs OtherLayout,
+        layouts::a_kill_at_a_policys_limit_names_the_process_and_says_that_the_container_died needs OtherLayout,
         neighbours::a_plugin_that_sets_other_fields_works_beside_us,
         operator::restore_does_not_wait_for_a_unit_that_systemd_lacks needs OneNode,
         endurance::the_program_from_cargo_install_does_the_main_job needs Time,
@@ -91,18 +104,26 @@ pub fn run(arguments: &[String]) -> bool {
     scenarios.retain(|(name, ..)| {
         filters.is_empty() || filters.iter().any(|filter| name.contains(*filter))
     });
-    if scenarios.first().expect("no scenario has that in its name").0 != first {
+    let is_usual = flavor.layout == Layout::Usual;
+    if scenarios.first().expect("no scenario has that in its name").0 != first || !is_usual {
         let _activity = Activity::begin("the chart's installation", NODE_LIMIT);
         install("");
     }
     let trial = |(name, run, needs): (&'static str, fn(), Needs)| {
         let lacking = match needs {
-            Needs::Systemd if !flavor.has_systemd_driver => " (needs the systemd driver)",
+            Needs::OtherLayout if is_usual => " (runs on the nodes v1 and kind)",
+            Needs::OtherLayout => "",
+            _ if !is_usual => " (runs on the other nodes)",
+            Needs::Systemd | Needs::TimeAndSystemd if !flavor.has_systemd_driver => {
+                " (needs the systemd driver)"
+            }
             Needs::OneNode | Needs::Time if !flavor.is_current() => " (runs on the current node)",
-            Needs::Time | Needs::TimeOnEach if flags.is_empty() => " (needs --all)",
+            Needs::Time | Needs::TimeOnEach | Needs::TimeAndSystemd if flags.is_empty() => {
+                " (needs --all)"
+            }
             _ => "",
         };
-        let is_slow = matches!(needs, Needs::Time | Needs::TimeOnEach);
+        let is_slow = matches!(needs, Needs::Time | Needs::TimeOnEach | Needs::TimeAndSystemd);
         let trial = Trial::test(format!("{name}{lacking}"), move || {
             let _activity = Activity::begin(name, if is_slow { SLOW_LIMIT } else { NODE_LIMIT });
             let started = Instant::now();
