@@ -158,7 +158,7 @@ impl Loader {
 }
 
 /// Refuses a mechanism that needs ftrace while that is turned off. Its programs would not run, and
-/// attaching them can make Linux 6.1 disable ftrace until the next boot.
+/// attaching them can make the kernel disable ftrace until the next boot.
 fn check_ftrace(mechanism: Mechanism) -> Result<(), Error> {
     let is_off = || fs::read("/proc/sys/kernel/ftrace_enabled").is_ok_and(|text| text == b"0\n");
     if mechanism.needs_ftrace() && is_off() { Err(Error::FtraceOff) } else { Ok(()) }

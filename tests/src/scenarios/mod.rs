@@ -61,8 +61,11 @@ pub enum Needs {
     V2,
     /// The scenario uses `cpu.idle` or CPU burst.
     Linux5_15,
-    /// The scenario forces fentry, which Debian's 6.1 for arm64 cannot attach. It runs alone.
-    FentryAndSolitude,
+    /// The scenario turns ftrace off. What is attached or detached meanwhile can make the kernel
+    /// disable ftrace for good, so it runs alone and last.
+    LastTurn,
+    /// It also forces fentry, which Debian's 6.1 for arm64 cannot attach.
+    FentryAndLastTurn,
     /// The scenario takes minutes, so it only runs with `--all`.
     Time,
     /// The scenario needs the whole guest, so it runs alone, after the others.
@@ -139,7 +142,7 @@ pub fn run() -> ExitCode {
         std::env::args().skip(1).partition(|argument| argument == "--include-ignored");
     let mut arguments = Arguments { color: Some(ColorSetting::Never), ..Arguments::default() };
     let with_slow = !flags.is_empty();
-    let (mut together, mut alone) = (Vec::new(), Vec::new());
+    let (mut together, mut alone, mut last) = (Vec::new(), Vec::new(), Vec::new());
     for (module, scenario) in
         MODULES.iter().flat_map(|(module, all)| all.iter().map(move |scenario| (module, scenario)))
     {
@@ -147,7 +150,7 @@ pub fn run() -> ExitCode {
             Needs::V1 if is_v2() => " (needs cgroup v1)",
             Needs::V2 | Needs::V2AndSolitude if !is_v2() => " (needs cgroup v2)",
             Needs::Linux5_15 if is_linux_5_10() => " (needs Linux 5.15)",
-            Needs::FentryAndSolitude if !has_fentry() => " (needs fentry)",
+            Needs::FentryAndLastTurn if !has_fentry() => " (needs fentry)",
             Needs::Time | Needs::TimeAndSolitude if !with_slow => " (needs --all)",
             _ => "",
         };
@@ -160,20 +163,15 @@ pub fn run() -> ExitCode {
                 (scenario.run)();
                 Ok(())
             });
-            let list = if matches!(
-                scenario.needs,
-                Needs::Solitude
-                    | Needs::TimeAndSolitude
-                    | Needs::V2AndSolitude
-                    | Needs::FentryAndSolitude
-            ) {
-                &mut alone
-            } else {
-                &mut together
+            let list = match scenario.needs {
+                Needs::Solitude | Needs::TimeAndSolitude | Needs::V2AndSolitude => &mut alone,
+                Needs::LastTurn | Needs::FentryAndLastTurn => &mut last,
+                _ => &mut together,
             };
             list.push(trial.with_ignored_flag(!lacking.is_empty()));
         }
     }
+    alone.append(&mut last);
     assert!(together.len() + alone.len() > 0, "no scenario has that in its name");
 
     let mut failed = false;

@@ -17,8 +17,8 @@ super::scenarios! {
     kprobes_name_writers_and_victims needs Solitude,
     a_write_whose_kretprobe_is_skipped_is_repaired needs Solitude,
     one_feature_falls_back_alone needs Solitude,
-    nothing_is_attached_through_ftrace_while_that_is_off needs Solitude,
-    the_self_test_finds_programs_that_never_run needs FentryAndSolitude,
+    nothing_is_attached_through_ftrace_while_that_is_off needs LastTurn,
+    the_self_test_finds_programs_that_never_run needs FentryAndLastTurn,
     pids_are_those_of_the_agents_namespace needs Solitude,
 }
 
