@@ -21,8 +21,8 @@ spec:
   validations:
     - expression: "[dyn(optional.of(dyn(object)).orValue({}))].all(one, one.all(name, name in [\"apiVersion\",\"kind\",\"metadata\",\"spec\",\"status\"]))"
       message: "unknown field in the policy, which takes apiVersion, kind, metadata, spec, status"
-    - expression: "[dyn(optional.of(dyn(object)).?spec.orValue({}))].all(one, one.all(name, name in [\"allowAnnotations\",\"allowOverrides\",\"boost\",\"container\",\"failurePolicy\",\"immutable\",\"inject\",\"mode\",\"onShrink\",\"onStall\",\"pod\",\"priority\",\"selector\",\"transitionRules\",\"withPod\"]))"
-      message: "unknown field in spec, which takes allowAnnotations, allowOverrides, boost, container, failurePolicy, immutable, inject, mode, onShrink, onStall, pod, priority, selector, transitionRules, withPod"
+    - expression: "[dyn(optional.of(dyn(object)).?spec.orValue({}))].all(one, one.all(name, name in [\"allowAnnotations\",\"allowOverrides\",\"boost\",\"container\",\"failurePolicy\",\"immutable\",\"inject\",\"mode\",\"onForeignWrite\",\"onShrink\",\"onStall\",\"pod\",\"priority\",\"selector\",\"transitionRules\",\"withPod\"]))"
+      message: "unknown field in spec, which takes allowAnnotations, allowOverrides, boost, container, failurePolicy, immutable, inject, mode, onForeignWrite, onShrink, onStall, pod, priority, selector, transitionRules, withPod"
     - expression: "[dyn(optional.of(dyn(object)).?spec.?allowOverrides.orValue({}))].all(one, one.all(name, name in [\"atMost\",\"files\",\"maxTTL\"]))"
       message: "unknown field in spec.allowOverrides, which takes atMost, files, maxTTL"
     - expression: "[dyn(optional.of(dyn(object)).?spec.?boost.orValue({}))].all(one, one.all(name, name in [\"cpu\",\"timeout\",\"until\"]))"

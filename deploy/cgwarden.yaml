@@ -282,11 +282,14 @@ spec:
             # For the sockets of the runtime and D-Bus, which are made anew at each restart, and for disks by path.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             - {name: cgroup, mountPath: /cgroup}
+            # For the pins, which keep the observer recording while the agent restarts.
+            - {name: bpffs, mountPath: /sys/fs/bpf}
             - {name: state, mountPath: /var/lib/cgwarden}
             - {name: sockets, mountPath: /run/cgwarden}
       volumes:
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: bpffs, hostPath: {path: /sys/fs/bpf, type: Directory}}
         - {name: state, hostPath: {path: "/var/lib/cgwarden", type: DirectoryOrCreate}}
         - {name: sockets, hostPath: {path: /run/cgwarden, type: DirectoryOrCreate}}
 ---

@@ -44,7 +44,10 @@ fn cgroup_mkdir(ctx: RawTracePointContext) -> i32 {
 fn cgroup_rmdir(ctx: RawTracePointContext) -> i32 {
     let cgroup = Cgroup(ctx.arg(0));
     let directory = cgroup.directory();
-    report(kind::REMOVED, directory.id_in(cgroup), directory);
+    let id = directory.id_in(cgroup);
+    report(kind::REMOVED, id, directory);
+    // The programs may be pinned, with no agent to do this. Most cgroups have no entry.
+    let _ = WATCHED.remove(Key::new(CgroupId::BITS, id));
     0
 }
 

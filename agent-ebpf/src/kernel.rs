@@ -61,7 +61,7 @@ pub fn register(context: &impl EbpfContext, offset: u32) -> u64 {
 /// Copies a C string. Returns the number of bytes copied, including the NUL, or a negative errno.
 #[inline(always)]
 #[expect(clippy::cast_possible_truncation, reason = "buffers are small")]
-fn copy_string<const N: usize>(address: u64, into: &mut [u8; N]) -> i64 {
+pub fn copy_string<const N: usize>(address: u64, into: &mut [u8; N]) -> i64 {
     // SAFETY: the helper checks the source and writes at most N bytes. It zeroes them on failure.
     unsafe { bpf_probe_read_kernel_str(into.as_mut_ptr().cast(), N as u32, address as *const _) }
 }
@@ -76,6 +76,11 @@ impl Node {
         Self(field(self.0, parameter!(kernfs_node_parent)))
     }
 
+    #[inline(always)]
+    pub fn inode(self) -> u64 {
+        field(self.0, parameter!(kernfs_node_id))
+    }
+
     /// Returns the id of this directory's cgroup.
     #[inline(always)]
     pub fn id(self) -> CgroupId {
@@ -87,7 +92,7 @@ impl Node {
     pub fn id_in(self, cgroup: Cgroup) -> CgroupId {
         let root = field(cgroup.0, parameter!(cgroup_root));
         let hierarchy = field::<u32>(root, parameter!(cgroup_root_hierarchy_id)).into();
-        CgroupId { hierarchy, inode: field(self.0, parameter!(kernfs_node_id)) }
+        CgroupId { hierarchy, inode: self.inode() }
     }
 
     /// Copies the node's name, or as much of it as fits.
@@ -184,6 +189,12 @@ impl Task {
     #[inline(always)]
     pub fn cgroup(self, offset: u32) -> Cgroup {
         Cgroup::of_state(field(field(self.0, parameter!(task_cgroups)), offset))
+    }
+
+    /// Returns the cgroup that is reported for the task as a writer.
+    #[inline(always)]
+    pub fn home(self) -> Cgroup {
+        self.cgroup(parameter!(css_set_home))
     }
 
     #[inline(always)]

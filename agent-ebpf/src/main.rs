@@ -1,13 +1,16 @@
 //! The kernel programs, which report cgroup creation, removal, writes and OOM kills to the agent.
 //!
-//! They only observe, and never change the kernel's behaviour.
+//! They only observe, apart from the one in `deny.rs`, which is attached only while a policy asks for it.
 #![no_std]
 #![no_main]
 
 mod canaries;
 mod cgroups;
+mod counters;
+mod deny;
 mod diagnostics;
 mod kernel;
+mod merge;
 mod oom;
 mod ring;
 mod writes;

@@ -45,6 +45,15 @@ pub enum Error {
     /// The ring buffer of the programs' diagnostics could not be opened.
     #[error("cannot read the eBPF programs' log")]
     Log(#[from] aya_log::Error),
+    /// A map or a link could not be pinned.
+    #[error("cannot pin {0}")]
+    Pin(&'static str, #[source] aya::pin::PinError),
+    /// The directory for the pins could not be made.
+    #[error("cannot make a directory for the pins")]
+    PinDir(#[source] io::Error),
+    /// The kernel attaches kprobes without a link, so there is nothing to pin.
+    #[error("kprobes cannot be pinned before Linux 5.15")]
+    Unpinnable,
     /// The object lacks a program or a map of this name.
     #[error("the eBPF object has no {0}")]
     Incomplete(&'static str),

@@ -1,6 +1,11 @@
 //! Groups the kernel programs by the events that they report, and by how they attach.
 
+use std::fs;
+
 use crate::error::Error;
+
+/// The LSM program, which belongs to no feature.
+pub(crate) const DENY_HOOK: Hook = ("deny_write", "file_permission");
 
 /// The kernel calls this function once for each OOM victim. Its compiler may have inlined it.
 pub(crate) const KILL_FUNCTION: &str = "__oom_kill_process";
@@ -98,9 +103,15 @@ impl Mechanism {
         }
     }
 
-    /// Whether the kernel runs such programs through ftrace. On arm64 a kprobe is a breakpoint.
-    pub(crate) fn needs_ftrace(self) -> bool {
-        self == Self::Fentry || self == Self::Kprobe && cfg!(target_arch = "x86_64")
+    /// Refuses a mechanism that needs ftrace while that is turned off. Its programs would not run, and
+    /// attaching them can make the kernel disable ftrace until the next boot.
+    pub(crate) fn check_ftrace(self) -> Result<(), Error> {
+        // On arm64 a kprobe is a breakpoint.
+        let needs_ftrace =
+            self == Self::Fentry || self == Self::Kprobe && cfg!(target_arch = "x86_64");
+        let is_off =
+            || fs::read("/proc/sys/kernel/ftrace_enabled").is_ok_and(|text| text == b"0\n");
+        if needs_ftrace && is_off() { Err(Error::FtraceOff) } else { Ok(()) }
     }
 }
 

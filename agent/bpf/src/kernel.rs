@@ -22,6 +22,8 @@ pub struct Layout {
     features: [Result<(), Missing>; 3],
     /// The same for the registers that kprobes read.
     registers: Result<(), Missing>,
+    /// The same for the LSM program.
+    denial: Result<(), Missing>,
 }
 
 /// The name of something that the kernel's BTF does not have.
@@ -45,7 +47,13 @@ impl Layout {
         let writes = tasks.clone().and_then(|()| lookup.writes(memory_on_v1));
         let oom = tasks.and_then(|()| lookup.oom());
         let registers = lookup.registers();
-        Self { parameters: lookup.found, features: [directories, writes, oom], registers }
+        let denial = writes.clone().and_then(|()| lookup.files());
+        Self { parameters: lookup.found, features: [directories, writes, oom], registers, denial }
+    }
+
+    /// Fails if the kernel lacks something that the LSM program needs.
+    pub fn check_denial(&self) -> Result<(), Error> {
+        self.denial.clone().map_err(|Missing(name)| Error::MissingFromBtf(name))
     }
 
     /// Fails if the kernel lacks something that a feature needs with this mechanism.
@@ -98,11 +106,22 @@ impl Lookup<'_> {
         let register = |name| self.offset("pt_regs", name);
         let offsets = if cfg!(target_arch = "aarch64") {
             let x0 = register("regs")?;
-            (x0, x0 + 16, x0)
+            [x0, x0 + 8, x0 + 16, x0]
         } else {
-            (register("di")?, register("dx")?, register("ax")?)
+            [register("di")?, register("si")?, register("dx")?, register("ax")?]
         };
-        (self.found.first_argument, self.found.third_argument, self.found.return_value) = offsets;
+        let found = &mut self.found;
+        [found.first_argument, found.second_argument, found.third_argument, found.return_value] =
+            offsets;
+        Ok(())
+    }
+
+    /// Looks up the way from an open file to its file system and its `kernfs_node`.
+    fn files(&mut self) -> Result<(), Missing> {
+        self.found.file_inode = self.offset("file", "f_inode")?;
+        self.found.inode_private = self.offset("inode", "i_private")?;
+        self.found.inode_super_block = self.offset("inode", "i_sb")?;
+        self.found.super_block_magic = self.offset("super_block", "s_magic")?;
         Ok(())
     }
 

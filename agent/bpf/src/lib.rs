@@ -7,11 +7,13 @@ mod error;
 mod feature;
 mod kernel;
 mod loader;
+mod pins;
 mod programs;
 
 pub use self::{
     error::{Error, KERNEL_BTF},
     feature::{Feature, FeatureResult, Mechanism, ProgramResult},
     loader::{Loader, Options},
+    pins::{EarlierPins, PinDir},
     programs::Programs,
 };

@@ -2,16 +2,13 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use aya::{
-    Btf, EbpfLoader,
-    programs::{Program, ProgramError},
-};
+use aya::{Btf, EbpfLoader};
 use cgwarden_common::Parameters;
 use nix::sys::resource::{self, Resource};
 
 use crate::{
     error::Error,
-    feature::{Feature, FeatureResult, Hook, KILL_FUNCTION, Mechanism, ProgramResult},
+    feature::{DENY_HOOK, Feature, FeatureResult, Hook, KILL_FUNCTION, Mechanism, ProgramResult},
     kernel::Layout,
     programs::Programs,
 };
@@ -75,13 +72,13 @@ impl Loader {
             .override_global("PARAMETERS", bytemuck::bytes_of(&parameters), true)
             .map_max_entries("EVENTS", options.buffer)
             .load(OBJECT)?;
-        Ok(Self { programs: Programs(loaded), layout, types: Btf::from_sys_fs()? })
+        Ok(Self { programs: Programs::new(loaded), layout, types: Btf::from_sys_fs()? })
     }
 
     /// Attaches the programs of a feature, and leaves them attached only if all of them succeed.
     pub fn attach(&mut self, feature: Feature, mechanism: Mechanism) -> FeatureResult {
         let supported =
-            self.layout.check(feature, mechanism).and_then(|()| check_ftrace(mechanism));
+            self.layout.check(feature, mechanism).and_then(|()| mechanism.check_ftrace());
         FeatureResult { feature, programs: supported.map(|()| self.attach_all(feature, mechanism)) }
     }
 
@@ -104,7 +101,7 @@ impl Loader {
 
     /// Detaches the programs of a feature.
     pub fn detach(&mut self, feature: Feature, mechanism: Mechanism) {
-        feature.hooks(mechanism).iter().rev().for_each(|(name, _)| self.unload(name));
+        feature.hooks(mechanism).iter().rev().for_each(|(name, _)| self.programs.unload(name));
     }
 
     /// Runs `test` while a program of this kind is attached that sends a record of the kind
@@ -115,8 +112,14 @@ impl Loader {
         test: impl FnOnce() -> T,
     ) -> Result<T, Error> {
         let result = self.attach_one(mechanism.canary()).map(|()| test());
-        self.unload(mechanism.canary().0);
+        self.programs.unload(mechanism.canary().0);
         result
+    }
+
+    /// Loads the LSM program, which takes more privileges than [`Programs::attach_denial`] does.
+    pub fn load_denial(&mut self) -> Result<(), Error> {
+        self.layout.check_denial()?;
+        self.programs.load(DENY_HOOK, &self.types)
     }
 
     /// Returns the programs, which stay attached as long as they live.
@@ -124,42 +127,8 @@ impl Loader {
         self.programs
     }
 
-    fn attach_one(&mut self, (name, target): Hook) -> Result<(), Error> {
-        let types = &self.types;
-        let attached = match self.programs.0.program_mut(name).ok_or(Error::Incomplete(name))? {
-            Program::RawTracePoint(program) => {
-                program.load().and_then(|()| program.attach(target)).map(drop)
-            }
-            Program::FEntry(program) => {
-                program.load(target, types).and_then(|()| program.attach()).map(drop)
-            }
-            Program::FExit(program) => {
-                program.load(target, types).and_then(|()| program.attach()).map(drop)
-            }
-            Program::KProbe(program) => {
-                program.load().and_then(|()| program.attach(target, 0)).map(drop)
-            }
-            _ => Err(ProgramError::UnexpectedProgramType),
-        };
-        attached.map_err(|source| Error::Attach { target, source: source.into() })
+    fn attach_one(&mut self, hook: Hook) -> Result<(), Error> {
+        self.programs.load(hook, &self.types)?;
+        self.programs.attach_loaded(hook)
     }
-
-    /// Detaches a program and removes it from the kernel.
-    fn unload(&mut self, name: &str) {
-        // Unloading fails only for a program that was never loaded.
-        let _ = match self.programs.0.program_mut(name) {
-            Some(Program::RawTracePoint(program)) => program.unload(),
-            Some(Program::FEntry(program)) => program.unload(),
-            Some(Program::FExit(program)) => program.unload(),
-            Some(Program::KProbe(program)) => program.unload(),
-            _ => Ok(()),
-        };
-    }
-}
-
-/// Refuses a mechanism that needs ftrace while that is turned off. Its programs would not run, and
-/// attaching them can make the kernel disable ftrace until the next boot.
-fn check_ftrace(mechanism: Mechanism) -> Result<(), Error> {
-    let is_off = || fs::read("/proc/sys/kernel/ftrace_enabled").is_ok_and(|text| text == b"0\n");
-    if mechanism.needs_ftrace() && is_off() { Err(Error::FtraceOff) } else { Ok(()) }
 }

@@ -42,7 +42,8 @@ pub enum Detail {
         wanted: String,
         /// The value that the agent found in the file.
         found: String,
-        /// What the agent did: `repaired`, `deferred`, `refused` or `reported`.
+        /// What the agent did: `repaired`, `deferred`, `refused` or `reported`. With `denied`, the
+        /// kernel has kept the write from happening, so `found` is the desired value.
         action: &'static str,
         /// Why the drift was not repaired, if it was not.
         reason: Option<String>,

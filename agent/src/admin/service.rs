@@ -30,8 +30,12 @@ use super::{
     explain, history, pause, restore, rollouts, usage, view, wait,
 };
 use crate::{
-    engine::Engine, observer::Choice, queue::Rejection, report::Bound,
-    source::registration::Registrar, store::Filter,
+    engine::Engine,
+    observer::{Choice, PinDir},
+    queue::Rejection,
+    report::Bound,
+    source::registration::Registrar,
+    store::Filter,
 };
 
 const MAX_TTL: Duration = Duration::from_hours(24 * 365);
@@ -41,12 +45,13 @@ const MAX_EVENT_STREAMS: usize = 64;
 pub struct Admin {
     engine: Engine,
     registrar: Registrar,
+    pins: Option<PinDir>,
     room_for_streams: Arc<Semaphore>,
 }
 
 impl Admin {
-    pub fn new(engine: Engine, registrar: Registrar) -> Self {
-        Self { engine, registrar, room_for_streams: Semaphore::new(MAX_EVENT_STREAMS).into() }
+    pub fn new(engine: Engine, registrar: Registrar, pins: Option<PinDir>) -> Self {
+        Self { engine, registrar, pins, room_for_streams: Semaphore::new(MAX_EVENT_STREAMS).into() }
     }
 }
 
@@ -155,9 +160,12 @@ impl admin_server::Admin for Admin {
         &self,
         _: Request<RestoreRequest>,
     ) -> Result<Response<RestoreResponse>, Status> {
-        let registrar = self.registrar.clone();
+        let (registrar, pins) = (self.registrar.clone(), self.pins.clone());
         let restore = move |engine: &Engine| {
             let response = restore::restore(engine);
+            pins.as_ref().map_or(Ok(()), PinDir::remove_all).map_err(|error| {
+                Status::internal(format!("cannot remove the observer's pins: {error}"))
+            })?;
             registrar.withdraw().map_err(|error| Status::internal(error.to_string()))?;
             Ok(response?)
         };

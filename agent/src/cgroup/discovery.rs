@@ -8,7 +8,7 @@ use cgwarden_model::{
     setting::Controller,
 };
 
-use super::tree::Tree;
+use super::tree::{Tree, is_kubepods};
 
 /// Kubelet and the runtimes make no cgroup deeper than this, even on a node that runs in a container.
 /// Anything below belongs to a workload, which could otherwise make each search as long as it likes.
@@ -74,7 +74,7 @@ impl Tree {
 
     /// Returns the cgroup of all pods, under whichever root kubelet has.
     pub fn find_kubepods(&self) -> Option<String> {
-        self.search().find(|directory| directory.trim_end_matches(".slice").ends_with("kubepods"))
+        self.search().find(|directory| is_kubepods(directory))
     }
 
     /// Returns the controllers that the children of a directory lack.

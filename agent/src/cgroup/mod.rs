@@ -18,6 +18,7 @@ mod remove;
 pub mod systemd;
 mod tree;
 mod usage;
+mod writers;
 
 pub use self::{
     devices::has_mounted_devices,
@@ -26,4 +27,5 @@ pub use self::{
     memory_events::MemoryEvents,
     node::{own_pod, read_node},
     tree::Tree,
+    writers::{LOGIN_SESSIONS, writer_marks},
 };

@@ -66,6 +66,11 @@ impl Tree {
         self.anchor().id
     }
 
+    /// Returns the id of the hierarchy that has a controller.
+    pub fn hierarchy_id(&self, controller: Controller) -> Option<u64> {
+        self.of(controller).map(|hierarchy| hierarchy.id)
+    }
+
     pub(super) fn anchor(&self) -> &Hierarchy {
         &self.hierarchies[0]
     }
@@ -73,4 +78,9 @@ impl Tree {
     pub(super) fn of(&self, controller: Controller) -> Option<&Hierarchy> {
         self.hierarchies.iter().find(|hierarchy| hierarchy.controllers.contains(&controller))
     }
+}
+
+/// Whether this is the cgroup of all pods, under whichever root kubelet has.
+pub(super) fn is_kubepods(directory: &str) -> bool {
+    directory.trim_end_matches(".slice").ends_with("kubepods")
 }

@@ -72,6 +72,10 @@ pub enum Conventions {
     FollowedWithNumaMemory,
 }
 
+fn denies(policy: &Policy) -> bool {
+    policy.on_foreign_write == policy::OnForeignWrite::Deny
+}
+
 impl NodeContext {
     pub fn new(
         options: NodeOptions,
@@ -298,6 +302,18 @@ impl NodeContext {
         subject: &'a Subject<'_>,
     ) -> impl Iterator<Item = &'a Arc<Policy>> {
         self.selecting(subject).filter(|policy| !self.audits(policy))
+    }
+
+    /// Returns the enforcing policies that say `onForeignWrite: Deny`.
+    pub fn denying(&self) -> impl Iterator<Item = &Arc<Policy>> {
+        self.catalog.policies().iter().filter(|policy| denies(policy) && !self.audits(policy))
+    }
+
+    /// Returns the highest of those that selects a container.
+    pub(super) fn denied_by(&self, subject: &Subject<'_>) -> Option<Arc<str>> {
+        self.catalog.candidates(subject.labels).find(|policy| denies(policy))?;
+        let policy = self.enforcing(subject).filter(|policy| denies(policy)).last()?;
+        Some(Arc::clone(&policy.name))
     }
 
     /// Whether a policy's claims are only reported.

@@ -72,6 +72,8 @@ pub fn resolve(
         Managed::Pod(pod) => rank_in_pod(pod, None),
         Managed::Container(pod, container) => rank_in_pod(pod, Some(container)),
     };
+    let in_container = in_pod.filter(|one| one.container.is_some());
+    let denied_by = in_container.and_then(|one| context.denied_by(&one.subject()));
     if let Some(uid) = in_pod.filter(|_| ranked.lacks_protection).map(|one| one.pod.uid.clone()) {
         ledger.protected.add_waiting(&uid);
     }
@@ -82,7 +84,8 @@ pub fn resolve(
     let keeps_needs =
         has_own_pause && cgroup.is_resolved() && !mode.restores() && !mode.is_stopping;
     Resolution {
-        changed: cgroup.set_desired(desired, has_own_pause || mode.pause.is_some(), cause),
+        changed: cgroup.set_denied_by(denied_by)
+            | cgroup.set_desired(desired, has_own_pause || mode.pause.is_some(), cause),
         needs_changed: !keeps_needs && cgroup.set_needs(ranked.needs),
         next_expiry: ranked.next_expiry,
     }

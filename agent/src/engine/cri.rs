@@ -6,6 +6,7 @@ use cgwarden_model::{
 };
 
 use super::{
+    denial,
     handle::Engine,
     observe::CRI_LIST_DELAY,
     state::{CriRequest, State, TimerKey},
@@ -42,7 +43,11 @@ pub fn set_has_cri(engine: &Engine, has_cri: bool) {
 
 /// Takes in the name that the runtime gives itself, over NRI or CRI.
 pub fn set_runtime_name(engine: &Engine, name: &str) {
-    engine.update(|state, _| state.context.edit_connections().is_cri_o = name == "cri-o");
+    engine.update(|state, now| {
+        state.context.edit_connections().is_cri_o = name == "cri-o";
+        // A runtime that has just started may be in another cgroup.
+        denial::look_again(state, now);
+    });
 }
 
 pub fn set_nri_ignores_oom_score(engine: &Engine, ignores: bool) {
@@ -62,7 +67,11 @@ pub fn give_up_waiting_for_nri(engine: &Engine, reason: &str) {
 /// Notes that the NRI plugin is connected, or why it is not. The agent is not ready while it is not.
 pub fn set_nri(engine: &Engine, connection: Result<(), String>) {
     engine.metrics().connected("nri", connection.is_ok());
-    engine.update(|State { ledger, context, schedule, journal, cri, readiness, .. }, _| {
+    engine.update(|state, now| {
+        if connection.is_ok() {
+            denial::look_again(state, now);
+        }
+        let State { ledger, context, schedule, journal, cri, readiness, .. } = state;
         let was_connected =
             std::mem::replace(&mut context.edit_connections().nri, connection.is_ok());
         match &connection {

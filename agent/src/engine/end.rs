@@ -78,12 +78,14 @@ fn forget_container(
 
 /// Drops the watches and timers of a cgroup that has left the ledger, and reports its end.
 fn release(
-    State { locations, schedule, journal, stalls, .. }: &mut State,
+    State { locations, schedule, journal, stalls, repair_entries, denials, .. }: &mut State,
     id: &ManagedId,
     name: Name,
     trigger: Trigger,
 ) {
     locations.remove(id);
+    repair_entries.remove(id);
+    denials.remove(id);
     stalls.set_watch(id, None);
     schedule.cancel_timers(id);
     journal.report(name, Detail::Collected { trigger });

@@ -78,11 +78,13 @@ impl Engine {
         let mut context =
             NodeContext::new(config.node.clone(), node.into(), catalog, cluster, pause);
         context.edit_connections().systemd = !config.systemd_sockets.is_empty();
+        let metrics = Metrics::new(observer.choices());
+        observer.write_counts().inspect(|counts| metrics.writes(*counts));
         Ok(Self(Arc::new(EngineInner {
             documents: Mutex::new(documents),
             kill_report: Mutex::default(),
             repeats: Mutex::default(),
-            metrics: Metrics::new(observer.choices()),
+            metrics,
             observers: observer.choices().to_vec(),
             observer: Mutex::new(observer),
             state: Mutex::new(State::new(

@@ -6,10 +6,11 @@ use cgwarden_model::{
 };
 
 use super::{
-    end,
+    denial, end,
     handle::Engine,
-    observe, oom, read,
+    oom, read,
     state::{Placement, State},
+    watches,
 };
 use crate::{
     cgroup::{ManagedDir, WatchTarget},
@@ -27,7 +28,7 @@ pub fn locate(engine: &Engine, id: &ManagedId, trigger: Trigger, end_if_empty: b
             ManagedId::Pod(uid) => locate_pod(engine, uid, trigger),
             ManagedId::Container(id) => locate_container(engine, id, trigger, end_if_empty),
         };
-        observe::update_watches(engine);
+        watches::update_watches(engine);
         match placement {
             Placement::Unchanged => return has_new_dirs,
             // Look again, because what happened before the watches were set went unseen.
@@ -86,7 +87,9 @@ fn locate_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) -> Placement {
             // Selectors can use the QoS class, which the path gives.
             state.resolver(now).resolve_pod(uid, "its cgroup was found");
         }
-        state.locations.add_ancestors(ancestors);
+        if state.locations.add_ancestors(ancestors) {
+            denial::look_again(state, now);
+        }
         let placement = place(state, &ManagedId::Pod(uid.clone()), vec![dir], targets);
         if placement == Placement::NewWatches {
             for id in state.ledger.ids_in_pod(uid) {

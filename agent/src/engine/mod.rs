@@ -3,14 +3,15 @@
 //! The components in [`state`] share one lock, and no I/O happens under it. Each other file is one
 //! flow through them: it takes a snapshot, does its I/O, and then records the result.
 //!
-//! A foreign write goes through `worker.rs`, `observe.rs`, `reconcile.rs` and `write.rs`. A call
-//! from the runtime starts in [`hooks`].
+//! A foreign write goes through `worker.rs`, `observe.rs`, `repair.rs` or else `reconcile.rs`, and
+//! `write.rs`. A call from the runtime starts in [`hooks`].
 
 mod adopt;
 mod boost;
 pub mod cluster;
 mod config;
 pub mod cri;
+mod denial;
 mod end;
 pub mod expiry;
 pub mod flush;
@@ -27,6 +28,7 @@ mod probes;
 pub mod read;
 mod reconcile;
 mod relatives;
+mod repair;
 pub mod rollouts;
 #[cfg(test)]
 mod simulation;
@@ -36,6 +38,7 @@ pub mod state;
 pub mod status;
 mod systemd;
 pub mod verdicts;
+mod watches;
 mod withdraw;
 mod worker;
 mod write;

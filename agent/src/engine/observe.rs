@@ -1,6 +1,6 @@
-//! Turns kernel events into queued work, and keeps the observer's watches up to date.
+//! Turns kernel events into queued work.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use cgwarden_model::{
     event::Trigger,
@@ -9,26 +9,23 @@ use cgwarden_model::{
 };
 
 use super::{
-    boost,
+    boost, denial,
     handle::Engine,
     pod_resize,
-    state::{BackgroundJob, Schedule, State, TimerKey, WatchChange},
+    state::{BackgroundJob, Schedule, State, TimerKey},
 };
 use crate::{
-    cgroup::WatchTarget,
+    cgroup::LOGIN_SESSIONS,
     clock::Time,
     ledger::{
         CgroupState, ForeignWrite, Kill, Ledger, Managed, OomScope, WindowChange, WindowKind,
     },
-    observer::{Event, Observer, backend_name},
-    plan::{depends_on_ancestors, is_bounded_by_parent},
+    observer::{Event, backend_name},
+    plan::{depends_on_ancestors, is_bounded_by_parent, next_slowed_repair},
 };
 
 /// A container whose cgroup has just appeared is listed as running by CRI after this long.
 pub const CRI_LIST_DELAY: Duration = Duration::from_secs(2);
-
-/// How often a watch that could not be added is tried again.
-const WATCH_RETRY: Duration = Duration::from_secs(2);
 
 /// Reads a batch of kernel events and queues the work that they call for. Then it runs `next`
 /// under the same lock, which sees every event that any thread has read so far.
@@ -51,9 +48,13 @@ fn poll_batch<T>(engine: &Engine, next: impl FnOnce(&mut State, Time) -> T) -> (
             tracing::trace!(file, ?writer, "saw a write");
         }
     }
+    let merged_due = observer.merged_due();
     engine.update(|state, now| {
         if has_more {
             state.schedule.wake_worker();
+        }
+        if let Some(due) = merged_due.filter(|_| !events.is_empty()) {
+            state.schedule.set_timer_by(TimerKey::CollectMergedWrites, due);
         }
         for event in events {
             state.lost_events.note_event();
@@ -63,20 +64,40 @@ fn poll_batch<T>(engine: &Engine, next: impl FnOnce(&mut State, Time) -> T) -> (
     })
 }
 
-fn apply(state: &mut State, event: Event, now: Time) {
+/// Queues the work for the writes that the kernel has merged, and sets the timer for the next look.
+pub fn collect_merged_writes(engine: &Engine) {
+    let (mut observer, mut events) = (engine.lock_observer(), Vec::new());
+    observer.collect_merged(&mut events);
+    let due = observer.merged_due();
+    engine.update(|state, now| {
+        state.schedule.set_timer(TimerKey::CollectMergedWrites, due);
+        state.lost_events.note_event();
+        for event in events {
+            apply(state, event, now);
+        }
+    });
+}
+
+pub(super) fn apply(state: &mut State, event: Event, now: Time) {
     let State { ledger, context, locations, schedule, oom, .. } = state;
     match event {
-        Event::Written { cgroup, file, time, writer } => {
+        Event::Written { cgroup, file, time, writer, text } => {
+            // The bytes that are written to `cpu.weight.nice` are no weight.
+            let text = text.filter(|_| File::named(&file).is_some());
+            let write = ForeignWrite { time: time.unwrap_or(now), writer, text };
             if let Some(id) = locations.owner(cgroup) {
-                let write = ForeignWrite { time: time.unwrap_or(now), writer };
                 file_written(ledger, schedule, context.node(), id, &file, write, now);
             } else if let Some(directory) = locations.ancestor(cgroup) {
                 if let Some(tier) = ledger.tier_at(directory) {
-                    let write = ForeignWrite { time: time.unwrap_or(now), writer };
                     file_written(ledger, schedule, context.node(), &tier, &file, write, now);
                 }
                 let below = locations.below(directory);
                 ancestor_written(ledger, schedule, context.node(), below, &file, now);
+            }
+        }
+        Event::WriteDenied { cgroup, file, writer, count } => {
+            if let Some(id) = locations.owner(cgroup).cloned() {
+                denial::report(state, &id, (&file, count), writer, now);
             }
         }
         Event::WriteBegan => {}
@@ -97,6 +118,8 @@ fn apply(state: &mut State, event: Event, now: Time) {
             if let Some(id) = locations.owner(parent) {
                 let is_anchor = locations.is_anchor(parent);
                 child_created(ledger, schedule, id, &name, is_anchor, now);
+            } else if name == LOGIN_SESSIONS {
+                denial::look_again(state, now);
             }
         }
         Event::Removed(cgroup) => {
@@ -148,11 +171,26 @@ fn file_written(
             cgroup.edit_known(key, |known| known.untouched = None);
         }
     }
-    if cgroup.manages(file) || file.companions().iter().any(|file| cgroup.manages(*file)) {
+    if let Some(until) = end_of_slowed_wait(&cgroup, file).filter(|until| *until > now) {
+        // A reconcile would only find that the repair has to wait.
+        let setting = cgroup.setting_mut(&file.into());
+        if write.writer.is_some() || setting.foreign_write.is_none() {
+            setting.foreign_write = Some(Box::new(write));
+        }
+        setting.deadline = Some(until);
+        schedule.set_timer_by(TimerKey::Reconcile(id.clone()), until);
+    } else if cgroup.manages(file) || file.companions().iter().any(|file| cgroup.manages(*file)) {
         schedule.enqueue(id).add_foreign_write(file, write);
     }
     drop(cgroup);
     recheck_children(ledger, schedule, node, id, file);
+}
+
+/// Returns when a contested file may be repaired again, if a write to it concerns no other setting.
+fn end_of_slowed_wait(cgroup: &CgroupState, file: File) -> Option<Time> {
+    let setting = cgroup.setting(&file.into()).filter(|setting| setting.is_contested)?;
+    let is_alone = file.companions().iter().all(|other| *other == file || !cgroup.manages(*other));
+    next_slowed_repair(setting).filter(|_| is_alone && cgroup.window().is_none())
 }
 
 /// Queues the cgroups on which a write to the file `name` of a directory above the pods can have an effect.
@@ -276,59 +314,12 @@ fn child_created(
     }
 }
 
-/// Tells the observer of the directories that have been found or lost since the last call.
-pub fn update_watches(engine: &Engine) {
-    let mut observer = engine.lock_observer();
-    for change in engine.update(|state, _| state.locations.take_watch_changes()) {
-        match change {
-            WatchChange::Remove(cgroup) => observer.unwatch(cgroup),
-            WatchChange::Add(owner, target) => {
-                if let Err(error) = watch(engine, &mut **observer, owner.clone(), target.clone()) {
-                    let path = target.path.display();
-                    let message = format!(
-                        "cannot watch {path}, so its drift waits until a later try works: {error}"
-                    );
-                    let name = owner.map(|id| engine.read(|state| state.ledger.name(&id)));
-                    engine.warn(name.unwrap_or_default(), message);
-                }
-            }
-            WatchChange::Retry(owner, target) => {
-                // What happened without the watch has gone unseen.
-                if watch(engine, &mut **observer, owner.clone(), target).is_ok() {
-                    engine.update(|State { ledger, schedule, .. }, _| match owner {
-                        Some(id) => schedule.rescan_one(&id, Trigger::Sweep),
-                        None => schedule.rescan(ledger, Trigger::Sweep),
-                    });
-                }
-            }
-        }
-    }
-}
-
-/// Adds a watch, or has it tried again later. A directory that is gone needs none.
-fn watch(
-    engine: &Engine,
-    observer: &mut dyn Observer,
-    owner: Option<ManagedId>,
-    target: WatchTarget,
-) -> io::Result<()> {
-    match observer.watch(target.id, &target.path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            engine.update(|State { locations, schedule, .. }, now| {
-                locations.note_failed_watch(owner, target);
-                schedule.set_timer_by(TimerKey::RetryWatches, now + WATCH_RETRY);
-            });
-            Err(error)
-        }
-        _ => Ok(()),
-    }
-}
-
 /// Reconciles everything if the observer has lost events since the last count.
 pub fn count_lost_events(engine: &Engine) {
     let mut observer = engine.lock_observer();
     let total = observer.lost();
     engine.metrics().lost(backend_name(engine.observers()), total);
+    observer.write_counts().inspect(|counts| engine.metrics().writes(*counts));
     engine.update(|state, now| {
         let count = state.lost_events.take_total(total, &mut state.schedule, now);
         if count > 0 {

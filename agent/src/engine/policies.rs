@@ -10,6 +10,7 @@ use cgwarden_model::{
 };
 
 use super::{
+    denial,
     handle::Engine,
     state::{DocumentSources, PolicyChange, Resolver, State},
 };
@@ -66,6 +67,7 @@ fn reload(engine: &Engine, sources: &DocumentSources) {
         state.policy_status.set_findings(problems, notes, &mut state.journal);
         state.schedule.configure(flows, now);
         replace_catalog(&mut state.resolver(now), catalog, &changes, node);
+        denial::look_again(state, now);
     });
     engine.finish_resolving();
 }

@@ -12,14 +12,14 @@ use cgwarden_model::{
 };
 
 use super::{
-    adopt, boost,
+    adopt, boost, denial,
     handle::Engine,
     hidden_resize,
     locate::locate,
     observe, oom, pod_resize,
     read::{self, Ancestors},
     relatives,
-    state::{Reclaims, State, TimerKey, Work},
+    state::{Reclaims, Repaired, State, TimerKey, Work},
     write,
 };
 use crate::{
@@ -27,7 +27,10 @@ use crate::{
     claims::NodeContext,
     clock::Time,
     ledger::{CgroupState, Ledger, Managed, WindowChange, WindowKind},
-    plan::{self, Action, Decision, Note, Observed, Outcome, PlanContext, Target, WriteStep},
+    plan::{
+        self, Action, Decision, Note, Observed, Outcome, PlanContext, RepairEntries, Target,
+        WriteStep,
+    },
     report::Bound,
     store::Commit,
 };
@@ -74,6 +77,9 @@ struct Plan {
 struct Outdated;
 
 pub fn reconcile(engine: &Engine, id: &ManagedId, mut work: Work, runner: &mut impl Runner) {
+    if let Some(repaired) = work.repaired.take() {
+        work.all |= !engine.update(|state, _| record_repairs(state, id, *repaired));
+    }
     if work.locate.is_some() || engine.read(|state| state.locations.dirs(id).is_empty()) {
         let has_new_dirs =
             locate(engine, id, work.locate.unwrap_or(Trigger::Sweep), work.end_if_empty);
@@ -86,6 +92,12 @@ pub fn reconcile(engine: &Engine, id: &ManagedId, mut work: Work, runner: &mut i
         hidden_resize::follow(engine, container);
     }
     let input = engine.update(|state, now| {
+        // A new watch can bring the writes from before a restart, which name their writers.
+        if work.locate.is_some() {
+            for (file, write) in state.schedule.take_foreign_writes(id) {
+                work.add_foreign_write(file, write);
+            }
+        }
         work.all |= pod_resize::renew(state, id, now);
         let dirs = state.locations.dirs(id).to_vec();
         snapshot(&mut state.ledger, &state.context, id, dirs, &mut work, now)
@@ -99,7 +111,32 @@ pub fn reconcile(engine: &Engine, id: &ManagedId, mut work: Work, runner: &mut i
             oom::count_kills(engine, container, &input.dirs);
         }
     }
-    engine.update(|state, now| finish(state, id, &mut work, is_complete, now));
+    // This comes before the waiters are dropped, so that a pause lets writes through once it returns.
+    if engine.update(|state, now| finish(state, id, &mut work, is_complete, now)) {
+        denial::update_files(engine);
+    }
+}
+
+/// Records the repairs that were written from entries, and returns whether they are up to date.
+pub(super) fn record_repairs(state: &mut State, id: &ManagedId, repaired: Repaired) -> bool {
+    let Repaired { generation, decisions, writes, outcomes, time } = repaired;
+    if let Some(mut cgroup) = state.ledger.edit_cgroup(id) {
+        for (decision, write) in decisions.iter().zip(writes) {
+            cgroup.setting_mut(&decision.target.key).foreign_write = Some(Box::new(write));
+        }
+    }
+    let input = ReconcileInput {
+        generation,
+        dirs: Vec::new(),
+        node: Arc::clone(state.context.node()),
+        targets: Vec::new(),
+        ancestors: Ancestors::None,
+        unsettled_above: Vec::new(),
+        is_full: false,
+        needs_second_pass: false,
+        closes_window: false,
+    };
+    record(state, id, &input, decisions, outcomes, &Observed::default(), time).1.is_ok()
 }
 
 /// Picks the settings that `work` is about. Returns `None` if the cgroup has no directory.
@@ -371,11 +408,21 @@ fn account_for_later_writes(
 }
 
 /// Queues the cgroup again if the reconcile is not complete, and sets up whatever comes next for it.
-fn finish(state: &mut State, id: &ManagedId, work: &mut Work, is_complete: bool, now: Time) {
+/// Returns whether the kernel has to be told of a change in the denied files.
+pub(super) fn finish(
+    state: &mut State,
+    id: &ManagedId,
+    work: &mut Work,
+    is_complete: bool,
+    now: Time,
+) -> bool {
     state.reclaims.end(id, &mut state.schedule);
     let State {
         ledger,
+        context,
         locations,
+        repair_entries,
+        denials,
         schedule,
         systemd,
         rollouts,
@@ -401,9 +448,16 @@ fn finish(state: &mut State, id: &ManagedId, work: &mut Work, is_complete: bool,
         systemd.enqueue_if_due(id, managed, dirs);
         stalls.set_watch(id, plan::stall::claim_that_can_stall(managed.cgroup()).and(dirs.first()));
         rollouts.wake_if_affected(managed);
+        let (cgroup, context) = (managed.cgroup(), context.plan_context(ledger.curve(), now));
+        match RepairEntries::new(cgroup, managed.into(), context).filter(|_| is_complete) {
+            Some(entries) => repair_entries.insert(id.clone(), entries),
+            None => repair_entries.remove(id),
+        };
+        denials.set(id, locations.watched(id), plan::denied_files(cgroup, context.mode));
     }
     lost_events.schedule_check(schedule, now);
     schedule.finish(id, now);
+    denials.has_changes()
 }
 
 /// Returns when the cgroup has to be reconciled again even without an event.

@@ -7,7 +7,10 @@ use cgwarden_model::{
 };
 
 use super::state::State;
-use crate::ledger::{Container, Managed, Pod};
+use crate::{
+    ledger::{Container, Managed, Pod},
+    plan,
+};
 
 pub const OOM_SCORE_ADJ: &str = "oom_score_adj";
 
@@ -70,7 +73,23 @@ pub fn without_files(state: &State, pod: &Pod, container: &Container) -> Vec<Fil
                 status,
             }
         });
-    refused.chain(score).collect()
+    refused.chain(score).chain(denial(state, container)).collect()
+}
+
+/// Returns how a policy's `onForeignWrite: Deny` fares for a container.
+fn denial(state: &State, Container { id, cgroup, .. }: &Container) -> Option<FilelessSetting> {
+    let manager = Manager::Policy(cgroup.denied_by()?.clone());
+    let is_listed = state.denials.has_files_of(&ManagedId::Container(id.clone()))
+        || plan::denied_files(cgroup, state.context.mode()).is_empty();
+    let status = match state.denials.outcome() {
+        Some(Err(reason)) => setting::State::Unsupported
+            .because(format!("foreign writes are only repaired: {reason}")),
+        _ if cgroup.is_paused() => setting::State::Paused.because("an operator has paused it"),
+        Some(Ok(())) if is_listed => setting::State::Enforced.into(),
+        _ => setting::State::Pending.into(),
+    };
+    let (name, desired) = ("onForeignWrite".into(), Some("Deny".into()));
+    Some(FilelessSetting { name, desired, manager, status })
 }
 
 /// Returns the state of every setting of a cgroup, apart from those that need no attention.

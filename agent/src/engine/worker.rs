@@ -5,11 +5,13 @@ use std::{io, thread};
 use cgwarden_model::{event::Trigger, identity::ManagedId};
 
 use super::{
-    end, expiry, flush,
+    denial, end, expiry, flush,
     handle::Engine,
     observe, oom, policies,
     reconcile::{self, Runner},
+    repair,
     state::{BackgroundJob, Job, State, TimerKey},
+    watches,
 };
 use crate::{clock::Time, store::Commit};
 
@@ -56,19 +58,24 @@ pub enum Round {
 
 /// Takes in the kernel's events and the timers that are due, and then does one job.
 pub fn run_one_job(engine: &Engine, runner: &mut impl Runner) -> Round {
-    let job = observe::poll_then(engine, |state, now| {
+    let (job, ready) = observe::poll_then(engine, |state, now| {
         while let Some(timer) = state.schedule.take_due_timer(now) {
             fire(state, timer, now);
         }
         let job = state.schedule.take_job(&state.ledger, now);
-        // Setting a timer takes a system call, so a reconcile does it after its repair.
-        if !matches!(job, Some(Job::Reconcile(..))) {
+        let Some(Job::Reconcile(id, work)) = &job else {
+            // Setting a timer takes a system call, so a reconcile does it after its repair.
             state.lost_events.schedule_check(&mut state.schedule, now);
-        }
-        job
+            return (job, None);
+        };
+        let ready = repair::look_up(state, id, work, now);
+        (job, ready)
     });
     match job {
-        Some(Job::Reconcile(id, work)) => reconcile::reconcile(engine, &id, work, runner),
+        Some(Job::Reconcile(id, work)) => match ready {
+            Some(ready) => repair::repair(engine, &id, work, ready, runner),
+            None => reconcile::reconcile(engine, &id, work, runner),
+        },
         Some(Job::Background(job)) => run_background_job(engine, job),
         Some(Job::Stop) => return Round::Stopped,
         None => return Round::Idle,
@@ -84,6 +91,8 @@ fn fire(state: &mut State, timer: TimerKey, now: Time) {
         TimerKey::Leftovers => schedule.push(BackgroundJob::RemoveLeftovers),
         TimerKey::AttributeKills => oom.attribute_kills(ledger, schedule, now),
         TimerKey::CountLostEvents => schedule.push(BackgroundJob::CountLostEvents),
+        TimerKey::CollectMergedWrites => schedule.push(BackgroundJob::CollectMergedWrites),
+        TimerKey::UpdateDenial => schedule.push(BackgroundJob::UpdateDenial),
         TimerKey::ForgetEnded => end::forget_ended(ledger, schedule, oom, now),
         TimerKey::Resync => schedule.push(BackgroundJob::Resync),
         TimerKey::OperatorExpiry => expiry::expire(&mut state.resolver(now)),
@@ -105,9 +114,11 @@ fn run_background_job(engine: &Engine, job: BackgroundJob) {
         BackgroundJob::ReportKill => oom::report_next_kill(engine),
         BackgroundJob::RemoveLeftovers => end::remove_leftovers(engine),
         BackgroundJob::CountLostEvents => observe::count_lost_events(engine),
+        BackgroundJob::CollectMergedWrites => observe::collect_merged_writes(engine),
+        BackgroundJob::UpdateDenial => denial::update_program(engine),
         BackgroundJob::Resync => resync(engine),
         BackgroundJob::RefreshNode => policies::refresh_node(engine),
-        BackgroundJob::UpdateWatches => observe::update_watches(engine),
+        BackgroundJob::UpdateWatches => watches::update_watches(engine),
         BackgroundJob::Resolve => engine.finish_resolving(),
         BackgroundJob::HealthCheck(waiter) => drop(waiter),
     }
@@ -119,6 +130,7 @@ fn resync(engine: &Engine) {
     engine.update(|state, now| {
         state.schedule.rescan(&state.ledger, Trigger::Sweep);
         state.schedule.set_timer(TimerKey::Resync, Some(now + engine.config().resync));
+        denial::look_again(state, now);
         state.cri.list_unknown();
         state.journal.wake();
     });

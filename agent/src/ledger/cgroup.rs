@@ -32,6 +32,7 @@ pub struct CgroupState {
     pub(super) protected: Persisted<u64>,
     pub lift: Persisted<Option<Lift>>,
     is_paused: bool,
+    denied_by: Option<Arc<str>>,
     generation: u64,
     pub approvals: Persisted<Approvals>,
     /// Whether the cgroup ran before the agent knew of it. Its values may then be an earlier agent's.
@@ -149,6 +150,16 @@ impl CgroupState {
     /// Whether a pause of the node, the pod or the container covers this cgroup.
     pub fn is_paused(&self) -> bool {
         self.is_paused
+    }
+
+    /// Returns the policy that asks for foreign writes to this cgroup to be denied.
+    pub fn denied_by(&self) -> Option<&Arc<str>> {
+        self.denied_by.as_ref()
+    }
+
+    /// Replaces that policy, and returns whether it changed.
+    pub fn set_denied_by(&mut self, policy: Option<Arc<str>>) -> bool {
+        std::mem::replace(&mut self.denied_by, policy) != self.denied_by
     }
 
     /// Replaces the desired values, and returns whether they or the pause changed.
@@ -326,6 +337,7 @@ impl CgroupState {
             desired: _,
             needs: _,
             is_paused: _,
+            denied_by: _,
             generation: _,
             unit_ends_on_oom: _,
             drifts: _,

@@ -98,4 +98,6 @@ pub struct ForeignWrite {
     pub time: Time,
     /// The inotify observer cannot name the writer.
     pub writer: Option<Writer>,
+    /// What was written, if the observer knows.
+    pub text: Option<String>,
 }

@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use aya::maps::{MapData, RingBuf};
-use cgwarden_bpf::{Error, Feature, Loader, Mechanism, Options, ProgramResult};
+use cgwarden_bpf::{Error, Feature, Loader, Mechanism, Options, PinDir, ProgramResult};
 use cgwarden_common::{LOG_TARGET, kind};
 use nix::sys::prctl;
 
@@ -20,38 +20,57 @@ pub struct Attached {
     pub choices: [Choice; 3],
     /// The result for each program that was tried.
     pub programs: Vec<ProgramResult>,
+    /// Why some or all of the programs are not pinned, although that was asked for.
+    pub pin_problem: Option<String>,
 }
 
 impl Attached {
     /// `buffer` is the size of the ring buffer in bytes. Set up logging first: the programs send
     /// diagnostics only if the log shows debug level for them at this point.
-    pub fn new(tree: &Tree, preference: Preference, buffer: u32) -> Self {
+    ///
+    /// With `pins`, the programs are pinned there, and take over from those of earlier agents.
+    pub fn new(tree: &Tree, preference: Preference, buffer: u32, pins: Option<&PinDir>) -> Self {
         if preference == Preference::Inotify || tree.is_plain_folder() {
             let reason = Reason { cause: "load", text: "the cgroup root is a plain folder".into() };
             return Self::without_ebpf(preference, &reason);
         }
-        Self::with_ebpf(tree, preference, buffer)
+        Self::with_ebpf(tree, preference, buffer, pins)
             .unwrap_or_else(|error| Self::without_ebpf(preference, &Reason::from(&error)))
     }
 
     fn without_ebpf(preference: Preference, reason: &Reason) -> Self {
         let choose = |feature| Choice::make(feature, preference, |_| Err(reason.clone()));
-        Self { ebpf: None, choices: Feature::ALL.map(choose), programs: Vec::new() }
+        let choices = Feature::ALL.map(choose);
+        Self { ebpf: None, choices, programs: Vec::new(), pin_problem: None }
     }
 
-    fn with_ebpf(tree: &Tree, preference: Preference, buffer: u32) -> Result<Self, Error> {
+    fn with_ebpf(
+        tree: &Tree,
+        preference: Preference,
+        buffer: u32,
+        pins: Option<&PinDir>,
+    ) -> Result<Self, Error> {
         let diagnostics = log::log_enabled!(target: LOG_TARGET, log::Level::Debug);
         let mut loader =
             Loader::new(Options { buffer, memory_on_v1: tree.has_memory_on_v1(), diagnostics })?;
+        let mut pinned = pins.map_or(Ok(()), |pins| pins.pin_maps(&loader.programs));
         let ring = loader.programs.take_map("EVENTS")?;
         let mut trial = Trial { tree, loader, ring, proven: Vec::new(), programs: Vec::new() };
         let choices = Feature::ALL.map(|feature| {
             Choice::make(feature, preference, |mechanism| trial.attach(feature, mechanism))
         });
-        let Trial { loader, ring, programs, .. } = trial;
-        let is_used = choices.iter().any(|choice| choice.mechanism.is_some());
-        let ebpf = if is_used { Some(Ebpf::new(loader.finish(), ring)?) } else { None };
-        Ok(Self { ebpf, choices, programs })
+        let Trial { mut loader, ring, programs, .. } = trial;
+        if choices.iter().all(|choice| choice.mechanism.is_none()) {
+            return Ok(Self { ebpf: None, choices, programs, pin_problem: None });
+        }
+        let denial = loader.load_denial();
+        let mut ebpf = Ebpf::new(loader.finish(), ring, denial)?;
+        if let Some(pins) = pins {
+            pinned = pinned.and_then(|()| pins.pin_links(ebpf.programs()));
+            pins.open_earlier().into_iter().for_each(|earlier| ebpf.take_over(earlier));
+        }
+        let pin_problem = pinned.err().map(|error| Reason::from(&error).text);
+        Ok(Self { ebpf: Some(ebpf), choices, programs, pin_problem })
     }
 }
 

@@ -65,6 +65,9 @@ impl From<&Error> for Reason {
             | Error::Load(_)
             | Error::Map(_)
             | Error::Log(_)
+            | Error::Pin(..)
+            | Error::PinDir(_)
+            | Error::Unpinnable
             | Error::Incomplete(_) => "load",
         };
         let sources = std::iter::successors(error.source(), |source| (*source).source());

@@ -5,7 +5,14 @@ use std::{io, os::fd::BorrowedFd, path::Path};
 use cgwarden_bpf::Feature;
 use cgwarden_common::CgroupId;
 
-use super::{attach::Attached, backend::Observer, choice::Choice, event::Event, inotify::Inotify};
+use super::{
+    attach::Attached,
+    backend::{Denier, Observer, WriteCounts},
+    choice::Choice,
+    event::Event,
+    inotify::Inotify,
+};
+use crate::clock::Time;
 
 pub struct Combined {
     parts: Vec<Box<dyn Observer>>,
@@ -61,5 +68,25 @@ impl Observer for Combined {
 
     fn lost(&mut self) -> u64 {
         self.parts.iter_mut().map(|part| part.lost()).sum()
+    }
+
+    fn take_earlier_writes(&mut self) -> Vec<Event> {
+        self.parts.iter_mut().flat_map(|part| part.take_earlier_writes()).collect()
+    }
+
+    fn merged_due(&self) -> Option<Time> {
+        self.parts.iter().find_map(|part| part.merged_due())
+    }
+
+    fn collect_merged(&mut self, events: &mut Vec<Event>) {
+        self.parts.iter_mut().for_each(|part| part.collect_merged(events));
+    }
+
+    fn write_counts(&self) -> Option<WriteCounts> {
+        self.parts.iter().find_map(|part| part.write_counts())
+    }
+
+    fn denier(&mut self) -> Option<&mut dyn Denier> {
+        self.parts.iter_mut().find_map(|part| part.denier())
     }
 }

@@ -12,9 +12,18 @@ pub enum Event {
     Created { parent: CgroupId, name: String },
     /// A watched cgroup was removed.
     Removed(CgroupId),
-    /// A file of a watched cgroup changed. Only the eBPF observer knows the `writer` and the
-    /// `time`, which is on the monotonic clock.
-    Written { cgroup: CgroupId, file: String, time: Option<Duration>, writer: Option<Writer> },
+    /// A file of a watched cgroup changed. Only the eBPF observer knows more than the file.
+    Written {
+        cgroup: CgroupId,
+        file: String,
+        /// The end of the write, on the monotonic clock.
+        time: Option<Duration>,
+        writer: Option<Writer>,
+        /// What was written, if that is short.
+        text: Option<String>,
+    },
+    /// The LSM program has denied this many writes to a file.
+    WriteDenied { cgroup: CgroupId, file: String, writer: Option<Writer>, count: u64 },
     /// A kprobe has seen a write begin. The kernel may skip its return, so lost events must be counted.
     WriteBegan,
     /// The kernel refused another process's write to a watched cgroup. Only the eBPF observer sees

@@ -88,7 +88,9 @@ impl Inotify {
         match (event.mask.contains(Mask::IN_ISDIR), event.mask.contains(Mask::IN_CREATE)) {
             (true, true) => Some(Event::Created { parent: cgroup, name }),
             (true, false) => None,
-            (false, _) => Some(Event::Written { cgroup, file: name, time: None, writer: None }),
+            (false, _) => {
+                Some(Event::Written { cgroup, file: name, time: None, writer: None, text: None })
+            }
         }
     }
 }

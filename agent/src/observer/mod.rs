@@ -1,23 +1,27 @@
 //! Reports what happens to cgroups in the kernel: creation, removal, writes and OOM kills.
 //!
-//! [`Combined`] is the [`Observer`] that the agent runs. An [`Event`] carries no file contents. It
-//! only tells the engine which cgroup to read again.
+//! [`Combined`] is the [`Observer`] that the agent runs. It also drives the one kernel program that
+//! does more than observe, which denies writes.
 
 mod attach;
+mod back_offs;
 mod backend;
 mod choice;
 mod combined;
+mod denial;
 mod ebpf;
 mod event;
+mod handover;
 mod inotify;
 mod kmsg;
 mod oom_log;
+mod records;
 
-pub use cgwarden_bpf::KERNEL_BTF;
+pub use cgwarden_bpf::{KERNEL_BTF, PinDir};
 
 pub use self::{
     attach::Attached,
-    backend::Observer,
+    backend::{Observer, WriteCounts},
     choice::{Choice, Preference, Reason, backend_name},
     combined::Combined,
     event::Event,

@@ -24,7 +24,7 @@ pub struct PlanContext<'a> {
 }
 
 /// The peers that the agent can hear from.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Connections {
     /// Whether the NRI plugin is connected.

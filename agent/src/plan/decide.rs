@@ -53,6 +53,11 @@ pub(super) fn is_over_budget(setting: &SettingState, now: Time) -> bool {
     setting.repairs.iter().filter(|time| **time + FIGHT_SPAN > now).count() >= FREE_REPAIRS
 }
 
+/// Returns the earliest time for the next repair of a contested setting.
+pub fn next_slowed_repair(setting: &SettingState) -> Option<Time> {
+    setting.repairs.last().map(|last| *last + CONTESTED_INTERVAL)
+}
+
 impl Case<'_> {
     fn decide(&self) -> Decision {
         let key = &self.target.key;
@@ -288,13 +293,12 @@ impl Case<'_> {
 
     /// Delays the write for the back-off after a failure, or to slow down a fight with another writer.
     fn delay(&self, value: &Value, found: &Value, mismatch: Mismatch) -> Option<Action> {
-        let (SettingState { retry, repairs, is_contested, .. }, now) =
-            (self.setting, self.context.now);
+        let (SettingState { retry, is_contested, .. }, now) = (self.setting, self.context.now);
         let is_unchanged = self.setting.found.as_ref() == Some(found);
         let retry = retry.as_ref().filter(|retry| retry.value == *value && is_unchanged);
         let mut until = retry.map(|retry| retry.at);
         if mismatch != Mismatch::Change && (*is_contested || is_over_budget(self.setting, now)) {
-            until = until.max(repairs.last().map(|last| *last + CONTESTED_INTERVAL));
+            until = until.max(next_slowed_repair(self.setting));
         }
         let until = until?;
         (until > now && !self.context.closes_window).then_some(Action::Wait(until))

@@ -2,7 +2,8 @@
 //! doing nothing. This module does no I/O.
 //!
 //! One reconcile of a cgroup calls [`targets`], reads the files into an [`Observed`], calls
-//! [`decide`], [`order`] and [`prepare`], makes the writes, and calls [`record`].
+//! [`decide`], [`order`] and [`prepare`], makes the writes, and calls [`record`]. The repair of a
+//! verified value can skip all that comes before the write, with its [`RepairEntries`].
 
 mod case;
 mod context;
@@ -18,6 +19,7 @@ mod note;
 mod observed;
 mod order;
 mod record;
+mod repair;
 mod reply;
 pub mod stall;
 mod target;
@@ -26,7 +28,7 @@ mod tests;
 
 pub use self::{
     context::{Connections, PlanContext},
-    decide::decide,
+    decide::{decide, next_slowed_repair},
     decision::{Action, Decision, Resizer},
     effect::{depends_on_ancestors, effective, expected_status},
     guard::{is_bounded_by_parent, waits_for_pods_cpuset},
@@ -36,6 +38,7 @@ pub use self::{
     observed::{Observed, Usage},
     order::{Reclaim, WriteStep, order, postpone_blocking, undo_systemd_rewrite},
     record::{Outcome, record},
+    repair::{Repair, RepairEntries, denied_files},
     reply::{Reply, ReplyInput, reply, reply_needs},
     target::{Target, starves_start, targets},
 };

@@ -3,7 +3,7 @@
 use crate::{clock::Time, ledger::Via};
 
 /// Everything about the whole node that can forbid a write.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Mode {
     /// Whether the agent only reports, as with `--mode audit`.

@@ -34,6 +34,14 @@ pub struct WriteStep {
     planned: Planned,
 }
 
+impl WriteStep {
+    /// Returns the write of a repair entry, which depends on no other.
+    pub(super) fn of_entry(key: Key, text: &str) -> Self {
+        let (text, planned) = (text.into(), Planned);
+        Self { key, dir: 0, text, fallback: None, may_block: false, reclaim: None, planned }
+    }
+}
+
 /// Brings a cgroup's usage below a limit in a way that never kills.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reclaim {

@@ -9,7 +9,7 @@ use super::{
     context::PlanContext,
     mode::{Purpose, WritePolicy, write_policy},
 };
-use crate::ledger::{CgroupState, Window, WindowKind};
+use crate::ledger::{CgroupState, Window, WindowKind, Winner};
 
 /// A runtime needs about this much memory and this many pids to start a container's first process.
 const START_MEMORY: u64 = 12 << 20;
@@ -40,6 +40,21 @@ pub struct Target {
 }
 
 impl Target {
+    /// Returns the target of a setting that is in force, with nothing under way.
+    pub(super) fn of_winner(key: Key, winner: &Winner) -> Self {
+        Self {
+            key,
+            value: Some(winner.value.clone()),
+            manager: Some(winner.manager.clone()),
+            force: winner.force,
+            releases: false,
+            relaxed: false,
+            lifts: false,
+            shortfall: None,
+            waiting: None,
+        }
+    }
+
     pub(super) fn is_runtime_value(&self) -> bool {
         self.manager == Some(Manager::Runtime)
     }

@@ -14,7 +14,7 @@ use metrics::{
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
 use super::{bound::Bound, label::label, scrape::ScrapeSnapshot, stderr::LOG_BUFFER, workloads};
-use crate::observer::{Choice, backend_name};
+use crate::observer::{Choice, WriteCounts, backend_name};
 
 const BUCKETS: [f64; 13] =
     [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0];
@@ -142,6 +142,20 @@ impl Metrics {
         });
     }
 
+    pub fn writes(&self, WriteCounts { written, refused, denied, merged }: WriteCounts) {
+        const ALL: &str = "cgwarden_observer_writes_total";
+        const MERGED: &str = "cgwarden_observer_merged_writes_total";
+        self.with(|| {
+            describe_counter!(ALL, "Other processes' writes to watched cgroups.");
+            describe_counter!(MERGED, "Those of them that the kernel merged into another event.");
+            for (result, total) in [("written", written), ("refused", refused), ("denied", denied)]
+            {
+                counter!(ALL, "result" => result).absolute(total);
+            }
+            counter!(MERGED).absolute(merged);
+        });
+    }
+
     pub fn connected(&self, peer: &'static str, works: bool) {
         self.with(|| gauge!("cgwarden_connected", "peer" => peer).set(u8::from(works)));
     }
@@ -193,9 +207,9 @@ impl Metrics {
 
     pub fn event(&self, event: &Event) {
         self.with(|| match &event.detail {
-            Detail::Drift { file, action, writer, repair_time, .. } => {
+            Detail::Drift { file, action, writer, count, repair_time, .. } => {
                 let writer = self.writer_label(writer.as_ref().map(|writer| writer.comm.as_str()));
-                counter!("cgwarden_drift_total", "file" => file.clone(), "writer" => writer, "action" => *action).increment(1);
+                counter!("cgwarden_drift_total", "file" => file.clone(), "writer" => writer, "action" => *action).increment(*count);
                 if let Some(took) = repair_time {
                     histogram!("cgwarden_repair_duration_seconds", "file" => file.clone()).record(*took);
                 }

@@ -172,12 +172,15 @@ pub fn events(
     Ok(rows.iter().map(|(_, record)| String::from_utf8_lossy(record).into()).collect())
 }
 
-/// Returns the newest drift event of each file of a pod and its containers.
+/// Returns the newest drift event of each file of a pod and its containers. A denied write has
+/// changed nothing, so it does not count.
 pub fn last_drifts(reader: &Connection, pod: &str) -> Result<Vec<serde_json::Value>, Error> {
     // The index gives this order, so SQLite has nothing to sort.
     let mut query = reader.prepare_cached(
         "SELECT id, record ->> 'file', CAST(record AS BLOB) FROM events
-             WHERE type = 'drift' AND uid = ? AND json_valid(record) ORDER BY sequence DESC",
+             WHERE type = 'drift' AND uid = ? AND json_valid(record)
+                 AND record ->> 'action' IS NOT 'denied'
+             ORDER BY sequence DESC",
     )?;
     let (mut seen, mut newest) = (HashSet::<[Option<String>; 2]>::new(), Vec::new());
     let mut rows = query.query([pod])?;

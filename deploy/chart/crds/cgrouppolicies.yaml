@@ -3,7 +3,7 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
-    cgwarden.io/digest: sha256-1bc05fa41e6b11c5
+    cgwarden.io/digest: sha256-48b0cbab37cd6406
   name: cgrouppolicies.cgwarden.io
 spec:
   group: cgwarden.io
@@ -277,6 +277,15 @@ spec:
                 - Enforce
                 - Audit
                 nullable: true
+                type: string
+              onForeignWrite:
+                description: >-
+                  What happens when another process writes a file that the agent keeps for a
+                  selected container. Repair puts the value back. Deny also has the kernel refuse
+                  writes from pods and login sessions.
+                enum:
+                - Repair
+                - Deny
                 type: string
               onShrink:
                 description: >-

@@ -105,6 +105,8 @@ spec:
             # For the sockets of the runtime and D-Bus, which are made anew at each restart, and for disks by path.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: {{ .Values.mountPropagation | default "HostToContainer" }}}
             - {name: cgroup, mountPath: /cgroup}
+            # For the pins, which keep the observer recording while the agent restarts.
+            - {name: bpffs, mountPath: /sys/fs/bpf}
             - {name: state, mountPath: /var/lib/cgwarden}
             - {name: sockets, mountPath: /run/cgwarden}
             {{- if .Values.proxy.enabled }}
@@ -116,6 +118,7 @@ spec:
       volumes:
         - {name: host, hostPath: {path: /, type: Directory}}
         - {name: cgroup, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        - {name: bpffs, hostPath: {path: /sys/fs/bpf, type: Directory}}
         - {name: state, hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}}
         - {name: sockets, hostPath: {path: /run/cgwarden, type: DirectoryOrCreate}}
         {{- if .Values.proxy.enabled }}

@@ -30,6 +30,11 @@ pub fn event(event: &Value) -> String {
         None => "an unknown process".into(),
     };
     let what = match kind {
+        "drift" if text("action") == "denied" => format!(
+            "{writer} was denied a write to {file}{}, which stays at {}",
+            event["count"].as_u64().map(|count| format!(" ({count} times)")).unwrap_or_default(),
+            value("wanted")
+        ),
         "drift" => format!(
             "{writer} set {file} to {}{}; {}, wanted {}{because}",
             value("found"),

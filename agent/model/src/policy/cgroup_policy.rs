@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    Boost, FailurePolicy, Inject, Manager, Mode, OnStall, Rule, allow_overrides::AllowOverrides,
-    selector::Selector, spec::OnShrink,
+    Boost, FailurePolicy, Inject, Manager, Mode, OnForeignWrite, OnStall, Rule,
+    allow_overrides::AllowOverrides, selector::Selector, spec::OnShrink,
 };
 use crate::setting::{File, Key, Value};
 
@@ -24,6 +24,8 @@ pub struct Policy {
     pub(super) on_shrink: OnShrink,
     /// What happens when the policy's `memory.high` stalls a workload.
     pub on_stall: OnStall,
+    /// Whether the kernel denies foreign writes to the selected containers' files.
+    pub on_foreign_write: OnForeignWrite,
     /// Whether a pod's limits and its `cpu.idle` follow those that the policy gives its containers.
     pub with_pod: bool,
     /// The boost for each start of a selected container.

@@ -40,6 +40,7 @@ impl Policy {
                 on_failure: spec.failure_policy,
                 on_shrink: spec.on_shrink,
                 on_stall: spec.on_stall,
+                on_foreign_write: spec.on_foreign_write,
                 with_pod: spec.with_pod,
                 boost: spec.boost.and_then(|fields| {
                     checker.within("boost", |checker| Boost::compile(&fields, checker))
@@ -276,6 +277,7 @@ mod tests {
             ("boost: {cpu: max, timeout: 90}", "a duration"),
             ("boost: {cpu: max, until: Redy}", "Ready"),
             ("onStall: Kill", "Lift"),
+            ("onForeignWrite: Block", "Deny"),
             ("withPod: maybe", "true"),
             ("container: {memory: {max: 90% of max}}", "a share of itself"),
             ("container: {cpu: {limit: 90% of max}}", "a share of itself"),

@@ -46,7 +46,7 @@ pub use self::{
     parse::typed_rules,
     rule::{Basis, Rule},
     schema::{GROUP, PLURAL, VERSION},
-    spec::{FailurePolicy, Inject, KIND, Mode, OnStall, Until},
+    spec::{FailurePolicy, Inject, KIND, Mode, OnForeignWrite, OnStall, Until},
     subject::Subject,
     transition::TransitionRules,
 };

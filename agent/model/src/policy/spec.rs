@@ -52,6 +52,7 @@ pub struct Spec {
     pub failure_policy: FailurePolicy,
     pub on_shrink: OnShrink,
     pub on_stall: OnStall,
+    pub on_foreign_write: OnForeignWrite,
     /// Lets the pod follow its containers: its limits rise by what they gain, and it is idle if they all are.
     pub with_pod: bool,
     /// Which pods and containers the policy is for. `{}` selects all.
@@ -110,6 +111,16 @@ pub enum OnStall {
     Lift,
     /// Keep the value.
     Report,
+}
+
+/// What happens when another process writes a file that the agent keeps for a selected container. Repair puts the value back. Deny also has the kernel refuse writes from pods and login sessions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+pub enum OnForeignWrite {
+    /// Put the value back.
+    #[default]
+    Repair,
+    /// Refuse writes from pods and login sessions, and repair the others.
+    Deny,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -198,6 +198,12 @@ impl File {
         if name == "cpu.weight.nice" { Some(Self::CpuWeight) } else { Self::named(name) }
     }
 
+    /// Returns every name for which [`Self::written_through`] gives this file.
+    pub fn names_that_write(self) -> impl Iterator<Item = String> {
+        let alias = if self == Self::CpuWeight { Some("cpu.weight.nice".into()) } else { None };
+        [self.to_string()].into_iter().chain(alias)
+    }
+
     /// Returns whether the file limits huge page reservations, which some kernels do not support.
     pub fn is_reservation(self) -> bool {
         matches!(self, Self::HugetlbRsvdMax(_) | Self::HugetlbRsvdLimit(_))

@@ -26,7 +26,7 @@ pub fn examine(tree: &Tree, in_use: Option<Vec<ObserverReport>>) -> Vec<Finding>
             "Name the real one with --cgroup-root.",
         )];
     }
-    let Attached { choices, programs, .. } = Attached::new(tree, Preference::Auto, 4096);
+    let Attached { choices, programs, .. } = Attached::new(tree, Preference::Auto, 4096, None);
     let mut findings = Vec::new();
     if programs.is_empty()
         && let Some(reason) = &choices[0].reason

@@ -111,6 +111,20 @@ pub struct Run {
     /// The size of the eBPF ring buffer
     #[arg(long, env = "CGWARDEN_EVENT_BUFFER", value_name = "BYTES", default_value = "1Mi", value_parser = buffer_size)]
     pub(super) event_buffer: u32,
+    /// Whether the eBPF observer goes on recording while no agent runs
+    #[arg(long, env = "CGWARDEN_PIN", value_enum, value_name = "WHEN", default_value = "auto")]
+    pub(super) pin: Pin,
+    /// Where the eBPF observer is pinned
+    #[arg(
+        long,
+        env = "CGWARDEN_PIN_DIR",
+        value_name = "DIR",
+        default_value = "/sys/fs/bpf/cgwarden"
+    )]
+    pub(super) pin_dir: PathBuf,
+    /// What happens to a system call that the agent has no use for, once it has started
+    #[arg(long, env = "CGWARDEN_SECCOMP", value_enum, value_name = "ACTION", default_value = "on")]
+    pub(super) seccomp: Seccomp,
     /// What happens to the values that the runtime asked for
     #[arg(
         long,
@@ -159,6 +173,24 @@ pub(super) enum RuntimeValues {
     Keep,
     /// Only report their drift
     Report,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Pin {
+    /// If --pin-dir is in a bpffs
+    Auto,
+    /// Make no pins, and remove those of an earlier agent
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Seccomp {
+    /// The call fails with ENOSYS
+    On,
+    /// The kernel kills the agent
+    Kill,
+    /// There is no filter
+    Off,
 }
 
 fn duration(text: &str) -> Result<Duration, String> {

@@ -2,11 +2,14 @@
 
 mod flags;
 mod memory;
+mod observer;
 mod peers;
 mod privileges;
+mod seccomp;
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
+    io,
     net::TcpListener,
     os::unix::fs::DirBuilderExt,
     path::Path,
@@ -16,11 +19,15 @@ use std::{
 use anyhow::{Context, bail};
 use cgwarden_model::{identity::Name, policy::Loaded};
 use cgwarden_proto::{admin, hooks};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    net::UnixStream,
+    signal::unix::{SignalKind, signal},
+};
+use tokio_stream::Stream;
 use tonic::transport::Server;
 
 use self::{
-    flags::{Mode, RuntimeValues},
+    flags::{Mode, Pin, RuntimeValues},
     peers::Peers,
 };
 use crate::{
@@ -29,7 +36,7 @@ use crate::{
     claims::{Conventions, NodeOptions},
     clock::{Clock, Time},
     engine::{self, Config, Engine, policies},
-    observer::{Attached, Combined, Observer, OomLog, backend_name},
+    observer::{Observer, OomLog, PinDir, backend_name},
     plan::{self, Pause},
     report::{self, Bound, LOG_BUFFER},
     source::{
@@ -73,11 +80,16 @@ impl Run {
         let tree = Tree::open(self.host.cgroup_root.as_deref())?;
         let version = tree.version();
         let mut warnings = Vec::new();
+        // The machine's own pins are unrelated to a plain folder.
+        let pins = if tree.is_plain_folder() { None } else { PinDir::at(&self.pin_dir) };
         // Loading the observer and reading the disk take about equally long, so they run in
         // parallel. The extra thread ends before the capabilities are dropped.
         let (observer, from_disk) = thread::scope(|scope| {
             let reading = scope.spawn(|| self.read_disk());
-            (self.observer(&tree, &mut warnings), reading.join().expect("a panic aborts"))
+            (
+                observer::start(&self, &tree, pins.as_ref(), &mut warnings),
+                reading.join().expect("a panic aborts"),
+            )
         });
         let (observer, FromDisk { store, restored, store_problems, watcher, policies }) =
             (observer?, from_disk?);
@@ -115,6 +127,8 @@ impl Run {
             on_failure: self.hook_failure_policy,
         };
         let is_registered = register(&engine, &registrar, &mut warnings);
+        let keeps_pins = self.pin == Pin::Auto && uses_ebpf;
+        observer::remove_unneeded_pins(&engine, pins.as_ref(), keeps_pins, &mut warnings);
         warnings
             .into_iter()
             .chain(store_problems)
@@ -125,6 +139,7 @@ impl Run {
         if is_registered && self.hook_failure_policy == OnFailure::Ignore {
             policies::note_proxy_ignores_refusals(&engine);
         }
+        let runs_programs = peers.runs_programs();
         let peers = peers.start(&engine)?;
         if !engine.tree().is_plain_folder()
             && let Err(error) = machine::follow(engine.clone())
@@ -134,23 +149,16 @@ impl Run {
         }
         let metrics_addr = scrapes.local_addr()?;
         report::spawn_server(scrapes, engine.clone())?;
+        if let Err(error) = seccomp::install(self.seccomp, runs_programs) {
+            engine.warn(Name::default(), format!("there is no seccomp filter: {error}"));
+        }
         memory::trim_heap();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), cgroup = version, observer = backend, metrics = %metrics_addr, "started");
 
-        let reflection = || {
-            tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(hooks::DESCRIPTORS)
-        };
-        let builder = || Server::builder().max_concurrent_streams(MAX_CALLS_PER_CONNECTION);
-        let hook_server = builder()
-            .add_service(hooks::runtime_hook_service_server::RuntimeHookServiceServer::new(Hooks(
-                engine.clone(),
-            )))
-            .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?)
-            .serve_with_incoming(socket::bounded(hook_calls, &engine, Bound::HookConnections));
-        let admin_server = builder().serve_with_incoming(
-            admin::admin_server::AdminServer::new(Admin::new(engine.clone(), registrar.clone())),
+        let hook_server = serve_hooks(&engine, hook_calls)?;
+        let admin = Admin::new(engine.clone(), registrar.clone(), pins);
+        let admin_server = server().serve_with_incoming(
+            admin::admin_server::AdminServer::new(admin),
             socket::bounded(admin_calls, &engine, Bound::AdminConnections),
         );
         let result = tokio::select! {
@@ -161,6 +169,11 @@ impl Run {
             _ = interrupt.recv() => Ok(()),
         };
 
+        self.stop(&engine, registrar);
+        result
+    }
+
+    fn stop(&self, engine: &Engine, registrar: Registrar) {
         if registrar.is_registered() && self.hook_failure_policy == OnFailure::Fail {
             // Let pods start while the agent is stopped. The error is ignored, because the agent is
             // exiting and cannot retry.
@@ -170,11 +183,10 @@ impl Run {
             // The error is ignored, because the next agent replaces a socket that is left behind.
             let _ = fs::remove_file(socket);
         }
-        engine::stop(&engine);
+        engine::stop(engine);
         tracing::info!(
             "stopped; every cgroup keeps its values, apart from boosts and derived burst and idle"
         );
-        result
     }
 
     fn read_disk(&self) -> anyhow::Result<FromDisk> {
@@ -224,27 +236,26 @@ impl Run {
             rollout_settle: self.rollout_settle,
         }
     }
+}
 
-    fn observer(&self, tree: &Tree, warnings: &mut Vec<String>) -> anyhow::Result<Combined> {
-        let attached = Attached::new(tree, self.observer, self.event_buffer);
-        for choice in attached.choices.iter().filter(|choice| choice.mechanism.is_none()) {
-            if let Some(reason) = &choice.reason
-                && !self.observer.allows_fallback()
-            {
-                bail!(
-                    "cannot start the eBPF observer for {}: {}",
-                    choice.feature.name(),
-                    reason.text
-                );
-            }
-            warnings.extend(choice.warning());
-        }
-        let on_log_error = |error| {
-            warnings.push(format!("cannot read /dev/kmsg, so OOM kills are counted but their victims not named: {error}"));
-        };
-        Combined::new(attached, !tree.is_plain_folder(), on_log_error)
-            .context("cannot start the inotify observer")
-    }
+fn server() -> Server {
+    Server::builder().max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+}
+
+fn serve_hooks(
+    engine: &Engine,
+    calls: impl Stream<Item = io::Result<UnixStream>>,
+) -> anyhow::Result<impl Future<Output = Result<(), tonic::transport::Error>>> {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(hooks::DESCRIPTORS)
+    };
+    let hooks = Hooks(engine.clone());
+    Ok(server()
+        .add_service(hooks::runtime_hook_service_server::RuntimeHookServiceServer::new(hooks))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .serve_with_incoming(socket::bounded(calls, engine, Bound::HookConnections)))
 }
 
 /// Registers with the hook proxy, unless the node is restored. Returns whether it is registered.

@@ -53,6 +53,13 @@ impl Peers {
         self.cluster.is_some()
     }
 
+    /// Whether the Kubernetes client runs another program to get its credentials.
+    pub fn runs_programs(&self) -> bool {
+        self.cluster.as_ref().is_some_and(|(kube::Config { auth_info, .. }, _)| {
+            auth_info.exec.is_some() || auth_info.auth_provider.is_some()
+        })
+    }
+
     /// Starts the engine and the threads that talk to the peers. The returned future runs the NRI
     /// plugin and the CRI client, so the caller must await it.
     pub fn start(self, engine: &Engine) -> anyhow::Result<impl Future<Output = Infallible>> {

@@ -6,6 +6,7 @@
 //! decision, its commit and its write. Sizes are powers of two, so that half of one size, which
 //! the policy asks for, is often another size.
 
+mod entries;
 mod kernel;
 mod node;
 mod step;

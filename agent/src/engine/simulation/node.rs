@@ -12,7 +12,7 @@ use std::{
 
 use cgwarden_common::CgroupId;
 use cgwarden_model::{
-    identity::{ContainerId, ManagedId, PodPath, PodUid},
+    identity::{ContainerId, Level, ManagedId, PodPath, PodUid, Writer},
     policy::{Amounts, Annotations, Declared, Loaded, PodSpec},
     setting::Resources,
 };
@@ -33,6 +33,7 @@ use crate::{
     },
     ledger::{ContainerInfo, PodInfo, PodObject, RuntimeEvent, Stage, Via},
     observer::Event,
+    plan::Pause,
     store::{Commit, Database},
 };
 
@@ -100,11 +101,19 @@ impl Runner for Interleaver<'_> {
     }
 }
 
+pub fn writer() -> Writer {
+    let (comm, parent, cgroup) = Default::default();
+    Writer { pid: 7, comm, uid: 0, parent, parent_pid: 1, cgroup }
+}
+
 fn make_cgroup(directory: &Path) {
     fs::create_dir_all(directory).unwrap();
-    for (file, value) in
-        FILES.into_iter().chain([("cgroup.events", "populated 1"), ("cgroup.controllers", "")])
-    {
+    for (file, value) in FILES.into_iter().chain([
+        ("cgroup.events", "populated 1"),
+        ("cgroup.controllers", ""),
+        ("memory.current", "0"),
+        ("pids.current", "0"),
+    ]) {
         fs::write(directory.join(file), value).unwrap();
     }
 }
@@ -233,12 +242,9 @@ impl Node {
 
     fn write(&mut self, directory: &str, file: &str, value: &str) {
         fs::write(self.path(directory).join(file), value).unwrap();
-        self.emit(directory, |cgroup| Event::Written {
-            cgroup,
-            file: file.into(),
-            time: None,
-            writer: None,
-        });
+        let (time, writer) = (Some(self.engine.clock().now()), Some(writer()));
+        let (file, text) = (file.into(), Some(value.into()));
+        self.emit(directory, |cgroup| Event::Written { cgroup, file, time, writer, text });
     }
 
     /// The runtime writes what kubelet asked for, as if each reply had come too late.
@@ -374,6 +380,37 @@ impl Node {
             }
             Step::Wait(seconds) => *self.time.lock().unwrap() += Duration::from_secs(seconds),
             Step::Crash => self.restart(POLICY, true),
+            Step::PauseNode => self.engine.update(|state, _| {
+                state.context.set_asked_pause(Some(Pause::Until(Time::MAX)));
+            }),
+            Step::PausePod(index) => {
+                let Some((_, Running { pod, .. })) = self.pick(index) else { return };
+                self.engine.update(|state, now| {
+                    state
+                        .ledger
+                        .edit_pod(&pod.uid)
+                        .map(|pod| pod.pauses.insert(Level::Pod, Time::MAX));
+                    state.resolver(now).resolve_pod(&pod.uid, "a pause");
+                });
+            }
+            Step::Resume => self.engine.update(|state, now| {
+                state.context.set_asked_pause(None);
+                for uid in state.ledger.pods().map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
+                    state.ledger.edit_pod(&uid).unwrap().pauses.clear();
+                }
+                state.resolver(now).resolve_all("a pause ended");
+            }),
+            Step::Resolve => self.engine.update(|state, now| state.resolver(now).resolve_all("")),
+            Step::Policy(version) => {
+                let (old, new) = [
+                    ("", ""),
+                    ("50%", "25%"),
+                    ("selector: {}", "mode: Audit, selector: {}"),
+                    ("selector: {}", "selector: {matchLabels: {app: none}}"),
+                ][version % 4];
+                let policy = POLICY.replace(old, new);
+                policies::load_files(&self.engine, vec![Loaded::parse("p", policy.as_bytes())]);
+            }
         }
     }
 

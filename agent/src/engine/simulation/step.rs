@@ -32,6 +32,13 @@ pub enum Step {
     Store,
     Wait(u64),
     Crash,
+    /// An operator pauses the node, which no cgroup hears of before [`Step::Resolve`].
+    PauseNode,
+    PausePod(usize),
+    Resume,
+    Resolve,
+    /// The policy gets one of several versions.
+    Policy(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -65,6 +72,21 @@ fn step_without_work() -> impl Strategy<Value = Step> {
         2 => prop::sample::select(&[1, 3, 31, 130][..]).prop_map(Step::Wait),
         1 => Just(Step::Crash),
     ]
+}
+
+/// Draws the steps of an operator as well, after which the node need not end up as the policy says.
+pub fn steps_with_operator() -> impl Strategy<Value = Vec<Step>> {
+    let step = prop_oneof![
+        16 => step_without_work(),
+        8 => Just(Step::Work(8, None)),
+        2 => Just(Step::Wait(130)),
+        1 => Just(Step::PauseNode),
+        1 => index().prop_map(Step::PausePod),
+        3 => Just(Step::Resume),
+        1 => Just(Step::Resolve),
+        2 => index().prop_map(Step::Policy),
+    ];
+    prop::collection::vec(step, 0..150)
 }
 
 pub fn steps() -> impl Strategy<Value = Vec<Step>> {

@@ -1,18 +1,21 @@
 //! The list of components.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+
+use cgwarden_model::identity::ManagedId;
 
 use super::{
-    cri_queries::CriQueries, journal::Journal, locations::Locations, lost_events::LostEvents,
-    oom_tracker::OomTracker, policy_status::PolicyStatus, readiness::Readiness, reclaims::Reclaims,
-    resolver::Resolver, rollouts::Rollouts, schedule::Schedule, stalls::Stalls,
-    systemd_sync::SystemdSync,
+    cri_queries::CriQueries, denials::Denials, journal::Journal, locations::Locations,
+    lost_events::LostEvents, oom_tracker::OomTracker, policy_status::PolicyStatus,
+    readiness::Readiness, reclaims::Reclaims, resolver::Resolver, rollouts::Rollouts,
+    schedule::Schedule, stalls::Stalls, systemd_sync::SystemdSync,
 };
 use crate::{
     claims::NodeContext,
     clock::{Clock, Time},
     engine::config::Config,
     ledger::{Ledger, Pod, PodObject},
+    plan::RepairEntries,
 };
 
 /// This node's Pod objects, by namespace and name.
@@ -30,6 +33,8 @@ pub struct State {
     pub ledger: Ledger,
     pub context: NodeContext,
     pub locations: Locations,
+    pub repair_entries: HashMap<ManagedId, RepairEntries>,
+    pub denials: Denials,
     pub schedule: Schedule,
     pub journal: Journal,
     pub oom: OomTracker,
@@ -60,6 +65,8 @@ impl State {
             context,
             locations: Locations::new(anchor),
             schedule,
+            repair_entries: HashMap::new(),
+            denials: Denials::default(),
             journal: Journal::default(),
             oom: OomTracker::default(),
             reclaims: Reclaims::default(),

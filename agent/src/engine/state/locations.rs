@@ -59,6 +59,11 @@ impl Locations {
         self.by_id.get(id).map_or(&[], |location| &location.dirs)
     }
 
+    /// Returns the ids of those directories, in every hierarchy.
+    pub fn watched(&self, id: &ManagedId) -> &[CgroupId] {
+        self.by_id.get(id).map_or(&[], |location| &location.watched)
+    }
+
     pub fn owner(&self, cgroup: CgroupId) -> Option<&ManagedId> {
         self.owners.get(&cgroup)
     }
@@ -106,13 +111,20 @@ impl Locations {
         self.by_id.insert(id.clone(), CgroupLocation { dirs: vec![dir], ..Default::default() });
     }
 
-    /// Has the directories above a pod watched, for as long as they exist.
-    pub fn add_ancestors(&mut self, targets: Vec<(Arc<str>, WatchTarget)>) {
+    /// Has the directories above a pod watched, for as long as they exist. Returns whether any is new.
+    pub fn add_ancestors(&mut self, targets: Vec<(Arc<str>, WatchTarget)>) -> bool {
+        let before = self.ancestors.len();
         for (directory, target) in targets {
             if self.ancestors.insert(target.id, directory).is_none() {
                 self.watch_changes.push(WatchChange::Add(None, target));
             }
         }
+        self.ancestors.len() > before
+    }
+
+    /// Returns the path of each watched directory above the pods.
+    pub fn above_pods(&self) -> Vec<Arc<str>> {
+        self.ancestors.values().cloned().collect()
     }
 
     /// Returns whether the directory was a watched one above the pods.

@@ -5,6 +5,7 @@
 
 mod components;
 mod cri_queries;
+mod denials;
 mod documents;
 mod journal;
 mod locations;
@@ -24,6 +25,7 @@ mod work;
 pub use self::{
     components::{PodObjects, State, object_of},
     cri_queries::CriRequest,
+    denials::DenialChange,
     documents::DocumentSources,
     journal::Journal,
     locations::{Placement, WatchChange},
@@ -34,5 +36,5 @@ pub use self::{
     rollouts::{Agenda, ReadinessGate},
     schedule::Schedule,
     wakeup::WorkerWakeup,
-    work::{BackgroundJob, Job, TimerKey, Work},
+    work::{BackgroundJob, Job, Repaired, TimerKey, Work},
 };

@@ -13,6 +13,7 @@ use cgwarden_model::{
         Catalog,
         flow::{Class, Request},
     },
+    setting::File,
 };
 use tokio::sync::oneshot;
 
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     clock::Time,
-    ledger::{Ledger, Managed},
+    ledger::{ForeignWrite, Ledger, Managed},
     queue::{Flows, Queue, Rejection, Seat, Tally, Timers},
 };
 
@@ -67,6 +68,14 @@ impl Schedule {
     /// Returns the work that waits for a cgroup.
     pub fn queued(&self, id: &ManagedId) -> Option<&Work> {
         self.queue.waiting(id)
+    }
+
+    /// Takes the foreign writes out of the work that waits for a cgroup.
+    pub fn take_foreign_writes(&mut self, id: &ManagedId) -> Vec<(File, ForeignWrite)> {
+        if self.queued(id).is_none() {
+            return Vec::new();
+        }
+        std::mem::take(&mut self.enqueue(id).foreign_writes)
     }
 
     /// Queues a reconcile, and returns a receiver that ends when it is complete.

@@ -4,11 +4,15 @@ use cgwarden_model::{
     event::Trigger,
     identity::ManagedId,
     policy::flow::Class,
-    setting::{File, Key},
+    setting::{BySetting, File, Key},
 };
 use tokio::sync::oneshot;
 
-use crate::ledger::ForeignWrite;
+use crate::{
+    clock::Time,
+    ledger::ForeignWrite,
+    plan::{Decision, Outcome},
+};
 
 /// What a worker does next.
 pub enum Job {
@@ -38,11 +42,56 @@ pub struct Work {
     pub retry_at_once: Option<Key>,
     /// Read the kernel's counter of OOM kills.
     pub count_kills: bool,
+    /// Repairs that have been written, and have yet to be recorded.
+    pub repaired: Option<Box<Repaired>>,
     /// These are dropped when the reconcile is complete.
     pub waiters: Vec<oneshot::Sender<()>>,
 }
 
+/// The result of writing repair entries.
+#[derive(Debug)]
+pub struct Repaired {
+    /// The cgroup's generation when the entries were taken.
+    pub generation: u64,
+    pub decisions: Vec<Decision>,
+    /// For each decision, the foreign write that it answers.
+    pub writes: Vec<ForeignWrite>,
+    pub outcomes: BySetting<Outcome>,
+    /// The time of the read-back.
+    pub time: Time,
+}
+
 impl Work {
+    pub fn is_only_foreign_writes(&self) -> bool {
+        // Every field is named, so that a new one does not compile until it is sorted in here.
+        let Self {
+            locate: None,
+            end_if_empty: false,
+            all: false,
+            foreign_writes,
+            changed_above,
+            inherited_sets,
+            retry_at_once: None,
+            count_kills: false,
+            repaired: None,
+            waiters,
+        } = self
+        else {
+            return false;
+        };
+        !foreign_writes.is_empty()
+            && changed_above.is_empty()
+            && inherited_sets.is_empty()
+            && waiters.is_empty()
+    }
+
+    /// Adds a write that came before the others, and has its file read.
+    pub fn add_earlier_foreign_write(&mut self, file: File, write: ForeignWrite) {
+        if self.foreign_writes.iter().all(|(other, _)| *other != file) {
+            self.foreign_writes.push((file, ForeignWrite { text: None, ..write }));
+        }
+    }
+
     /// Has the directories looked for. The first trigger is kept, unless that was only a sweep.
     pub fn locate(&mut self, trigger: Trigger) -> &mut Self {
         if matches!(self.locate, None | Some(Trigger::Sweep)) {
@@ -81,6 +130,10 @@ pub enum BackgroundJob {
     ReportKill,
     RemoveLeftovers,
     CountLostEvents,
+    /// Looks for the writes that the kernel has merged.
+    CollectMergedWrites,
+    /// Attaches or detaches the LSM program, and looks for the cgroups that may write.
+    UpdateDenial,
     Resync,
     /// Reads the facts about the machine again.
     RefreshNode,
@@ -99,6 +152,8 @@ pub enum TimerKey {
     Leftovers,
     AttributeKills,
     CountLostEvents,
+    CollectMergedWrites,
+    UpdateDenial,
     ForgetEnded,
     Resync,
     /// Ends and reports the operators' claims, the overrides and the pauses whose time is up.

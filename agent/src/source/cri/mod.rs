@@ -17,7 +17,7 @@ use cgwarden_model::{
     setting::Resources,
 };
 use cgwarden_proto::cri::{ContainerState, ContainerStatusRequest, ListPodSandboxRequest};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until};
 use tonic::{Code, Status};
 
 pub use self::connect::{Runtime, find_runtime};
@@ -26,6 +26,7 @@ use self::{
     info::Info,
 };
 use super::{
+    arrival,
     call::{Sandbox, bounded},
     socket,
     wire::from_wire,
@@ -136,11 +137,22 @@ impl Cri {
             }
             on_round_done();
             sleep(delay).await;
-            // The next round starts on a request or at the next poll, so the timeout is not an
-            // error.
-            let retries =
-                self.failing.borrow().values().map(|(_, at)| *at).fold(next_poll, Instant::min);
-            let _ = timeout_at(retries, cri::wait_for_request(&self.engine)).await;
+            self.wait_for_round(next_poll, may_have_missed_update).await;
+        }
+    }
+
+    /// Waits for a request, a retry or the next poll. While NRI tells of new containers there is no
+    /// poll, and neither is there on a node that has never had a socket.
+    async fn wait_for_round(&self, next_poll: Instant, has_failed: bool) {
+        let connections = self.engine.read(|state| state.context.connections());
+        let lacks_socket = !connections.cri && socket::first_present(&self.paths).is_none();
+        let polls = !lacks_socket && (has_failed || !connections.nri);
+        let retry = self.failing.borrow().values().map(|(_, at)| *at).min();
+        let due = retry.into_iter().chain(polls.then_some(next_poll)).min();
+        tokio::select! {
+            () = cri::wait_for_request(&self.engine) => {}
+            () = arrival::wait_for_socket(&self.paths), if lacks_socket => {}
+            () = sleep_until(due.unwrap_or(next_poll)), if due.is_some() => {}
         }
     }
 

@@ -27,7 +27,7 @@ use tokio::{
 use tonic::Code;
 
 use self::events::{EVENTS, EventKind, Events};
-use super::{cri::Cri, socket};
+use super::{arrival, cri::Cri, socket};
 use crate::{
     backoff::Backoff,
     engine::{
@@ -51,8 +51,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(15);
 const RECONNECT: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(1));
 /// How long the agent is not ready while the plugin cannot connect.
 const READINESS_TIMEOUT: Duration = Duration::from_secs(10);
-/// How often to look for a socket that has never been there.
-const SOCKET_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -111,7 +109,10 @@ pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
             give_up_waiting_for_nri(engine, &reason);
         }
         failures = failures.map(|failures| failures.saturating_add(1));
-        sleep(failures.map_or(SOCKET_POLL_INTERVAL, |failures| RECONNECT.delay(failures))).await;
+        match failures {
+            None if outage.is_none() => arrival::wait_for_socket(paths).await,
+            _ => sleep(RECONNECT.delay(failures.unwrap_or(u32::MAX))).await,
+        }
     }
 }
 
