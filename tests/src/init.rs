@@ -39,6 +39,8 @@ pub fn run(arguments: &[String]) {
     unistd::dup2_stderr(&terminal).unwrap();
 
     mount("devpts", "/dev/pts", "");
+    mount("bpf", "/sys/fs/bpf", "");
+    mount("securityfs", "/sys/kernel/security", "");
     install_programs();
     if Path::new("/debian.tar").exists() {
         shell("tar -xf /debian.tar -C /; ln -s usr/lib /lib; ln -s usr/lib64 /lib64");

@@ -24,6 +24,8 @@ pub enum Part {
     Kernel,
     /// What policies do for workloads. It only runs if it is named
     Outcomes,
+    /// A pod's start on a Kubernetes node, with and without the agent. It only runs if it is named
+    Pods,
     /// The controller with up to 5,000 simulated nodes. It only runs if it is named
     Scale,
 }
@@ -35,6 +37,10 @@ pub fn run(only: Option<Part>, node: Option<Node>) -> Result<()> {
         (programs::build(Arch::Amd64, Profile::Release)?, host::scratch("bench")?);
     if only == Some(Part::Scale) {
         return progress::step("Benchmark of the controller", || scale(&programs));
+    }
+    if only == Some(Part::Pods) {
+        let (node, job) = (node.unwrap_or(Node::Current), Job::PodStarts);
+        return progress::step(&node.title(&job), || node.run(Profile::Release, &job));
     }
     if only == Some(Part::Outcomes) {
         let guest = Guest::new(Arch::Amd64, Kernel::V6_12, Cgroup::V2)?.with_memory(2048);

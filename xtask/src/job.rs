@@ -11,6 +11,8 @@ pub enum Job {
     Benchmark,
     /// The benchmark of what policies do for workloads.
     Outcomes,
+    /// The benchmark of how long a pod takes to start, which needs a node.
+    PodStarts,
     Shell,
 }
 
@@ -25,6 +27,7 @@ impl Job {
             Self::Demo => "demo".into(),
             Self::Benchmark => "cgwarden-bench kernel".into(),
             Self::Outcomes => "cgwarden-bench outcomes".into(),
+            Self::PodStarts => "pod-starts".into(),
             Self::Shell => "shell".into(),
         }
     }
@@ -38,6 +41,7 @@ impl Job {
             Self::Demo => "Demo".into(),
             Self::Benchmark => "Benchmark".into(),
             Self::Outcomes => "Benchmark of the outcomes".into(),
+            Self::PodStarts => "Benchmark of the pods' starts".into(),
             Self::Shell => "Shell".into(),
         }
     }

@@ -1,7 +1,8 @@
-//! The poller, the echo server and the memory hog, each in a process of its own.
+//! The poller, the echo server, the tight writer and the memory hog, each in a process of its own.
 
 use std::{
     fs::{self, File},
+    io::Write,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command},
@@ -63,6 +64,15 @@ pub fn poll(list: &str, milliseconds: u64) {
             }
         }
         thread::sleep(period.saturating_sub(started.elapsed()));
+    }
+}
+
+/// Writes these files in turn, for good and as fast as it can.
+pub fn flood(text: &str, paths: &[&str]) {
+    let files: Vec<_> =
+        paths.iter().map(|path| File::options().write(true).open(path).unwrap()).collect();
+    for mut file in files.iter().cycle() {
+        file.write_all(text.as_bytes()).unwrap();
     }
 }
 

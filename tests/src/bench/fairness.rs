@@ -31,7 +31,7 @@ pub fn run(site: &Site<'_>) {
                 &fifo,
             );
         }
-        super::kernel::launch(agent);
+        super::launch::launch(agent);
         for wave in 0..WAVES {
             let flood = &site.settings[wave % FILES.len() * count..][..LOUD];
             for (rival, flood) in

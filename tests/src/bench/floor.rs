@@ -8,14 +8,18 @@ use std::{
 };
 
 use aya::maps::{self, RingBuf, lpm_trie::Key};
-use cgwarden_bpf::{FeatureResult, Options, Programs};
+use cgwarden_bpf::{Feature, Loader, Options};
 use cgwarden_common::{self as common, kind};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub fn run(list: &str) {
     let options = Options { buffer: 1 << 20, memory_on_v1: false, diagnostics: false };
-    let (mut programs, features) = Programs::attach(options).unwrap();
-    features.into_iter().try_for_each(FeatureResult::into_result).unwrap();
+    let mut loader = Loader::new(options).unwrap();
+    for feature in Feature::ALL {
+        loader.attach(feature, feature.mechanisms()[0]).into_result().unwrap();
+    }
+    loader.load_denial().unwrap();
+    let mut programs = loader.finish();
     println!("loaded");
     let mut ring: RingBuf<_> = programs.take_map("EVENTS").unwrap();
     let mut watched: maps::LpmTrie<_, [u64; 2], u8> = programs.take_map("WATCHED").unwrap();
@@ -33,7 +37,7 @@ pub fn run(list: &str) {
         while let Some(record) = ring.next() {
             match u32::from_ne_bytes(*record.first_chunk().unwrap()) {
                 kind::WRITE => {
-                    let write: &common::Write = bytemuck::from_bytes(&record);
+                    let write = common::Write::from_record(&record).unwrap();
                     if let Some((_, path, value)) = cgroups[&write.cgroup.inode]
                         .iter()
                         .find(|(name, ..)| write.file.starts_with(name))
@@ -48,7 +52,6 @@ pub fn run(list: &str) {
                 }
                 kind::REMOVED => {
                     let inode = bytemuck::from_bytes::<common::Lifecycle>(&record).watched.inode;
-                    watched.remove(&Key::new(common::CgroupId::BITS, [0, inode])).unwrap();
                     cgroups.remove(&inode);
                     println!("collected");
                 }

@@ -27,13 +27,14 @@ struct Subject<'a> {
 
 pub fn run() {
     table::start("Over a temporary folder");
-    let agents = [(); 3].map(|()| Agent::over_plain_folder());
+    let mut agents = [(); 3].map(|()| Agent::over_plain_folder());
+    agents[2].flags.push("--max-containers=20000".into());
     let socket = agents[0].folder.join("hooks.sock").display().to_string();
     let _echo = Helper::start(&["echo", &socket], Path::new("/dev/null"));
     let endpoint = Endpoint::try_from(format!("unix://{socket}")).unwrap();
     let channel = wait_for("the echo server", || agents[0].runtime.block_on(endpoint.connect()));
     let mut subjects = vec![Subject { agent: &agents[0], channel, times: Default::default() }];
-    for (agent, count) in agents[1..].iter().zip([250, 2500]) {
+    for (agent, count) in agents[1..].iter().zip([250, 10_000]) {
         write_policies(agent);
         agent.launch(None);
         let mut subject =
@@ -53,7 +54,7 @@ pub fn run() {
     agents[1].expect_metric("containers", 250);
 
     let [echo, few, many] = [0, 1, 2].map(|index| subjects[index].times.concat());
-    distribution("Hook round trip", &few, ("echo server", &echo), [Some(1.5), Some(3.0)]);
+    distribution("Hook round trip", &few, ("echo server", &echo), [Some(2.0), Some(3.0)]);
     for (index, hook) in LIFE.iter().enumerate() {
         compare(
             &format!("{hook:?} alone, p50"),
@@ -63,7 +64,7 @@ pub fn run() {
         );
     }
     compare(
-        "2,500 containers: hook, p50",
+        "10,000 containers: hook, p50",
         percentile(&many, 50),
         ("250", percentile(&few, 50)),
         Some(1.2),

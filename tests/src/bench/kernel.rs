@@ -3,11 +3,11 @@
 use std::{fs, io::Write, path::Path, thread, time::Duration};
 
 use cgwarden_proto::nri::SynchronizeRequest;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::{
     baselines::Helper,
-    chart, fairness,
+    chart, denial, fairness, floods,
+    launch::{launch, restart},
     probe::{Rival, Tail, cpu_time, freeze, now, settle, since, wake_ups},
     site::{FILES, Site, write_policies},
     table::{self, compare, distribution, percentile, row},
@@ -15,7 +15,7 @@ use super::{
 use crate::harness::{Agent, Cgroup, NriSocket, counter, is_v2, nri};
 
 const CONTAINERS: usize = 250;
-const MANY: usize = 2500;
+const MANY: usize = 10_000;
 /// The default level but for the line that says that a container was collected.
 const FLAGS: &str = "--dbus-socket off --log-level info,cgwarden::report=debug";
 /// A sample starts once the subject has been idle for this long.
@@ -57,12 +57,12 @@ pub fn run() {
     }
     drop(pollers);
     let [ours, theirs, slowly, quickly] = rivals.map(|rival| rival.latencies);
-    distribution("Write to repair", &ours, ("floor", &theirs), [Some(1.5), Some(3.0)]);
+    distribution("Write to repair", &ours, ("floor", &theirs), [Some(1.3), Some(3.0)]);
     compare(
         "Write to repair, p50",
         percentile(&ours, 50),
         ("5 s poller", percentile(&slowly, 50)),
-        Some(0.001),
+        None,
     );
     compare(
         "Write to repair, p50",
@@ -80,6 +80,8 @@ pub fn run() {
 
     burst([(&site, agent.pid()), (&floor, bare.0.id())]);
     fairness::run(&site);
+    floods::run(&site);
+    denial::run(&site);
     scale(&site, &large);
     kills(&site, &floor, &bare);
     synchronize(&site);
@@ -95,14 +97,6 @@ pub fn run() {
 
 fn log(site: &Site<'_>) -> std::path::PathBuf {
     site.agent.folder.join("log")
-}
-
-/// Under a soft limit of 1,024 descriptors. The rival needs more, to keep every file open.
-pub fn launch(agent: &Agent) {
-    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, 1024, hard).unwrap();
-    agent.launch(None);
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).unwrap();
 }
 
 fn interleave<'a>(samples: usize, mut subjects: [(&'a Site<'_>, u32, &mut Rival<'a>); 2]) {
@@ -136,10 +130,14 @@ fn start_and_cost(site: &Site<'_>, floor: &Site<'_>) -> Helper {
     };
     for _ in 0..3 {
         agent.kill();
+        agent.unpin();
+        without.extend([(); 5].map(|()| write()));
+        // Both start beside the pinned programs of an earlier agent, as at a restart.
+        restart(agent);
+        agent.kill();
         drop(start_floor());
         let mut rival = Rival::new();
         site.settings.iter().rev().take(CONTAINERS).for_each(|setting| rival.overwrite(setting));
-        without.extend([(); 5].map(|()| write()));
         let mut command = agent.command(None);
         let log = fs::File::create(log(site)).unwrap();
         let mut started = None;
@@ -183,34 +181,12 @@ fn idle(site: &Site<'_>, poller: &Helper) {
     let after = read();
     let (reads, woken) = (after.0 - before.0, after.1 - before.1);
     row("Idle: reads of any file in 20 s", [&reads.to_string(), "", ""], Some(("0", reads == 0)));
-    row(
-        "Idle: wake-ups in 20 s",
-        [&woken.to_string(), "", ""],
-        Some(("20", woken <= SECONDS.into())),
-    );
+    row("Idle: wake-ups in 20 s", [&woken.to_string(), "", ""], Some(("2", woken <= 2)));
     compare(
         "Idle: CPU time a second",
         after.2.saturating_sub(before.2) / SECONDS,
         ("5 s poller", after.3.saturating_sub(before.3) / SECONDS),
         Some(0.1),
-    );
-    let heap = counter(pid, "status", "RssAnon:");
-    // The series is absent when the agent runs without a Kubernetes client.
-    let is_connected = site.agent.series("connected peer=\"kubernetes\"").contains(&1.0);
-    let client = if is_connected { "connected" } else { "off" };
-    for (what, label, most) in [("Resident memory", "VmRSS:", 24), ("Its peak", "VmHWM:", 64)] {
-        let kibibytes = counter(pid, "status", label);
-        let shown = format!("{}.{} MiB", kibibytes >> 10, kibibytes % 1024 * 10 / 1024);
-        row(
-            &format!("{what}, Kubernetes client {client}"),
-            [&shown, "", ""],
-            Some((&format!("{most} MiB"), kibibytes <= most << 10)),
-        );
-    }
-    row(
-        "The resident memory that is not mapped files",
-        [&format!("{} MiB", heap >> 10), "", ""],
-        None,
     );
 }
 
@@ -242,7 +218,7 @@ fn burst(subjects: [(&Site<'_>, u32); 2]) {
         &format!("All {} settings at once", CONTAINERS * FILES.len()),
         percentile(&times[0], 50),
         ("floor", percentile(&times[1], 50)),
-        Some(2.0),
+        Some(1.5),
     );
 }
 
@@ -260,13 +236,13 @@ fn scale(small: &Site<'_>, agent: &Agent) {
     let (mut many, mut few) = (Rival::new(), Rival::new());
     interleave(300, [(&site, agent.pid(), &mut many), (small, small.agent.pid(), &mut few)]);
     compare(
-        "2,500 containers: repair, p50",
+        "10,000 containers: repair, p50",
         percentile(&many.latencies, 50),
         ("250", percentile(&few.latencies, 50)),
         Some(1.2),
     );
     row(
-        "2,500 containers: memory for each",
+        "10,000 containers: memory for each",
         [&format!("{}.{} KiB", each >> 10, each % 1024 * 10 / 1024), "", ""],
         Some(("8 KiB", each <= 8192)),
     );

@@ -4,20 +4,23 @@
 
 mod baselines;
 mod chart;
+mod denial;
 mod fairness;
+mod floods;
 mod floor;
 mod hooks;
 mod kernel;
+mod launch;
 mod outcomes;
 mod probe;
 mod site;
-mod table;
+pub mod table;
 
 use std::{path::Path, process::ExitCode};
 
 const USAGE: &str = "usage: cgwarden-bench hooks | cgwarden-bench kernel --on-this-machine
 
-kernel loads eBPF, makes some 5,000 cgroups of its own and causes OOM kills in them.
+kernel loads eBPF, makes some 17,000 cgroups of its own and causes OOM kills in them.
 Both need the cgwarden to measure in the same folder as this program.";
 
 pub fn run(arguments: &[String]) -> ExitCode {
@@ -30,6 +33,7 @@ pub fn run(arguments: &[String]) -> ExitCode {
         ["floor", list] => floor::run(list),
         ["poller", list, milliseconds] => baselines::poll(list, milliseconds.parse().unwrap()),
         ["echo", socket] => baselines::echo(socket),
+        ["flood", text, ref paths @ ..] => baselines::flood(text, paths),
         ["hog", procs] => baselines::hog(procs),
         _ => {
             eprintln!("{USAGE}");

@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, fs, path::PathBuf};
 
-use crate::harness::{Agent, Cgroup, Container, Driver, Hook, Resources, Runtime, usual};
+use crate::harness::{Agent, Cgroup, Container, Driver, Hook, Pod, Resources, Runtime, usual};
 
 pub const POLICIES: usize = 100;
 /// The first so many containers are in a namespace of their own.
@@ -46,6 +46,23 @@ pub fn write_policies(agent: &Agent) {
     .unwrap();
 }
 
+/// Starts a container with these values in its files, and with no process.
+pub fn start<'a>(
+    pod: &Pod<'a>,
+    name: &str,
+    resources: Resources,
+    files: &[(&str, &str)],
+) -> Container<'a> {
+    let mut container = pod.container(name, resources, Runtime::default());
+    container.hook(Hook::PreCreate);
+    Cgroup::make(&container.cgroup.0);
+    for (file, value) in files {
+        container.write(file, value);
+    }
+    container.hook(Hook::PostStart);
+    container
+}
+
 impl<'a> Site<'a> {
     /// Two containers a pod, named as under systemd. An agent that is not running only lends its folder.
     pub fn new(agent: &'a Agent, count: usize) -> Self {
@@ -56,18 +73,13 @@ impl<'a> Site<'a> {
             pod.request.pod_meta.as_mut().unwrap().namespace =
                 if number < LOUD / 2 { "loud" } else { "quiet" }.into();
             for name in ["app", "sidecar"] {
-                let mut container = pod.container(
+                let resources = Resources { oom_score_adj: 0, ..usual() };
+                containers.push(start(
+                    &pod,
                     name,
-                    Resources { oom_score_adj: 0, ..usual() },
-                    Runtime::default(),
-                );
-                container.hook(Hook::PreCreate);
-                Cgroup::make(&container.cgroup.0);
-                for (file, wanted, _) in FILES {
-                    container.write(file, wanted);
-                }
-                container.hook(Hook::PostStart);
-                containers.push(container);
+                    resources,
+                    &FILES.map(|(file, wanted, _)| (file, wanted)),
+                ));
             }
         }
         let of_file = |&(file, wanted, foreign)| {

@@ -14,7 +14,8 @@ pub fn time(time: Duration) -> String {
         seconds @ 1.0.. => format!("{seconds:.2} s"),
         seconds @ 0.1.. => format!("{:.0} ms", seconds * 1e3),
         seconds @ 0.001.. => format!("{:.1} ms", seconds * 1e3),
-        seconds => format!("{:.0} µs", seconds * 1e6),
+        seconds @ 0.000_01.. => format!("{:.0} µs", seconds * 1e6),
+        seconds => format!("{:.2} µs", seconds * 1e6),
     }
 }
 

@@ -3,7 +3,8 @@
 use std::{
     cell::RefCell,
     fs::{self, File},
-    path::PathBuf,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     sync::atomic::{AtomicU16, Ordering},
     thread,
@@ -131,6 +132,9 @@ impl Agent {
             command.env("KUBECONFIG", self.folder.join("kubeconfig"));
         }
         command.env("CGWARDEN_METRICS_ADDR", self.address()).env("CGWARDEN_RESYNC", "1h");
+        // A system call that the filter lacks must not go unnoticed.
+        command.env("CGWARDEN_SECCOMP", "kill");
+        command.env("CGWARDEN_PIN_DIR", self.pin_dir());
         if !self.has_real_deadline {
             command.env("CGWARDEN_HOOK_TIMEOUT", "15s");
         }
@@ -140,13 +144,26 @@ impl Agent {
 
     /// Starts the process, and waits until it is ready.
     pub fn launch(&self, confinement: Option<&str>) {
-        let log = File::options().create(true).append(true).open(self.folder.join("log")).unwrap();
-        self.launch_with_log(confinement, log.into());
+        self.spawn(confinement, "", self.open_log());
+    }
+
+    /// Starts the process with more flags, for this run only.
+    pub fn launch_with_flags(&self, more_flags: &str) {
+        self.spawn(None, more_flags, self.open_log());
     }
 
     pub fn launch_with_log(&self, confinement: Option<&str>, log: Stdio) {
-        let mut process =
-            self.command(confinement).arg("run").args(&self.flags).stderr(log).spawn().unwrap();
+        self.spawn(confinement, "", log);
+    }
+
+    fn open_log(&self) -> Stdio {
+        File::options().create(true).append(true).open(self.folder.join("log")).unwrap().into()
+    }
+
+    fn spawn(&self, confinement: Option<&str>, more_flags: &str, log: Stdio) {
+        let mut command = self.command(confinement);
+        command.arg("run").args(&self.flags).args(more_flags.split_whitespace());
+        let mut process = command.stderr(log).spawn().unwrap();
         until("the agent to be ready", || {
             assert!(process.try_wait().unwrap().is_none(), "the agent ended");
             // An agent that waits only for NRI counts as ready, because the scenario plays NRI later.
@@ -168,7 +185,16 @@ impl Agent {
     pub fn kill(&self) {
         if let Some(Running { mut process, .. }) = self.running.take() {
             process.kill().unwrap();
-            process.wait().unwrap();
+            let signal = process.wait().unwrap().signal();
+            if signal == Some(nix::libc::SIGSYS) {
+                let log = Command::new("/bin/dmesg").output().unwrap().stdout;
+                let log = String::from_utf8_lossy(&log);
+                eprintln!(
+                    "seccomp has killed the agent: {:?}",
+                    log.lines().rfind(|line| line.contains("syscall="))
+                );
+                assert!(thread::panicking());
+            }
         }
     }
 
@@ -310,6 +336,10 @@ impl Agent {
         })
     }
 
+    pub fn pin_dir(&self) -> PathBuf {
+        Path::new("/sys/fs/bpf").join(self.folder.file_name().unwrap())
+    }
+
     pub fn address(&self) -> String {
         format!("127.0.0.1:{}", 20_000 + self.number)
     }
@@ -410,6 +440,8 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         self.kill();
+        // Most agents have pins, and nothing waits for their programs to go.
+        let _ = fs::remove_dir_all(self.pin_dir());
         if thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();

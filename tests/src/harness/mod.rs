@@ -9,6 +9,7 @@ mod examples;
 mod flood;
 mod metrics;
 pub mod nri;
+mod pins;
 mod pod;
 mod runtime;
 mod terminal;
@@ -65,6 +66,12 @@ pub fn is_linux_5_10() -> bool {
 pub fn has_fentry() -> bool {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     cfg!(target_arch = "x86_64") || !release.starts_with("6.1.") && !is_linux_5_10()
+}
+
+/// Returns whether the guest's kernel can attach BPF LSM programs, and runs them.
+pub fn has_bpf_lsm() -> bool {
+    let active = fs::read_to_string("/sys/kernel/security/lsm").unwrap();
+    has_fentry() && active.trim().split(',').any(|name| name == "bpf")
 }
 
 /// Returns the `MAJOR:MINOR` of a disk or a partition.

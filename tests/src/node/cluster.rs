@@ -102,7 +102,9 @@ pub fn delete_policy(name: &str) {
 /// Installs or upgrades the release, and waits for its pod. Fails if two agents ever run at once.
 pub fn install(values: &str) {
     let before = agent_pod()["metadata"]["uid"].clone();
-    sh(&format!("{HELM_INSTALL} --reset-values --set extraArgs={{--hook-timeout=7s}} {values}"));
+    sh(&format!(
+        "{HELM_INSTALL} --reset-values --set extraArgs='{{--hook-timeout=7s,--seccomp=kill}}' {values}"
+    ));
     wait_for("the new agent", || {
         assert!(agent_pids().len() <= 1);
         let pod = agent_pod();

@@ -6,6 +6,7 @@ mod demo;
 mod nested;
 mod plugin;
 mod pod;
+mod pod_starts;
 mod prometheus;
 mod scenarios;
 mod stand_ins;
@@ -45,6 +46,11 @@ pub fn run(arguments: &[String]) {
                 // Under emulation, the node's own services can keep both CPUs busy.
                 cluster::sh("systemctl set-property --runtime guest.service CPUWeight=10000");
                 bench.status().unwrap().success()
+            }
+            "pod-starts" => {
+                let _activity = Activity::begin("the benchmark", BENCHMARK_LIMIT);
+                pod_starts::run();
+                true
             }
             "demo" => {
                 let _activity = Activity::begin("the demo", NODE_LIMIT);

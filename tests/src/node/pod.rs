@@ -1,11 +1,11 @@
 //! A real pod with one container, called `app`.
 
-use std::fs;
+use std::{fs, time::SystemTime};
 
 use serde_json::{Value, json};
 
-use super::cluster::{cgwarden, events, get, send, sh, try_send, try_sh};
-use crate::harness::{Cgroup, files, is_v2, until, until_eq, wait_for};
+use super::cluster::{agent_address, cgwarden, events, get, send, sh, try_send, try_sh};
+use crate::harness::{Cgroup, files, http, is_v2, until, until_eq, wait_for};
 
 const PODS: &str = "/api/v1/namespaces/default/pods";
 
@@ -87,14 +87,21 @@ impl Pod {
         self.output_of(0)
     }
 
-    /// The same after so many restarts.
+    /// Returns when the runtime logged the container's first line.
+    pub fn time_of_first_output(&self) -> SystemTime {
+        self.output();
+        let log = fs::read_to_string(self.log_path(0)).unwrap();
+        humantime::parse_rfc3339(log.split(' ').next().unwrap()).unwrap()
+    }
+
+    fn log_path(&self, restarts: u32) -> String {
+        format!("/var/log/pods/default_{}_{}/app/{restarts}.log", self.name, self.uid)
+    }
+
+    /// The lines that its script printed after so many restarts.
     pub fn output_of(&self, restarts: u32) -> Vec<String> {
         wait_for("the script to end", || {
-            let log = fs::read_to_string(format!(
-                "/var/log/pods/default_{}_{}/app/{restarts}.log",
-                self.name, self.uid
-            ))
-            .unwrap();
+            let log = fs::read_to_string(self.log_path(restarts)).unwrap();
             let printed = log.lines().filter_map(|line| line.split_once(" stdout F "));
             let mut lines: Vec<_> = printed.map(|(_, text)| text.to_owned()).collect();
             if lines.pop_if(|last| last == "done").is_some() { Ok(lines) } else { Err(log) }
@@ -161,13 +168,20 @@ impl Pod {
     /// Checks that nothing has counted as drift, by causing one drift and waiting for it.
     #[track_caller]
     pub fn assert_no_drift(&self) {
-        self.settle();
-        let weight = self.inner.read(files().weight);
-        self.inner.write(files().weight, 777);
-        self.inner.expect(files().weight, weight);
-        until("the drift event", || {
-            self.events("drift").iter().any(|event| event["found"] == "777")
-        });
+        let has_drifted = || self.events("drift").iter().any(|event| event["found"] == "777");
+        // The static CPU manager updates each new container once, and a write in that window is no drift.
+        for _ in 0..2 {
+            let updates = count_updates();
+            self.settle();
+            let weight = self.inner.read(files().weight);
+            self.inner.write(files().weight, 777);
+            self.inner.expect(files().weight, weight);
+            until("the drift event, or an update", || has_drifted() || count_updates() > updates);
+            if has_drifted() {
+                break;
+            }
+            println!("kubelet has updated a container of {} meanwhile", self.name);
+        }
         let drifts = self.events("drift");
         assert!(drifts.len() == 1 && drifts[0]["writer"]["comm"] == "node", "{drifts:#?}");
     }
@@ -186,6 +200,20 @@ impl Pod {
         );
         until_eq("the unit's property", &property, || sh(&show));
     }
+}
+
+/// Returns how many calls about updates of containers the agent has answered.
+fn count_updates() -> u64 {
+    let scrape = || http(&agent_address(), "GET /metrics", "text/plain", "").ok_or(());
+    let (_, metrics) = wait_for("the metrics", scrape);
+    let of_updates = |line: &&str| {
+        line.starts_with("cgwarden_hook_requests_total") && line.contains("UpdateContainer")
+    };
+    metrics
+        .lines()
+        .filter(of_updates)
+        .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+        .sum()
 }
 
 impl Drop for Pod {

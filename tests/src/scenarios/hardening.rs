@@ -13,6 +13,20 @@ super::scenarios! {
     input_past_each_limit_is_refused_under_a_memory_cap,
     only_root_is_served_and_the_agent_keeps_two_capabilities,
     a_directory_with_another_mounted_on_it_is_not_written,
+    every_thread_has_the_seccomp_filter_unless_it_is_turned_off,
+}
+
+fn every_thread_has_the_seccomp_filter_unless_it_is_turned_off() {
+    for (flags, mode) in [("--seccomp on", 2), ("--seccomp off", 0)] {
+        let agent = Agent::start(flags);
+        agent.pod("web").run("app", usual()).assert_drift_count(0);
+        let threads = fs::read_dir(format!("/proc/{}/task", agent.pid())).unwrap();
+        let statuses =
+            threads.filter_map(|one| fs::read_to_string(one.unwrap().path().join("status")).ok());
+        let modes: Vec<_> =
+            statuses.map(|text| text.contains(&format!("Seccomp:\t{mode}\n"))).collect();
+        assert!(modes.len() > 5 && !modes.contains(&false), "{flags}: {modes:?}");
+    }
 }
 
 fn input_past_each_limit_is_refused_under_a_memory_cap() {

@@ -9,6 +9,7 @@ mod crashes;
 mod cri;
 mod cri_o;
 mod deadlines;
+mod denials;
 mod derived;
 mod diagnostics;
 mod disks;
@@ -18,6 +19,7 @@ mod durability;
 mod effects;
 mod examples;
 mod fairness;
+mod floods;
 pub mod floors;
 mod gates;
 mod hardening;
@@ -30,8 +32,10 @@ mod observers;
 mod oom;
 mod ownership;
 mod pages;
+mod pins;
 mod pod_resizes;
 mod policies;
+mod repairs;
 mod reports;
 mod restarts;
 mod safeguards;
@@ -49,7 +53,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
 use crate::{
-    harness::{has_fentry, is_linux_5_10, is_v2},
+    harness::{has_bpf_lsm, has_fentry, is_linux_5_10, is_v2},
     heartbeat::{Activity, SLOW_LIMIT, USUAL_LIMIT},
 };
 
@@ -61,6 +65,9 @@ pub enum Needs {
     V2,
     /// The scenario uses `cpu.idle` or CPU burst.
     Linux5_15,
+    /// The scenario needs a kernel that runs BPF LSM programs.
+    Lsm,
+    LsmAndSolitude,
     /// The scenario turns ftrace off. What is attached or detached meanwhile can make the kernel
     /// disable ftrace for good, so it runs alone and last.
     LastTurn,
@@ -91,7 +98,7 @@ macro_rules! scenarios {
 use scenarios;
 
 /// The modules whose scenarios mostly wait come first, so that the others run meanwhile.
-const MODULES: [(&str, &[Scenario]); 43] = [
+const MODULES: [(&str, &[Scenario]); 47] = [
     ("soak", soak::SCENARIOS),
     ("twins", twins::SCENARIOS),
     ("pod_resizes", pod_resizes::SCENARIOS),
@@ -105,6 +112,10 @@ const MODULES: [(&str, &[Scenario]); 43] = [
     ("updates", updates::SCENARIOS),
     ("downtime", downtime::SCENARIOS),
     ("gates", gates::SCENARIOS),
+    ("denials", denials::SCENARIOS),
+    ("pins", pins::SCENARIOS),
+    ("floods", floods::SCENARIOS),
+    ("repairs", repairs::SCENARIOS),
     ("nri", nri::SCENARIOS),
     ("cri", cri::SCENARIOS),
     ("cri_o", cri_o::SCENARIOS),
@@ -150,6 +161,7 @@ pub fn run() -> ExitCode {
             Needs::V1 if is_v2() => " (needs cgroup v1)",
             Needs::V2 | Needs::V2AndSolitude if !is_v2() => " (needs cgroup v2)",
             Needs::Linux5_15 if is_linux_5_10() => " (needs Linux 5.15)",
+            Needs::Lsm | Needs::LsmAndSolitude if !has_bpf_lsm() => " (needs the BPF LSM)",
             Needs::FentryAndLastTurn if !has_fentry() => " (needs fentry)",
             Needs::Time | Needs::TimeAndSolitude if !with_slow => " (needs --all)",
             _ => "",
@@ -163,12 +175,15 @@ pub fn run() -> ExitCode {
                 (scenario.run)();
                 Ok(())
             });
-            let list = match scenario.needs {
-                Needs::Solitude | Needs::TimeAndSolitude | Needs::V2AndSolitude => &mut alone,
+            let group = match scenario.needs {
+                Needs::Solitude
+                | Needs::TimeAndSolitude
+                | Needs::V2AndSolitude
+                | Needs::LsmAndSolitude => &mut alone,
                 Needs::LastTurn | Needs::FentryAndLastTurn => &mut last,
                 _ => &mut together,
             };
-            list.push(trial.with_ignored_flag(!lacking.is_empty()));
+            group.push(trial.with_ignored_flag(!lacking.is_empty()));
         }
     }
     alone.append(&mut last);

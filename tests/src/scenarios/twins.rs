@@ -107,7 +107,7 @@ const FOR_PODS: [(&str, &[&str]); 11] = [
 
 /// The fields of `spec` that reach beyond one cgroup, and the values that follow another setting.
 /// They have a generator of their own, so that a seed's other draws do not depend on them.
-const OPTIONS: [(&str, &[&str]); 5] = [
+const OPTIONS: [(&str, &[&str]); 6] = [
     ("/withPod", &["true"]),
     ("/onStall", &[r#""Lift""#, r#""Report""#]),
     (
@@ -120,6 +120,7 @@ const OPTIONS: [(&str, &[&str]); 5] = [
     ),
     ("/container/memory/high", &[r#""90% of max""#]),
     ("/container/cpu/burst", &[r#""100% of max""#]),
+    ("/onForeignWrite", &[r#""Deny""#]),
 ];
 
 fn add_options(spec: &mut Value, random: &mut Rng) {
@@ -166,6 +167,9 @@ fn random_size(random: &mut Rng) -> Resources {
     }
 }
 
+/// This is above every quota and burst of a policy, and has a period that none has.
+const FOREIGN_QUOTA: &str = "7000000 70000";
+
 struct Twin<'a> {
     pod: Pod<'a>,
     app: Container<'a>,
@@ -199,6 +203,31 @@ impl<'a> Twin<'a> {
             [self.app.order("hog 4"), self.app.read_file(44)],
             [Some("ok".into()), Some("ok".into())]
         );
+    }
+
+    /// Overwrites the quota with bytes that a repair entry answers, and waits until that is undone.
+    fn expect_repair(&self) {
+        self.app.write("cpu.max", FOREIGN_QUOTA);
+        until("the repair", || self.app.read("cpu.max") != FOREIGN_QUOTA);
+    }
+
+    /// Returns how often the container has drifted, counting folded events in full.
+    fn drifts(&self, action: &str) -> u64 {
+        let events = self.pod.agent.events("drift").into_iter();
+        let own = events.filter(|event| event["id"] == self.app.id && event["action"] == action);
+        own.map(|event| event["count"].as_u64().unwrap_or(1)).sum()
+    }
+
+    /// Checks that no repair entry outlives a pause of the pod or of the node.
+    fn pause_and_overwrite(&self, pause: &str) {
+        self.app.wait_for_window();
+        self.expect_repair();
+        self.pod.agent.done(pause);
+        self.app.write("cpu.max", FOREIGN_QUOTA);
+        until("the report", || self.drifts("reported") == 1);
+        assert_eq!(self.app.read("cpu.max"), FOREIGN_QUOTA);
+        self.pod.agent.done("resume");
+        until("the repair", || self.app.read("cpu.max") != FOREIGN_QUOTA);
     }
 
     /// Kubelet raises the pod's limits before the container's, and lowers them afterwards.
@@ -316,6 +345,12 @@ fn run_with(seeds: Range<u64>, uses_nri: bool, edit_policy: fn(&mut Value, &mut 
             apply();
         }
         twins.iter_mut().for_each(Twin::work);
+        // A boost ends in a pause, and so changes the quota by itself.
+        let is_overwritten = is_v2() && spec["boost"].is_null();
+        if is_overwritten {
+            twins[0]
+                .pause_and_overwrite(["pause", "pause shop/chosen"][usize::from(seed % 2 == 0)]);
+        }
         for size in [random_size(&mut random), random_size(&mut random)] {
             for twin in &mut twins {
                 twin.resize(&size, nri.as_mut());
@@ -340,6 +375,14 @@ fn run_with(seeds: Range<u64>, uses_nri: bool, edit_policy: fn(&mut Value, &mut 
                 .map(|(file, value)| format!("{file} is {value}, not {}", expected[&file]))
                 .collect::<Vec<_>>()
         });
+        // An entry that had outlived a window would have taken a resize for drift, and one that had
+        // outlived its claim would undo this write.
+        assert_eq!(twins[0].drifts("repaired"), u64::from(is_overwritten));
+        if is_v2() && !immutable.contains(&"pids.max") {
+            twins[0].app.write("pids.max", 777);
+            twins[0].expect_repair();
+            assert_eq!(twins[0].app.read("pids.max"), "777");
+        }
         let tier = twins[0].pod.cgroup.parent();
         for file in ["memory.min", "memory.low"].into_iter().filter(|_| is_v2()) {
             tier.expect(file, 0);

@@ -102,8 +102,11 @@ pub fn install_operate_and_uninstall_as_written() {
 
     follow("operations", "mode=pause", "is paused on every node");
     expect_agent("pause");
+    let pins = std::path::Path::new("/sys/fs/bpf/cgwarden");
+    assert!(pins.exists());
     follow("operations", "helm uninstall", "uninstalled");
     remove_orphans();
+    assert!(!pins.exists());
     assert_eq!(values(), before);
     let kinds = "crd,clusterroles,clusterrolebindings,validatingadmissionpolicies,validatingadmissionpolicybindings,roles,rolebindings,serviceaccounts,leases,jobs,deployments,daemonsets";
     let left = sh(&format!("kubectl get {kinds} --all-namespaces --output name"));

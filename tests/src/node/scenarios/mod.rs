@@ -1,6 +1,7 @@
 //! Scenarios on the real cluster. They share one agent, so they run one after another.
 
 mod api;
+mod denials;
 mod endurance;
 mod fleet;
 mod kubernetes;
@@ -38,7 +39,9 @@ enum Needs {
     TimeOnEach,
     /// The scenario takes minutes. It runs with `--all`, on each node with the systemd driver.
     TimeAndSystemd,
-    /// The scenario runs on the nodes `v1` and `kind`, which run no others.
+    /// The scenario takes minutes. It runs with `--all`, on the nodes `v1` and `kind` too.
+    TimeOnEveryLayout,
+    /// The scenario only runs on the nodes `v1` and `kind`.
     OtherLayout,
 }
 
@@ -74,6 +77,8 @@ pub fn run(arguments: &[String]) -> bool {
         outcomes::a_stall_shows_on_the_pod needs Time,
         outcomes::a_pod_with_derived_values_is_resized_up_and_down needs TimeOnEach,
         outcomes::protection_reaches_kubepods_survives_kubelet_and_is_restored needs TimeOnEach,
+        denials::a_pod_starts_is_resized_and_stops_under_deny_through_restarts needs TimeOnEveryLayout,
+        denials::a_write_and_a_kill_while_the_agent_is_away_are_named needs TimeOnEveryLayout,
         overrides::a_namespaces_user_gets_what_the_policy_allows_and_no_more needs OneNode,
         overrides::an_override_outlasts_restarts_and_expires_with_the_api_server_away needs Time,
         fleet::the_status_and_the_plugin_cover_several_nodes_and_a_dead_one needs Time,
@@ -112,7 +117,8 @@ pub fn run(arguments: &[String]) -> bool {
     let trial = |(name, run, needs): (&'static str, fn(), Needs)| {
         let lacking = match needs {
             Needs::OtherLayout if is_usual => " (runs on the nodes v1 and kind)",
-            Needs::OtherLayout => "",
+            Needs::TimeOnEveryLayout if flags.is_empty() => " (needs --all)",
+            Needs::OtherLayout | Needs::TimeOnEveryLayout => "",
             _ if !is_usual => " (runs on the other nodes)",
             Needs::Systemd | Needs::TimeAndSystemd if !flavor.has_systemd_driver => {
                 " (needs the systemd driver)"
@@ -123,7 +129,10 @@ pub fn run(arguments: &[String]) -> bool {
             }
             _ => "",
         };
-        let is_slow = matches!(needs, Needs::Time | Needs::TimeOnEach | Needs::TimeAndSystemd);
+        let is_slow = matches!(
+            needs,
+            Needs::Time | Needs::TimeOnEach | Needs::TimeAndSystemd | Needs::TimeOnEveryLayout
+        );
         let trial = Trial::test(format!("{name}{lacking}"), move || {
             let _activity = Activity::begin(name, if is_slow { SLOW_LIMIT } else { NODE_LIMIT });
             let started = Instant::now();

@@ -121,6 +121,7 @@ pub fn the_chart_pauses_and_restores_the_fleet_before_an_uninstall() {
     );
     sh("helm uninstall cgwarden --namespace kube-system");
     remove_orphans();
+    assert!(!std::path::Path::new("/sys/fs/bpf/cgwarden").exists());
 
     let twin = Pod::run("twin", "undone", "");
     assert_eq!(files.map(|file| pod.inner.read(file)), files.map(|file| twin.inner.read(file)));
