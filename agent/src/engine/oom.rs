@@ -64,6 +64,17 @@ pub(super) fn report_all_kills(engine: &Engine) {
 /// Turns the oldest attributed kill into an event.
 pub fn report_next_kill(engine: &Engine) {
     let mut log = engine.lock_kill_report();
+    // A kill from before a restart can come before the first look for its container.
+    let unplaced = engine.read(|State { ledger, locations, oom, .. }| {
+        let id = oom.next_report()?.name.id.as_ref()?;
+        let (pod, container) = ledger.container_with_pod(id)?;
+        let is_placed = !locations.dirs(&ManagedId::Container(id.clone())).is_empty();
+        (!is_placed).then_some((pod.path.clone()?, id.clone(), container.subgroup().to_owned()))
+    });
+    let found = unplaced.map(|(pod, id, subgroup)| {
+        let tree = engine.tree();
+        (tree.find_container(&pod, &id, &subgroup), Vec::from_iter(tree.pod_dir(&pod)))
+    });
     let snapshot = engine.update(|State { ledger, context, locations, oom, rollouts, .. }, _| {
         let report = oom.take_report()?;
         let Name { uid, id, .. } = &report.name;
@@ -76,7 +87,8 @@ pub fn report_next_kill(engine: &Engine) {
             (dirs(id.clone().map(ManagedId::Container)), dirs(uid.clone().map(ManagedId::Pod)));
         Some((report, dirs, Arc::clone(context.node())))
     });
-    let Some((report, (container, pod), node)) = snapshot else { return };
+    let Some((report, dirs, node)) = snapshot else { return };
+    let (container, pod) = found.unwrap_or(dirs);
     let KillReport { name, count, mut victims, limit, child, mut limits, last_dirs } = report;
     let dirs = if container.is_empty() { last_dirs } else { container };
     let (container, pod) = (dirs.first(), pod.first());

@@ -147,9 +147,10 @@ fn map_entries(agent: &Agent) -> usize {
     let infos = fs::read_dir(format!("/proc/{}/fdinfo", agent.pid()))
         .unwrap()
         .filter_map(|fd| fs::read_to_string(fd.ok()?.path()).ok());
-    let mut ids = infos.filter(|info| info.contains("max_entries:\t65536")).filter_map(|info| {
-        info.lines().find_map(|line| line.strip_prefix("map_id:\t")?.parse().ok())
+    let mut maps = infos.filter_map(|info| {
+        let id = info.lines().find_map(|line| line.strip_prefix("map_id:\t")?.parse().ok())?;
+        MapData::from_id(id).ok()
     });
-    let map = Map::LpmTrie(MapData::from_id(ids.next().unwrap()).unwrap());
+    let map = Map::LpmTrie(maps.find(|map| map.info().unwrap().name() == b"WATCHED").unwrap());
     LpmTrie::<_, [u64; 2], u8>::try_from(map).unwrap().keys().count()
 }

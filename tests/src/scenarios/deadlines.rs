@@ -188,7 +188,10 @@ fn a_stray_file_has_few_errors_and_hooks_go_on_through_a_large_reload() {
     fs::write(agent.folder.join("policies/stray.json"), serde_json::json!(strings).to_string())
         .unwrap();
     until("its errors", || agent.metric("policy_errors") > 0);
-    assert!(agent.metric("policy_errors") <= 21 && agent.events("warning").len() <= 21);
+    let warnings = agent.events("warning");
+    let of_file = warnings.iter().filter(|event| event.to_string().contains("stray.json")).count();
+    // The other one says that the scenario has no CRI.
+    assert!(agent.metric("policy_errors") <= 21 && of_file <= 21 && warnings.len() <= of_file + 1);
 
     let policy =
         |number| Agent::policy_text(&format!("p{number}"), "container: {unified: {pids.max: 77}}");

@@ -136,8 +136,9 @@ fn a_kill_is_attributed_after_its_cgroup_is_gone() {
     }
 }
 
+/// Without pins, only the kernel's counter has these kills.
 fn kills_during_downtime_are_recovered() {
-    let agent = Agent::start("");
+    let agent = Agent::start("--pin off");
     let mut app = agent.pod("web").run("app", with_memory(16));
     app.order("hog 32").unwrap();
     agent.expect_events("oom", 1);

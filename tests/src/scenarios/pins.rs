@@ -42,6 +42,10 @@ fn name_across_restart(agent: &Agent, has_names: bool) {
             json!([drift["found"], drift["writer"]["pid"], oom["victims"][0]["comm"]]),
             if has_names { json!(["200", pid, "hog"]) } else { json!(["200", null, null]) }
         );
+        assert_eq!(
+            json!([oom["fatal"], oom["limits"][files().memory], oom["pod_limits"][files().memory]]),
+            json!([false, "8388608", "max"])
+        );
         assert_eq!(agent.pins().len(), 1);
     }
     // The kernel's own counter has both kills, and the container's end is its last reading.

@@ -34,7 +34,7 @@ fn after_a_crash_everything_is_enforced_again_with_no_hook() {
     assert!(
         agent.expect_events("drift", 4)[1..]
             .iter()
-            .all(|event| event["writer"].is_null() && event["action"] == "repaired")
+            .all(|event| event["writer"].is_object() && event["action"] == "repaired")
     );
     agent.expect_metric("gc_total trigger=\"sweep\"", 1);
     assert_eq!(

@@ -208,6 +208,10 @@ impl OomTracker {
         !self.reports.is_empty()
     }
 
+    pub fn next_report(&self) -> Option<&KillReport> {
+        self.reports.front()
+    }
+
     pub fn take_report(&mut self) -> Option<KillReport> {
         self.reports.pop_front()
     }
