@@ -73,15 +73,18 @@ fn current_may_write() -> bool {
     let home = Task::current().home();
     let mut directory = home.directory();
     let mut key = Key::new(CgroupId::BITS, directory.id_in(home));
+    // The loop has a single exit, and keeps its result in a byte of the stack, whose value the verifier
+    // does not follow. Otherwise that of Linux 5.10 checks the rest of the program once for each turn.
+    let mut nearest = 0_u8;
+    let nearest = &raw mut nearest;
+    // SAFETY: the pointer is to a local.
+    let read = || unsafe { nearest.read_volatile() };
     for _ in 0..MAX_DEPTH {
-        if directory.0 == 0 {
-            return true;
-        }
         key.data.inode = directory.inode();
-        if let Some(mark) = WRITER_MARKS.get(&key) {
-            return *mark == mark::ALLOW;
-        }
+        let found = WRITER_MARKS.get(&key).copied().unwrap_or(0);
+        // SAFETY: the pointer is to a local.
+        unsafe { nearest.write_volatile(read() | if read() == 0 { found } else { 0 }) };
         directory = directory.parent();
     }
-    false
+    read() == mark::ALLOW || read() == 0 && directory.0 == 0
 }

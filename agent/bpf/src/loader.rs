@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt};
 
-use aya::{Btf, EbpfLoader};
+use aya::{Btf, EbpfLoader, VerifierLogLevel};
 use cgwarden_common::Parameters;
 use nix::sys::resource::{self, Resource};
 
@@ -71,6 +71,8 @@ impl Loader {
             .override_global(aya_log::LEVEL, &log_level, true)
             .override_global("PARAMETERS", bytemuck::bytes_of(&parameters), true)
             .map_max_entries("EVENTS", options.buffer)
+            // A log of every instruction can take minutes for a program that the verifier rejects.
+            .verifier_log_level(VerifierLogLevel::STATS)
             .load(OBJECT)?;
         Ok(Self { programs: Programs::new(loaded), layout, types: Btf::from_sys_fs()? })
     }
