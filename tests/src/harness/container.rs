@@ -135,15 +135,17 @@ impl Container<'_> {
         if self.driver == Driver::Systemd {
             Runtime::write_systemd_defaults(&self.cgroup, is_new);
         }
-        self.runtime.apply(&self.cgroup, self.resources());
-        if self.runtime.nests {
-            self.runtime.apply(&self.inner(), self.resources());
-        }
+        self.write_update(self.resources());
     }
 
     /// Writes only the values that an update names.
     pub fn write_update(&self, update: &Resources) {
-        self.runtime.apply(&self.cgroup, update);
+        let mut for_scope = update.clone();
+        // crun sets its scope's limits through systemd, which has no cpusets on cgroup v1.
+        if self.runtime.nests && !super::is_v2() {
+            (for_scope.cpuset_cpus, for_scope.cpuset_mems) = Default::default();
+        }
+        self.runtime.apply(&self.cgroup, &for_scope);
         if self.runtime.nests {
             self.runtime.apply(&self.inner(), update);
         }

@@ -69,7 +69,7 @@ fn cause_problems(agent: &Agent, app: &Container<'_>) -> bool {
         // `wait` closes the shell's input, which lets it go on to the write.
         assert!(writer.wait().unwrap().success());
 
-        // The buffer has room for 28 writes, and the kernel merges none of a file's first 20 values.
+        // The buffer has room for 29 writes, and the kernel merges none of a file's first 20 values.
         for value in 7000..7020 {
             for file in [files().quota, files().weight, "pids.max"] {
                 app.write(file, value);

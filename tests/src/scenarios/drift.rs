@@ -222,8 +222,8 @@ fn an_overflow_is_counted_and_everything_is_repaired() {
             |cgroup| cgroup.read(files().quota) == "50000" && cgroup.read("cpuset.cpus") == "0"
         )
     );
-    // Writes may take 6 KiB of the ring, which is 28 of these.
-    assert!(agent.metric("observer_lost_events_total backend=\"ebpf\"") - lost >= 400 - 28);
+    // Writes may take 6 KiB of the ring, and each of these takes 208 bytes.
+    assert!(agent.metric("observer_lost_events_total backend=\"ebpf\"") - lost >= 400 - 6144 / 208);
     agent.expect_event("warning", "kernel events were lost");
     agent.kill();
     cgroups.iter().for_each(Cgroup::remove);

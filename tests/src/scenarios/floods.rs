@@ -9,7 +9,9 @@ use std::{
     },
 };
 
-use crate::harness::{Agent, Container, Flood, files, until, usual, with_memory};
+use crate::harness::{
+    Agent, Container, Flood, files, has_fentry, until, usual, wait_for, with_memory,
+};
 
 super::scenarios! {
     a_flood_is_merged_counted_and_repaired needs Solitude,
@@ -52,7 +54,10 @@ fn merge_count_and_repair(flags: &str) {
     agent.expect_state(&loud.id, files().quota, "contested");
     let pid = quiet.overwrite(files().quota, 7000);
     quiet.expect(files().quota, 50_000);
-    assert_eq!(agent.expect_event("drift", &quiet.id)["writer"]["pid"], pid);
+    // With kprobes, the kernel skips the return of a write while too many others are under way.
+    let can_skip = !flags.is_empty() || !has_fentry();
+    let writer = &agent.expect_event("drift", &quiet.id)["writer"];
+    assert!(writer["pid"] == pid || can_skip && writer.is_null(), "{writer}");
     until("many writes", || {
         [&writes, &refusals].iter().all(|all| all.load(Ordering::Relaxed) > 5000)
     });
@@ -61,11 +66,21 @@ fn merge_count_and_repair(flags: &str) {
     // The flood's last write has had no record.
     loud.expect(files().quota, 50_000);
     let [writes, refusals] = [writes, refusals].map(|count| count.load(Ordering::Relaxed));
-    agent.expect_metric("observer_writes_total result=\"written\"", before + writes + 1);
-    agent.expect_metric("observer_writes_total result=\"refused\"", 1 + refusals);
-    let with_record = writes + refusals - agent.metric("observer_merged_writes_total");
+    let lost = || agent.metric("observer_lost_events_total");
+    if can_skip {
+        // Such a write counts as lost at its thread's next one, and three threads have written.
+        wait_for("every write to be counted", || {
+            let missing =
+                before + writes + refusals + 2 - agent.metric("observer_writes_total") - lost();
+            if (0..=3).contains(&missing) { Ok(()) } else { Err(missing) }
+        });
+    } else {
+        agent.expect_metric("observer_writes_total result=\"written\"", before + writes + 1);
+        agent.expect_metric("observer_writes_total result=\"refused\"", 1 + refusals);
+        assert_eq!(lost(), 0);
+    }
+    let with_record = writes + refusals - lost() - agent.metric("observer_merged_writes_total");
     assert!(with_record < 100, "{with_record} writes have had a record");
-    assert_eq!(agent.metric("observer_lost_events_total"), 0);
     assert_eq!(agent.expect_event("drift", &loud.id)["writer"]["comm"], "test");
 }
 

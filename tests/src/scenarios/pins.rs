@@ -44,7 +44,7 @@ fn name_across_restart(agent: &Agent, has_names: bool) {
         );
         assert_eq!(
             json!([oom["fatal"], oom["limits"][files().memory], oom["pod_limits"][files().memory]]),
-            json!([false, "8388608", "max"])
+            json!([false, "8388608", files().max])
         );
         assert_eq!(agent.pins().len(), 1);
     }
