@@ -53,6 +53,7 @@ pub fn admit(write: &PendingWrite, kind: u32) -> Option<Due> {
     let mut due = Due { id, time, position, signature, merged: 0, begins_back_off: false };
     let Some(series) = SERIES.get_ptr_mut(id) else {
         // The insertion fails if another CPU has just made it, which is as good.
+        #[expect(clippy::needless_borrows_for_generic_args, reason = "a copy would take stack")]
         let _ = SERIES.insert(id, &NEW_SERIES, BPF_NOEXIST.into());
         return Some(due);
     };

@@ -56,8 +56,8 @@ fn merge_count_and_repair(flags: &str) {
     quiet.expect(files().quota, 50_000);
     // With kprobes, the kernel skips the return of a write while too many others are under way.
     let can_skip = !flags.is_empty() || !has_fentry();
-    let writer = &agent.expect_event("drift", &quiet.id)["writer"];
-    assert!(writer["pid"] == pid || can_skip && writer.is_null(), "{writer}");
+    let drift = agent.expect_event("drift", &quiet.id);
+    assert!(drift["writer"]["pid"] == pid || can_skip && drift["writer"].is_null(), "{drift}");
     until("many writes", || {
         [&writes, &refusals].iter().all(|all| all.load(Ordering::Relaxed) > 5000)
     });
