@@ -1,4 +1,4 @@
-//! Follows the series of writes that the kernel programs are merging, and reports each once a second.
+//! Follows the series of writes that the kernel programs are merging, and looks at each once a second.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -9,6 +9,10 @@ use crate::clock::Time;
 
 /// This is also the least time between two repairs of a contested setting.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// A series whose last write is younger than this is still going on, and would undo a repair at once.
+const ONGOING: Duration = Duration::from_millis(250);
+/// One look reports only this many such series, so a flood of many files costs no more than one of a few.
+const MAX_ONGOING_PER_LOOK: usize = 64;
 
 #[derive(Default)]
 pub(super) struct BackOffs {
@@ -23,6 +27,7 @@ struct BackOff {
     writer: u32,
     /// The part of [`Series::merged`] that has been reported.
     reported: u64,
+    reported_at: Time,
 }
 
 impl BackOffs {
@@ -30,8 +35,9 @@ impl BackOffs {
     pub fn begin(&mut self, record: &Write) {
         let reported = self.series.get(&record.series).map_or(record.merged, |last| last.reported);
         let (first, writer) = (records::write_event(record), record.writer.host_pid);
-        self.series.insert(record.series, BackOff { first, writer, reported });
-        self.next_look.get_or_insert(Duration::from_nanos(record.time) + INTERVAL);
+        let reported_at = Duration::from_nanos(record.time);
+        self.series.insert(record.series, BackOff { first, writer, reported, reported_at });
+        self.next_look.get_or_insert(reported_at + INTERVAL);
     }
 
     /// Returns when [`Self::collect`] is due.
@@ -40,12 +46,14 @@ impl BackOffs {
     }
 
     /// Appends an event for each series that has had further writes, and forgets those that are over.
+    /// If many are still going on, they take turns.
     pub fn collect(
         &mut self,
         look_up: impl Fn(SeriesId) -> Option<Series>,
         now: Time,
         events: &mut Vec<Event>,
     ) {
+        let mut ongoing = Vec::new();
         self.series.retain(|id, back_off| {
             let Some(series) = look_up(*id) else {
                 // The kernel has needed the entry for another series, so anything may have happened.
@@ -54,19 +62,32 @@ impl BackOffs {
             };
             let last_time = Duration::from_nanos(series.last_time);
             if series.merged != back_off.reported {
-                let count = series.merged.saturating_sub(back_off.reported).max(1);
-                let is_same_writer = series.last_writer == back_off.writer;
-                events.push(back_off.merged(Some(last_time), is_same_writer, count));
-                back_off.reported = series.merged;
+                if now < last_time + ONGOING {
+                    ongoing.push((back_off.reported_at, *id, series));
+                } else {
+                    events.push(back_off.report(&series, now));
+                }
             }
             // Once the hold is over, a write sends a record again. The rest is a margin.
             now < last_time + 2 * Duration::from_nanos(BACK_OFF_HOLD)
         });
+        ongoing.sort_unstable_by_key(|(reported_at, ..)| *reported_at);
+        for (_, id, series) in ongoing.iter().take(MAX_ONGOING_PER_LOOK) {
+            events.extend(self.series.get_mut(id).map(|back_off| back_off.report(series, now)));
+        }
         self.next_look = (!self.series.is_empty()).then_some(now + INTERVAL);
     }
 }
 
 impl BackOff {
+    /// Returns the event for the writes since the last one.
+    fn report(&mut self, series: &Series, now: Time) -> Event {
+        let count = series.merged.saturating_sub(self.reported).max(1);
+        (self.reported, self.reported_at) = (series.merged, now);
+        let last_time = Duration::from_nanos(series.last_time);
+        self.merged(Some(last_time), series.last_writer == self.writer, count)
+    }
+
     /// Returns the event for `count` merged writes. Their bytes are not known, and their writer
     /// only if it is the same as at first.
     fn merged(&self, last_time: Option<Time>, is_same_writer: bool, count: u64) -> Event {
@@ -128,6 +149,27 @@ mod tests {
             assert_eq!(look(&mut back_offs, now, [1, 90], 7), []);
             assert_eq!(back_offs.next_look(), next_look.map(Time::from_secs));
         }
+    }
+
+    #[test]
+    fn many_ongoing_series_take_turns_and_all_are_reported_once_they_end() {
+        const FILES: usize = 3 * MAX_ONGOING_PER_LOOK;
+        let (mut back_offs, mut record) = (BackOffs::default(), Write::zeroed());
+        for inode in (0..).take(FILES) {
+            (record.kind, record.series.inode, record.cgroup.inode) = (kind::WRITE, inode, inode);
+            back_offs.begin(&record);
+        }
+        let mut written = std::collections::HashSet::new();
+        for second in 1..=3 {
+            let events = look(&mut back_offs, second, [second, 10 * second], 0);
+            assert_eq!(events.len(), MAX_ONGOING_PER_LOOK);
+            written.extend(events.into_iter().filter_map(|event| match event {
+                Event::Written { cgroup, .. } => Some(cgroup),
+                _ => None,
+            }));
+        }
+        assert_eq!(written.len(), FILES);
+        assert_eq!(look(&mut back_offs, 4, [3, 31], 0).len(), FILES);
     }
 
     #[test]
