@@ -17,53 +17,90 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// A server makes its socket a moment before it listens, and files in `/run` come in bursts.
 const SETTLE: Duration = Duration::from_millis(100);
 
-/// Ends once one of `paths` is a socket.
-pub async fn wait_for_socket(paths: &[PathBuf]) {
-    if paths.is_empty() {
-        return std::future::pending().await;
+/// The paths at which a socket may appear.
+pub struct Arrival {
+    paths: Vec<PathBuf>,
+    /// This is only made if the socket is missing at the start. It is then kept, because closing it
+    /// would block the thread that answers hooks for a grace period of the kernel's.
+    watcher: Option<Watcher>,
+}
+
+struct Watcher {
+    inotify: Inotify,
+    /// The same descriptor, which tokio can wait for and read like a pipe's.
+    events: pipe::Receiver,
+}
+
+impl Arrival {
+    pub fn new(paths: Vec<PathBuf>) -> Self {
+        let is_missing = !paths.is_empty() && socket::first_present(&paths).is_none();
+        Self { paths, watcher: is_missing.then(Watcher::new).and_then(Result::ok) }
     }
-    loop {
-        // The watches come first, so that a socket that appears in between is not missed.
-        let watches = watch_nearest_directories(paths);
-        if socket::first_present(paths).is_some() {
-            return;
+
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
+    /// Ends once one of the paths is a socket.
+    pub async fn wait(&self) {
+        if self.paths.is_empty() {
+            return std::future::pending().await;
         }
-        match watches {
-            Ok(watches) => drop(timeout(SAFETY_NET, watches.readable()).await),
-            Err(_) => sleep(POLL_INTERVAL).await,
+        loop {
+            // The watches come first, so that a socket that appears in between is not missed.
+            let watcher = self.watcher.as_ref().filter(|one| one.watch(&self.paths).is_ok());
+            if socket::first_present(&self.paths).is_some() {
+                return;
+            }
+            match watcher {
+                Some(watcher) => drop(timeout(SAFETY_NET, watcher.events.readable()).await),
+                None => sleep(POLL_INTERVAL).await,
+            }
+            sleep(SETTLE).await;
         }
-        sleep(SETTLE).await;
     }
 }
 
-/// Returns a descriptor that turns readable when something appears on the way to one of `paths`.
-fn watch_nearest_directories(paths: &[PathBuf]) -> io::Result<pipe::Receiver> {
-    let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
-    let arrivals = AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO;
-    for path in paths {
-        let nearest = path.ancestors().skip(1).find(|directory| directory.is_dir());
-        inotify.add_watch(nearest.unwrap_or(".".as_ref()), arrivals)?;
+impl Watcher {
+    fn new() -> io::Result<Self> {
+        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
+        let descriptor = inotify.as_fd().try_clone_to_owned()?;
+        Ok(Self { inotify, events: pipe::Receiver::from_owned_fd_unchecked(descriptor)? })
     }
-    // The descriptor is only waited for, which works as for a pipe.
-    pipe::Receiver::from_owned_fd_unchecked(inotify.as_fd().try_clone_to_owned()?)
+
+    /// Drops the earlier events, and asks for one when something appears on the way to one of `paths`.
+    fn watch(&self, paths: &[PathBuf]) -> nix::Result<()> {
+        while self.events.try_read(&mut [0; 4096]).is_ok() {}
+        let arrival =
+            AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_ONESHOT;
+        for path in paths {
+            let nearest = path.ancestors().skip(1).find(|directory| directory.is_dir());
+            self.inotify.add_watch(nearest.unwrap_or(".".as_ref()), arrival)?;
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use std::{fs, os::unix::net::UnixListener, pin::pin};
 
-    use futures_util::FutureExt;
-
     use super::*;
 
     #[tokio::test]
     async fn a_socket_in_a_new_directory_ends_the_wait_before_any_poll() {
         let folder = tempfile::tempdir().unwrap();
-        let paths = [folder.path().join("run/nri/nri.sock")];
-        let mut wait = pin!(wait_for_socket(&paths));
-        assert!(wait.as_mut().now_or_never().is_none());
-        fs::create_dir_all(folder.path().join("run/nri")).unwrap();
-        let _listener = UnixListener::bind(&paths[0]).unwrap();
+        let path = folder.path().join("run/nri/nri.sock");
+        let arrival = Arrival::new(vec![path.clone()]);
+        let mut wait = pin!(arrival.wait());
+        // Each of these uses up a watch.
+        for directory in ["other", "run", "run/nri"] {
+            assert!(timeout(2 * SETTLE, &mut wait).await.is_err());
+            fs::create_dir(folder.path().join(directory)).unwrap();
+        }
+        assert!(timeout(2 * SETTLE, &mut wait).await.is_err());
+        let _listener = UnixListener::bind(&path).unwrap();
         timeout(SAFETY_NET / 2, wait).await.unwrap();
+        assert!(arrival.watcher.is_some());
     }
 }

@@ -1,7 +1,7 @@
 //! The agent's peers: the hook proxy, NRI, CRI, the Kubernetes API and the policy files, and the
 //! thread that evaluates transition rules.
 
-mod arrival;
+pub mod arrival;
 mod call;
 pub mod cri;
 pub mod files;

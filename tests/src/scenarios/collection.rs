@@ -81,7 +81,7 @@ fn churn(pods: usize, containers_each: usize) {
         let open = fs::read_dir(format!("/proc/{}/fd", agent.pid()))
             .unwrap()
             .filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
-        open.filter(|target| !target.to_string_lossy().starts_with("socket:")).count()
+        open.filter(|target| !target.to_string_lossy().starts_with("socket:")).collect::<Vec<_>>()
     };
     let (open_before, mut warm) = (descriptors(), 0);
     let mut left: Vec<(Cgroup, Cgroup)> = Vec::new();
@@ -126,7 +126,10 @@ fn churn(pods: usize, containers_each: usize) {
     until_eq("the series of containers", &0, || agent.series("oom_kills_total").len());
     agent.expect_metric("gc_total", (pods * containers_each).try_into().unwrap());
     // The first count can include a file that a thread was just reading.
-    crate::harness::until("no more open files than before", || descriptors() <= open_before);
+    crate::harness::wait_for("no more open files than before", || {
+        let open = descriptors();
+        if open.len() <= open_before.len() { Ok(()) } else { Err((open_before.clone(), open)) }
+    });
     // The directories above the pods are watched for as long as they exist, and so is each root.
     for above in ["/kubepods/burstable", "/kubepods", ""] {
         Cgroup(format!("/node{}{above}", agent.number)).remove();

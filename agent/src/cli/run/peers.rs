@@ -11,7 +11,7 @@ use crate::{
     cgroup::Tree,
     cli::host::Kubernetes,
     engine::{self, Engine},
-    source::{cri::Cri, gates, kubernetes, nri},
+    source::{arrival::Arrival, cri::Cri, gates, kubernetes, nri},
 };
 
 /// How long the agent waits for one peer at startup before it goes on to the next.
@@ -70,6 +70,7 @@ impl Peers {
             self.cluster.map(follow).transpose().context("cannot use the Kubernetes API")?.unzip();
         let cri = Cri::new(engine.clone(), self.cri);
         nri::expect(engine, &self.nri);
+        let nri_socket = Arrival::new(self.nri);
         engine::start(engine)?;
         gates::spawn(engine.clone(), cluster)?;
         Ok(async move {
@@ -85,7 +86,7 @@ impl Peers {
                 if engine.read(|state| state.ledger.containers().len() == 0) {
                     let _ = timeout(PEER_STARTUP_TIMEOUT, cri_round_done.notified()).await;
                 }
-                nri::run(engine, &cri, &self.nri).await
+                nri::run(engine, &cri, &nri_socket).await
             };
             tokio::select! {
                 biased;

@@ -26,7 +26,7 @@ use self::{
     info::Info,
 };
 use super::{
-    arrival,
+    arrival::Arrival,
     call::{Sandbox, bounded},
     socket,
     wire::from_wire,
@@ -52,7 +52,7 @@ const CONTAINER_RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::
 
 pub struct Cri {
     engine: Engine,
-    paths: Vec<PathBuf>,
+    socket: Arrival,
     runtime: RefCell<Option<Runtime>>,
     /// Whether the agent has warned that the runtime reports no resources.
     has_warned_of_no_resources: Cell<bool>,
@@ -74,17 +74,18 @@ impl Cri {
     pub fn new(engine: Engine, paths: Vec<PathBuf>) -> Self {
         cri::set_has_cri(&engine, socket::first_present(&paths).is_some());
         let (runtime, failing, has_warned_of_no_resources) = Default::default();
-        Self { engine, paths, runtime, has_warned_of_no_resources, failing }
+        Self { engine, socket: Arrival::new(paths), runtime, has_warned_of_no_resources, failing }
     }
 
     async fn client(&self) -> Result<Client, NoRuntime> {
         // A runtime that had no containers may be the wrong one, if the node has another.
-        let has_rival = || self.paths.iter().filter(|path| socket::is_present(path)).count() > 1;
+        let has_rival =
+            || self.socket.paths().iter().filter(|path| socket::is_present(path)).count() > 1;
         let known = self.runtime.borrow().clone();
         if let Some(runtime) = known.filter(|runtime| runtime.containers > 0 || !has_rival()) {
             return Ok(runtime.client);
         }
-        let runtime = find_runtime(&self.paths).await?;
+        let runtime = find_runtime(self.socket.paths()).await?;
         cri::set_has_cri(&self.engine, true);
         cri::set_runtime_name(&self.engine, &runtime.name);
         Ok(self.runtime.borrow_mut().insert(runtime).client.clone())
@@ -109,7 +110,7 @@ impl Cri {
                 queries.containers.insert(id.clone());
             }
             let mut delay = MIN_QUERY_INTERVAL;
-            if !self.paths.is_empty() {
+            if !self.socket.paths().is_empty() {
                 let failure = match self.client().await {
                     Ok(client) => {
                         self.run_queries(client, queries, started_at).await.err().map(|status| {
@@ -145,13 +146,13 @@ impl Cri {
     /// poll, and neither is there on a node that has never had a socket.
     async fn wait_for_round(&self, next_poll: Instant, has_failed: bool) {
         let connections = self.engine.read(|state| state.context.connections());
-        let lacks_socket = !connections.cri && socket::first_present(&self.paths).is_none();
+        let lacks_socket = !connections.cri && socket::first_present(self.socket.paths()).is_none();
         let polls = !lacks_socket && (has_failed || !connections.nri);
         let retry = self.failing.borrow().values().map(|(_, at)| *at).min();
         let due = retry.into_iter().chain(polls.then_some(next_poll)).min();
         tokio::select! {
             () = cri::wait_for_request(&self.engine) => {}
-            () = arrival::wait_for_socket(&self.paths), if lacks_socket => {}
+            () = self.socket.wait(), if lacks_socket => {}
             () = sleep_until(due.unwrap_or(next_poll)), if due.is_some() => {}
         }
     }

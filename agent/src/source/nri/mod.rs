@@ -27,7 +27,7 @@ use tokio::{
 use tonic::Code;
 
 use self::events::{EVENTS, EventKind, Events};
-use super::{arrival, cri::Cri, socket};
+use super::{arrival::Arrival, cri::Cri, socket};
 use crate::{
     backoff::Backoff,
     engine::{
@@ -75,16 +75,15 @@ pub fn expect(engine: &Engine, paths: &[PathBuf]) {
     }
 }
 
-/// Keeps the plugin connected to the first of `paths` that exists. The socket may appear at any
-/// time.
-pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
+/// Keeps the plugin connected to the first socket that exists. It may appear at any time.
+pub async fn run(engine: &Engine, cri: &Cri, arrival: &Arrival) -> Infallible {
     // The count of failures starts with the first connection, so it is `None` on a node without NRI.
     let (mut failures, mut basic_only) = (None, false);
     // Why the plugin is not connected and since when, until the agent is ready without it.
     let mut outage = Some(("its socket is gone".to_owned(), Instant::now()));
     outage.take_if(|_| engine.read(|state| !state.readiness.awaits_nri()));
     loop {
-        if let Some(path) = socket::first_present(paths) {
+        if let Some(path) = socket::first_present(arrival.paths()) {
             let events = Events { engine, cri, reply_timeout: DEFAULT_REQUEST_TIMEOUT / 2 };
             let mut session = Session {
                 events,
@@ -110,7 +109,7 @@ pub async fn run(engine: &Engine, cri: &Cri, paths: &[PathBuf]) -> Infallible {
         }
         failures = failures.map(|failures| failures.saturating_add(1));
         match failures {
-            None if outage.is_none() => arrival::wait_for_socket(paths).await,
+            None if outage.is_none() => arrival.wait().await,
             _ => sleep(RECONNECT.delay(failures.unwrap_or(u32::MAX))).await,
         }
     }
