@@ -46,6 +46,7 @@ pub fn look_again(state: &mut State, now: Time) {
 /// Attaches the LSM program if a policy asks for it and every writer that must be let through is
 /// known, and otherwise detaches it.
 pub fn update_program(engine: &Engine) {
+    let _search = engine.lock_writer_search();
     let is_asked_for = || engine.read(|state| state.context.denying().next().is_some());
     let marks = is_asked_for().then(|| {
         let (above_pods, peers) =

@@ -35,6 +35,9 @@ struct EngineInner {
     documents: Mutex<DocumentSources>,
     /// This is held while an OOM kill is turned into an event, so that a stop can wait for that.
     kill_report: Mutex<Option<OomLog>>,
+    /// This is held from a search for the cgroups that may write until the kernel has the result.
+    /// Otherwise a slow search could replace the result of a newer one.
+    writer_search: Mutex<()>,
     /// This is held while events are flushed.
     repeats: Mutex<RepeatedDrift>,
     /// This is held until the events that were polled are in the state. So whoever has polled knows
@@ -83,6 +86,7 @@ impl Engine {
         Ok(Self(Arc::new(EngineInner {
             documents: Mutex::new(documents),
             kill_report: Mutex::default(),
+            writer_search: Mutex::default(),
             repeats: Mutex::default(),
             metrics,
             observers: observer.choices().to_vec(),
@@ -221,6 +225,10 @@ impl Engine {
 
     pub(super) fn lock_kill_report(&self) -> MutexGuard<'_, Option<OomLog>> {
         self.0.kill_report.lock()
+    }
+
+    pub(super) fn lock_writer_search(&self) -> MutexGuard<'_, ()> {
+        self.0.writer_search.lock()
     }
 
     pub(super) fn lock_repeats(&self) -> MutexGuard<'_, RepeatedDrift> {
