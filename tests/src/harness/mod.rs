@@ -183,3 +183,7 @@ pub fn counter(pid: u32, file: &str, label: &str) -> u64 {
         None => read(format!("/proc/{pid}/{file}").into()).unwrap(),
     }
 }
+
+pub fn page_size() -> i64 {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).unwrap().unwrap()
+}

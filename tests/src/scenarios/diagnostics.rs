@@ -25,9 +25,10 @@ const FULL_BUFFER: &str = "eBPF dropped an event because the event buffer is ful
 
 fn kernel_diagnostics_are_logged_at_debug_level() {
     for filter in ["debug", "info,cgwarden_ebpf=debug"] {
+        // Other scenarios' OOM kills can fill the buffer as soon as the programs are attached.
+        let started = Instant::now();
         let agent = Agent::start(&format!("--event-buffer 8Ki --log-level {filter}"));
         let app = agent.pod("web").run("app", usual());
-        let started = Instant::now();
         assert!(cause_problems(&agent, &app), "the programs sent no diagnostics");
         let seconds = usize::try_from(started.elapsed().as_secs()).unwrap();
 

@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::harness::{
-    Agent, Cgroup, Files, Hook, MI, Pod, Resources, Runtime, files, is_v2, until, usual,
+    Agent, Cgroup, Files, Hook, MI, Pod, Resources, Runtime, files, is_v2, page_size, until, usual,
     with_memory,
 };
 
@@ -124,9 +124,10 @@ fn what_is_equal_in_meaning_is_no_drift() {
         ..Resources::default()
     };
     let app = pod.run("app", odd);
-    assert_eq!(app.read(files().memory), "19996672");
+    let rounded = 20_000_001 / page_size() * page_size();
+    assert_eq!(app.read(files().memory), rounded.to_string());
 
-    app.overwrite(files().memory, 19_996_673);
+    app.overwrite(files().memory, rounded + 1);
     app.overwrite("cpuset.cpus", "0-1");
     // Nobody claims these, and the pod's own limits are kubelet's to resize.
     app.overwrite("pids.max", 50);
@@ -222,8 +223,9 @@ fn an_overflow_is_counted_and_everything_is_repaired() {
             |cgroup| cgroup.read(files().quota) == "50000" && cgroup.read("cpuset.cpus") == "0"
         )
     );
-    // Writes may take 6 KiB of the ring, and each of these takes 208 bytes.
-    assert!(agent.metric("observer_lost_events_total backend=\"ebpf\"") - lost >= 400 - 6144 / 208);
+    // The ring has at least a page. Writes may take three quarters of it, and each of these takes 208 bytes.
+    let fitting = page_size().max(8192) * 3 / 4 / 208;
+    assert!(agent.metric("observer_lost_events_total backend=\"ebpf\"") - lost >= 400 - fitting);
     agent.expect_event("warning", "kernel events were lost");
     agent.kill();
     cgroups.iter().for_each(Cgroup::remove);

@@ -127,9 +127,15 @@ fn one_feature_falls_back_alone() {
     assert_eq!(cause_each_event(&agent)[0]["writer"]["comm"], "tuner");
 }
 
+/// Linux 5.10 refuses this while an earlier scenario's programs are still being detached.
+fn turn_ftrace_off() -> Tunable {
+    until("earlier programs to go", || aya::programs::loaded_programs().next().is_none());
+    Tunable::set(FTRACE, "0")
+}
+
 fn nothing_is_attached_through_ftrace_while_that_is_off() {
     let agent = Agent::prepare("--observer auto");
-    let without_ftrace = Tunable::set(FTRACE, "0");
+    let without_ftrace = turn_ftrace_off();
     agent.launch(None);
     let expected = if cfg!(target_arch = "x86_64") {
         agent.expect_event("warning", "kernel.ftrace_enabled is 0");
@@ -145,7 +151,7 @@ fn nothing_is_attached_through_ftrace_while_that_is_off() {
 
 fn the_self_test_finds_programs_that_never_run() {
     let agent = Agent::prepare("");
-    let _without_ftrace = Tunable::set(FTRACE, "0");
+    let _without_ftrace = turn_ftrace_off();
     let mut command = agent.command(Some("with-ftrace-shown-as-on"));
     let output = command.args(["run", "--observer", "fentry"]).output().unwrap();
     // Linux 5.10 refuses to attach the programs, so there the self-test has nothing to find.
@@ -169,6 +175,8 @@ fn pids_are_those_of_the_agents_namespace() {
         in_namespace(&format!("echo $$; echo 7000 > {}", app.path(files().quota).display()));
     assert_eq!(agent.expect_events("drift", 1)[0]["writer"]["pid"], writer);
     let procs = app.path(files().memory).with_file_name("cgroup.procs");
+    // On a node in a container, the main process is in the agent's namespace too.
+    in_namespace(&format!("sleep 1d > /dev/null 2>&1 & echo $! | tee {}", procs.display()));
     let victim = in_namespace(&format!(
         "echo $$; echo 1000 > /proc/self/oom_score_adj; echo 0 > {}; exec /bin/hog 64",
         procs.display()

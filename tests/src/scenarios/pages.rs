@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Agent, MI, files, is_v2, usual};
+use crate::harness::{Agent, MI, files, is_v2, page_size, usual};
 
 super::scenarios! {
     amounts_are_rounded_to_the_nodes_pages,
@@ -10,7 +10,7 @@ super::scenarios! {
 }
 
 fn amounts_are_rounded_to_the_nodes_pages() {
-    let page = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).unwrap().unwrap();
+    let page = page_size();
     // This is a multiple of 4 KiB, and of no larger page size.
     let limit = 48 * MI + 12_288;
     let agent = Agent::with_policy(&format!("container: {{memory: {{max: {limit}, high: 77%}}}}"));
