@@ -127,9 +127,12 @@ pub fn boot(flavor: Flavor) {
         // As in kind, kubelet's cgroup root is the slice that it runs in.
         let is_in_own_slice = name == "kubelet" && flavor.layout == Layout::Nested;
         let slice = if is_in_own_slice { "kubelet" } else { "system" };
+        // Kubelet exits if the runtime does not answer yet, so kubeadm's unit starts it again too.
+        let restart = if name == "kubelet" { "always" } else { "no" };
         let unit = format!(
             "[Service]\nExecStart={command}\nWorkingDirectory=/etc/k8s\nEnvironment=GOGC=400 PATH={}:/usr/bin:/usr/sbin\n\
-             Slice={slice}.slice\nDelegate=yes\nKillMode=process\nTimeoutStopSec=5\nOOMScoreAdjust=-999\n",
+             Slice={slice}.slice\nDelegate=yes\nKillMode=process\nTimeoutStopSec=5\nOOMScoreAdjust=-999\n\
+             Restart={restart}\nRestartSec=3\n",
             flavor.containerd
         );
         fs::write(format!("/etc/systemd/system/{name}.service"), unit).unwrap();
