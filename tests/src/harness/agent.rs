@@ -211,14 +211,7 @@ impl Agent {
 
     /// Runs `work` while SIGSTOP holds the agent, as if the agent were too busy to react.
     pub fn while_frozen<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.signal(nix::sys::signal::SIGSTOP);
-        until("every thread to stop", || {
-            let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
-            threads.all(|thread| {
-                fs::read_to_string(thread.unwrap().path().join("stat"))
-                    .is_ok_and(|stat| stat.contains(") T "))
-            })
-        });
+        super::stop_process(self.pid());
         let result = work();
         self.signal(nix::sys::signal::SIGCONT);
         result

@@ -184,6 +184,18 @@ pub fn counter(pid: u32, file: &str, label: &str) -> u64 {
     }
 }
 
+/// Sends SIGSTOP and waits for it to take effect. Until one thread has handled it, the others run on.
+pub fn stop_process(pid: u32) {
+    let process = nix::unistd::Pid::from_raw(pid.cast_signed());
+    nix::sys::signal::kill(process, nix::sys::signal::SIGSTOP).unwrap();
+    until("every thread to stop", || {
+        fs::read_dir(format!("/proc/{pid}/task")).unwrap().all(|thread| {
+            fs::read_to_string(thread.unwrap().path().join("stat"))
+                .is_ok_and(|stat| stat.contains(") T "))
+        })
+    });
+}
+
 pub fn page_size() -> i64 {
     nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).unwrap().unwrap()
 }

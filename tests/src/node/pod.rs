@@ -58,6 +58,11 @@ impl Pod {
         let name = manifest["metadata"]["name"].as_str().unwrap().to_owned();
         let object = wait_for("the pod to run", || {
             let object = get(&format!("{PODS}/{name}"));
+            assert!(
+                object["status"]["phase"] != "Failed",
+                "{name} has failed: {}",
+                object["status"]
+            );
             let runs = object["status"]["containerStatuses"][0]["state"]["running"].is_object();
             if runs { Ok(object) } else { Err(object["status"].to_string()) }
         });

@@ -140,8 +140,10 @@ pub fn an_ephemeral_container() {
 }
 
 pub fn the_static_cpu_manager() {
+    // This keeps the first CPU in the shared pool, and leaves room for the other pods' requests.
+    let reserved = json!({"cpu": "100m"});
     let _kubelet = Reconfigured::with(
-        &json!({"cpuManagerPolicy": "static", "reservedSystemCPUs": "0", "cpuManagerReconcilePeriod": "2s"}),
+        &json!({"cpuManagerPolicy": "static", "kubeReserved": reserved, "cpuManagerReconcilePeriod": "2s"}),
     );
     let mut guaranteed = Pod::manifest("exclusive", "pooled", "");
     guaranteed["spec"]["containers"][0]["resources"] =

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::{
-    harness::{MI, until},
+    harness::{MI, stop_process, until},
     node::{
         Flavor,
         cluster::{
@@ -98,8 +98,9 @@ pub fn systemd_is_told_of_live_changes() {
         pod.scope.path("cpuset.cpus").display()
     );
     let pid = agent_pids()[0];
+    stop_process(pid);
     assert_eq!(
-        sh(&format!("kill -STOP {pid}; trap 'kill -CONT {pid}' EXIT; {rewrite}; {read}")),
+        sh(&format!("trap 'kill -CONT {pid}' EXIT; {rewrite}; {read}")),
         format!("{}\n1,9", 128 * MI)
     );
 
