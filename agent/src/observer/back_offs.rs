@@ -11,7 +11,7 @@ use crate::clock::Time;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A series whose last write is younger than this is still going on, and would undo a repair at once.
 const ONGOING: Duration = Duration::from_millis(250);
-/// One look reports only this many such series, so a flood of many files costs no more than one of a few.
+/// One look reports at most this many ongoing series, which bounds the cost of a flood of many files.
 const MAX_ONGOING_PER_LOOK: usize = 64;
 
 #[derive(Default)]

@@ -1,7 +1,7 @@
 //! The agent's peers: the hook proxy, NRI, CRI, the Kubernetes API and the policy files, and the
 //! thread that evaluates transition rules.
 
-pub mod arrival;
+pub mod awaited_socket;
 mod call;
 pub mod cri;
 pub mod files;

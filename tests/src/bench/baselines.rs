@@ -30,7 +30,7 @@ impl Helper {
     }
 
     pub fn pause(&self) {
-        super::probe::freeze(self.0.id());
+        crate::harness::freeze(self.0.id());
     }
 
     pub fn resume(&self) {

@@ -8,11 +8,11 @@ use super::{
     baselines::Helper,
     chart, denial, fairness, floods,
     launch::{launch, restart},
-    probe::{Rival, Tail, cpu_time, freeze, now, settle, since, wake_ups},
+    probe::{Rival, Tail, cpu_time, now, settle, since, wake_ups},
     site::{FILES, Site, write_policies},
     table::{self, compare, distribution, percentile, row},
 };
-use crate::harness::{Agent, Cgroup, NriSocket, counter, is_v2, nri};
+use crate::harness::{Agent, Cgroup, NriSocket, counter, freeze, is_v2, nri};
 
 const CONTAINERS: usize = 250;
 const MANY: usize = 10_000;

@@ -12,10 +12,7 @@ use std::{
 
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::{
-        inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor},
-        signal,
-    },
+    sys::inotify::{AddWatchFlags, InitFlags, Inotify, InotifyEvent, WatchDescriptor},
     time::{ClockId, clock_gettime},
     unistd::Pid,
 };
@@ -181,9 +178,4 @@ pub fn settle(pid: u32, quiet: Duration) {
         std::thread::sleep(quiet);
         std::mem::replace(&mut last, cpu_time(pid)) == last
     });
-}
-
-pub fn freeze(pid: u32) {
-    signal::kill(Pid::from_raw(pid.cast_signed()), signal::SIGSTOP).unwrap();
-    settle(pid, Duration::from_millis(5));
 }

@@ -211,7 +211,7 @@ impl Agent {
 
     /// Runs `work` while SIGSTOP holds the agent, as if the agent were too busy to react.
     pub fn while_frozen<T>(&self, work: impl FnOnce() -> T) -> T {
-        super::stop_process(self.pid());
+        super::freeze(self.pid());
         let result = work();
         self.signal(nix::sys::signal::SIGCONT);
         result

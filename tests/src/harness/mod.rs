@@ -185,7 +185,7 @@ pub fn counter(pid: u32, file: &str, label: &str) -> u64 {
 }
 
 /// Sends SIGSTOP and waits for it to take effect. Until one thread has handled it, the others run on.
-pub fn stop_process(pid: u32) {
+pub fn freeze(pid: u32) {
     let process = nix::unistd::Pid::from_raw(pid.cast_signed());
     nix::sys::signal::kill(process, nix::sys::signal::SIGSTOP).unwrap();
     until("every thread to stop", || {

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cgroup, MI, http, stop_process, until, wait_for};
+use crate::harness::{Cgroup, MI, freeze, http, until, wait_for};
 
 pub const API: &str = "127.0.0.1:8001";
 pub const POLICIES: &str = "/apis/cgwarden.io/v1alpha1/cgrouppolicies";
@@ -165,7 +165,7 @@ pub fn pids_of(start: &str) -> Vec<u32> {
 /// Kills the agent, runs a script before it can be back, and waits until it is ready again.
 pub fn restart_agent(address: &str, meanwhile: &str) {
     let pid = agent_pids()[0];
-    stop_process(pid);
+    freeze(pid);
     sh(&format!("{meanwhile}\nkill -KILL {pid}"));
     until("a new agent", || agent_pids().iter().any(|new| *new != pid));
     expect_readiness(address, 200);

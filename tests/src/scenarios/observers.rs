@@ -127,7 +127,7 @@ fn one_feature_falls_back_alone() {
     assert_eq!(cause_each_event(&agent)[0]["writer"]["comm"], "tuner");
 }
 
-/// Linux 5.10 refuses this while an earlier scenario's programs are still being detached.
+/// Linux 5.10 refuses to turn ftrace off while an earlier scenario's programs are still being detached.
 fn turn_ftrace_off() -> Tunable {
     until("earlier programs to go", || aya::programs::loaded_programs().next().is_none());
     Tunable::set(FTRACE, "0")

@@ -11,7 +11,7 @@ use crate::{
     cgroup::Tree,
     cli::host::Kubernetes,
     engine::{self, Engine},
-    source::{arrival::Arrival, cri::Cri, gates, kubernetes, nri},
+    source::{awaited_socket::AwaitedSocket, cri::Cri, gates, kubernetes, nri},
 };
 
 /// How long the agent waits for one peer at startup before it goes on to the next.
@@ -70,7 +70,7 @@ impl Peers {
             self.cluster.map(follow).transpose().context("cannot use the Kubernetes API")?.unzip();
         let cri = Cri::new(engine.clone(), self.cri);
         nri::expect(engine, &self.nri);
-        let nri_socket = Arrival::new(self.nri);
+        let nri_socket = AwaitedSocket::new(self.nri);
         engine::start(engine)?;
         gates::spawn(engine.clone(), cluster)?;
         Ok(async move {

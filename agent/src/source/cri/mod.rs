@@ -26,7 +26,7 @@ use self::{
     info::Info,
 };
 use super::{
-    arrival::Arrival,
+    awaited_socket::AwaitedSocket,
     call::{Sandbox, bounded},
     socket,
     wire::from_wire,
@@ -52,7 +52,7 @@ const CONTAINER_RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::
 
 pub struct Cri {
     engine: Engine,
-    socket: Arrival,
+    socket: AwaitedSocket,
     runtime: RefCell<Option<Runtime>>,
     /// Whether the agent has warned that the runtime reports no resources.
     has_warned_of_no_resources: Cell<bool>,
@@ -74,7 +74,13 @@ impl Cri {
     pub fn new(engine: Engine, paths: Vec<PathBuf>) -> Self {
         cri::set_has_cri(&engine, socket::first_present(&paths).is_some());
         let (runtime, failing, has_warned_of_no_resources) = Default::default();
-        Self { engine, socket: Arrival::new(paths), runtime, has_warned_of_no_resources, failing }
+        Self {
+            engine,
+            socket: AwaitedSocket::new(paths),
+            runtime,
+            has_warned_of_no_resources,
+            failing,
+        }
     }
 
     async fn client(&self) -> Result<Client, NoRuntime> {

@@ -27,7 +27,7 @@ use tokio::{
 use tonic::Code;
 
 use self::events::{EVENTS, EventKind, Events};
-use super::{arrival::Arrival, cri::Cri, socket};
+use super::{awaited_socket::AwaitedSocket, cri::Cri, socket};
 use crate::{
     backoff::Backoff,
     engine::{
@@ -76,14 +76,14 @@ pub fn expect(engine: &Engine, paths: &[PathBuf]) {
 }
 
 /// Keeps the plugin connected to the first socket that exists. It may appear at any time.
-pub async fn run(engine: &Engine, cri: &Cri, arrival: &Arrival) -> Infallible {
+pub async fn run(engine: &Engine, cri: &Cri, awaited: &AwaitedSocket) -> Infallible {
     // The count of failures starts with the first connection, so it is `None` on a node without NRI.
     let (mut failures, mut basic_only) = (None, false);
     // Why the plugin is not connected and since when, until the agent is ready without it.
     let mut outage = Some(("its socket is gone".to_owned(), Instant::now()));
     outage.take_if(|_| engine.read(|state| !state.readiness.awaits_nri()));
     loop {
-        if let Some(path) = socket::first_present(arrival.paths()) {
+        if let Some(path) = socket::first_present(awaited.paths()) {
             let events = Events { engine, cri, reply_timeout: DEFAULT_REQUEST_TIMEOUT / 2 };
             let mut session = Session {
                 events,
@@ -109,7 +109,7 @@ pub async fn run(engine: &Engine, cri: &Cri, arrival: &Arrival) -> Infallible {
         }
         failures = failures.map(|failures| failures.saturating_add(1));
         match failures {
-            None if outage.is_none() => arrival.wait().await,
+            None if outage.is_none() => awaited.wait().await,
             _ => sleep(RECONNECT.delay(failures.unwrap_or(u32::MAX))).await,
         }
     }

@@ -140,7 +140,7 @@ pub fn an_ephemeral_container() {
 }
 
 pub fn the_static_cpu_manager() {
-    // This keeps the first CPU in the shared pool, and leaves room for the other pods' requests.
+    // A reservation of 100m keeps the first CPU in the shared pool, and leaves room for the other pods' requests.
     let reserved = json!({"cpu": "100m"});
     let _kubelet = Reconfigured::with(
         &json!({"cpuManagerPolicy": "static", "kubeReserved": reserved, "cpuManagerReconcilePeriod": "2s"}),

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::{
-    harness::{MI, stop_process, until},
+    harness::{MI, freeze, until},
     node::{
         Flavor,
         cluster::{
@@ -98,7 +98,7 @@ pub fn systemd_is_told_of_live_changes() {
         pod.scope.path("cpuset.cpus").display()
     );
     let pid = agent_pids()[0];
-    stop_process(pid);
+    freeze(pid);
     assert_eq!(
         sh(&format!("trap 'kill -CONT {pid}' EXIT; {rewrite}; {read}")),
         format!("{}\n1,9", 128 * MI)

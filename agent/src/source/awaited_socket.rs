@@ -17,8 +17,8 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// A server makes its socket a moment before it listens, and files in `/run` come in bursts.
 const SETTLE: Duration = Duration::from_millis(100);
 
-/// The paths at which a socket may appear.
-pub struct Arrival {
+/// A socket that may appear at one of several paths.
+pub struct AwaitedSocket {
     paths: Vec<PathBuf>,
     /// This is only made if the socket is missing at the start. It is then kept, because closing it
     /// would block the thread that answers hooks for a grace period of the kernel's.
@@ -31,7 +31,7 @@ struct Watcher {
     events: pipe::Receiver,
 }
 
-impl Arrival {
+impl AwaitedSocket {
     pub fn new(paths: Vec<PathBuf>) -> Self {
         let is_missing = !paths.is_empty() && socket::first_present(&paths).is_none();
         Self { paths, watcher: is_missing.then(Watcher::new).and_then(Result::ok) }
@@ -71,11 +71,11 @@ impl Watcher {
     /// Drops the earlier events, and asks for one when something appears on the way to one of `paths`.
     fn watch(&self, paths: &[PathBuf]) -> nix::Result<()> {
         while self.events.try_read(&mut [0; 4096]).is_ok() {}
-        let arrival =
+        let new_entry =
             AddWatchFlags::IN_CREATE | AddWatchFlags::IN_MOVED_TO | AddWatchFlags::IN_ONESHOT;
         for path in paths {
             let nearest = path.ancestors().skip(1).find(|directory| directory.is_dir());
-            self.inotify.add_watch(nearest.unwrap_or(".".as_ref()), arrival)?;
+            self.inotify.add_watch(nearest.unwrap_or(".".as_ref()), new_entry)?;
         }
         Ok(())
     }
@@ -91,9 +91,9 @@ mod tests {
     async fn a_socket_in_a_new_directory_ends_the_wait_before_any_poll() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("run/nri/nri.sock");
-        let arrival = Arrival::new(vec![path.clone()]);
-        let mut wait = pin!(arrival.wait());
-        // Each of these uses up a watch.
+        let awaited = AwaitedSocket::new(vec![path.clone()]);
+        let mut wait = pin!(awaited.wait());
+        // Each new directory uses up a one-shot watch.
         for directory in ["other", "run", "run/nri"] {
             assert!(timeout(2 * SETTLE, &mut wait).await.is_err());
             fs::create_dir(folder.path().join(directory)).unwrap();
@@ -101,6 +101,6 @@ mod tests {
         assert!(timeout(2 * SETTLE, &mut wait).await.is_err());
         let _listener = UnixListener::bind(&path).unwrap();
         timeout(SAFETY_NET / 2, wait).await.unwrap();
-        assert!(arrival.watcher.is_some());
+        assert!(awaited.watcher.is_some());
     }
 }
