@@ -44,13 +44,20 @@ pub(super) struct Hierarchy {
     cached: Option<CachedDir>,
 }
 
-/// A directory that is opened once, at its first use, for all of its files.
+/// What a cache opens only once, at its first use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum KeptOpen {
+    Directory,
+    /// The files of the settings and of the usage that they limit.
+    Files,
+    DirectoryAndFiles,
+}
+
 #[derive(Debug)]
 struct CachedDir {
     directory: String,
-    opened: OnceLock<nix::Result<OwnedFd>>,
-    /// If this is set, the files of its settings stay open for writing and for the read-back.
-    files: Option<Mutex<LiteMap<File, Arc<OwnedFd>>>>,
+    opened: Option<OnceLock<nix::Result<OwnedFd>>>,
+    files: Option<Mutex<LiteMap<String, Arc<OwnedFd>>>>,
 }
 
 impl Deref for Hierarchy {
@@ -100,7 +107,7 @@ impl Hierarchy {
             | ResolveFlag::RESOLVE_NO_XDEV;
         let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(resolve);
         match &self.cached {
-            Some(CachedDir { directory: cached, opened, .. })
+            Some(CachedDir { directory: cached, opened: Some(opened), .. })
                 if cached == directory && !name.is_empty() =>
             {
                 let opened = opened
@@ -111,12 +118,12 @@ impl Hierarchy {
         }
     }
 
-    /// Returns a copy that opens `directory` only once. With `keeps_files`, each setting's file
-    /// stays open too, for its read, its write and its read-back.
-    pub(super) fn caching(&self, directory: &str, keeps_files: bool) -> Self {
-        let files = keeps_files.then(Mutex::default);
-        let cached =
-            Some(CachedDir { directory: directory.into(), opened: OnceLock::new(), files });
+    /// Returns a copy with a cache for `directory`. A file of a plain folder is never kept open,
+    /// because each write has to truncate it.
+    pub(super) fn caching(&self, directory: &str, kept: KeptOpen) -> Self {
+        let opened = (kept != KeptOpen::Files).then(OnceLock::new);
+        let files = (kept != KeptOpen::Directory && !self.is_plain_folder).then(Mutex::default);
+        let cached = Some(CachedDir { directory: directory.into(), opened, files });
         Self { mount: Arc::clone(&self.mount), cached }
     }
 
@@ -158,18 +165,34 @@ impl Hierarchy {
         file: File,
         flags: OFlag,
     ) -> nix::Result<Arc<OwnedFd>> {
-        let open = |flags| self.open(directory, &file.to_string(), flags).map(Arc::new);
+        self.open_cached(directory, file.to_string(), flags, OFlag::O_RDWR)
+    }
+
+    /// Opens the file that has the usage. With a cache, the write need not wait until it is closed.
+    pub(super) fn open_usage(&self, directory: &str, name: String) -> nix::Result<Arc<OwnedFd>> {
+        self.open_cached(directory, name, OFlag::O_RDONLY, OFlag::O_RDONLY)
+    }
+
+    /// Opens a file with `cached_flags` if it can be kept open so, and otherwise with `flags`.
+    fn open_cached(
+        &self,
+        directory: &str,
+        name: String,
+        flags: OFlag,
+        cached_flags: OFlag,
+    ) -> nix::Result<Arc<OwnedFd>> {
+        let open = |flags| self.open(directory, &name, flags).map(Arc::new);
         let cached = self.cached.as_ref().filter(|cached| cached.directory == directory);
         let Some(files) = cached.and_then(|cached| cached.files.as_ref()) else {
             return open(flags);
         };
         let mut files = files.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(opened) = files.get(&file) {
+        if let Some(opened) = files.get(&name) {
             return Ok(Arc::clone(opened));
         }
         // The tree may be mounted read-only, for an audit.
-        let Ok(opened) = open(OFlag::O_RDWR) else { return open(flags) };
-        files.insert(file, Arc::clone(&opened));
+        let Ok(opened) = open(cached_flags) else { return open(flags) };
+        files.insert(name, Arc::clone(&opened));
         Ok(opened)
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use cgwarden_model::setting::Controller;
 
 use super::{
-    hierarchy::{Error, Hierarchy},
+    hierarchy::{Error, Hierarchy, KeptOpen},
     mounts,
 };
 
@@ -29,16 +29,21 @@ impl Tree {
 
     /// Returns a copy that opens `directory` only once, for reading several of its files in a row.
     pub fn caching(&self, directory: &str) -> Self {
-        self.with_cache(directory, false)
+        self.with_cache(directory, KeptOpen::Directory)
     }
 
     /// Returns a copy that also keeps each file open, for settings that are likely to be written next.
     pub fn caching_for_writes(&self, directory: &str) -> Self {
-        self.with_cache(directory, !self.is_plain_folder())
+        self.with_cache(directory, KeptOpen::DirectoryAndFiles)
     }
 
-    fn with_cache(&self, directory: &str, keeps_files: bool) -> Self {
-        let caching = |hierarchy: &Hierarchy| hierarchy.caching(directory, keeps_files);
+    /// Returns a copy that only keeps each file open. One setting is not worth opening its directory.
+    pub fn caching_for_one_write(&self, directory: &str) -> Self {
+        self.with_cache(directory, KeptOpen::Files)
+    }
+
+    fn with_cache(&self, directory: &str, kept: KeptOpen) -> Self {
+        let caching = |hierarchy: &Hierarchy| hierarchy.caching(directory, kept);
         Self { hierarchies: self.hierarchies.iter().map(caching).collect() }
     }
 

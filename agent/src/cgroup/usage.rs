@@ -2,7 +2,10 @@
 
 use cgwarden_model::setting::{Controller, File};
 
-use super::{hierarchy::entry, tree::Tree};
+use super::{
+    hierarchy::{entry, read_whole},
+    tree::Tree,
+};
 
 impl Tree {
     /// Returns how much is in use of the resource that `file` limits. A file that limits a rate,
@@ -20,7 +23,8 @@ impl Tree {
             File::HugetlbRsvdLimit(size) => format!("hugetlb.{size}.rsvd.usage_in_bytes"),
             _ => return None,
         };
-        self.of(file.controller())?.number(directory, &name)
+        let opened = self.of(file.controller())?.open_usage(directory, name).ok()?;
+        read_whole(&opened).ok()?.trim().parse().ok()
     }
 
     /// Returns how much of [`Self::usage`] is page cache that the kernel can drop at once. Dirty
