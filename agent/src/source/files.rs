@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    ffi::OsString,
     fs, io,
     os::fd::AsFd,
     path::{Path, PathBuf},
@@ -13,7 +14,7 @@ use cgwarden_client::files::{list, load_listed};
 use cgwarden_model::{document::Problem, policy::Loaded};
 use nix::{
     poll::{PollFd, PollFlags, PollTimeout, poll},
-    sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, WatchDescriptor},
+    sys::inotify::{AddWatchFlags as Mask, InitFlags, Inotify, InotifyEvent, WatchDescriptor},
 };
 
 /// An editor saves a file in several steps, so a reload waits until no event has come for this
@@ -36,6 +37,9 @@ pub struct Watcher {
     inotify: Inotify,
     /// The real path of each watched directory.
     watches: HashMap<WatchDescriptor, PathBuf>,
+    /// The watch on the nearest existing parent, and the only entry of it that matters. This is `None`
+    /// if there are links, because those can lead through any entry.
+    way_in: Option<(WatchDescriptor, OsString)>,
     /// The files that have been changed and not closed yet, by real path, with the last change's time.
     being_written: HashMap<PathBuf, Instant>,
     /// The files that have been changed since the last read began.
@@ -51,6 +55,7 @@ impl Watcher {
             directory: std::path::absolute(directory)?,
             inotify: Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
             watches: HashMap::new(),
+            way_in: None,
             being_written: HashMap::new(),
             changed: HashSet::new(),
             is_stale: false,
@@ -92,12 +97,15 @@ impl Watcher {
         let contents = Mask::IN_MODIFY | Mask::IN_CLOSE_WRITE;
         self.has_failed_watch = false;
         // Watch the nearest existing parent too, to see the directory being created or replaced.
-        if let Some(parent) = directory.ancestors().skip(1).find(|parent| parent.is_dir()) {
-            self.watch(parent, Mask::empty());
-        }
+        let entry = directory.ancestors().find(|entry| entry.parent().is_some_and(Path::is_dir));
+        self.way_in = entry.and_then(|entry| {
+            let watch = self.watch(entry.parent()?, Mask::empty())?;
+            Some((watch, entry.file_name().filter(|_| !entry.is_symlink())?.to_owned()))
+        });
         self.watch(&directory, contents);
         let paths = list(&directory);
         for link in paths.iter().flatten().filter(|path| path.is_symlink()) {
+            self.way_in = None;
             if let Some(parent) = fs::canonicalize(link).ok().as_deref().and_then(Path::parent) {
                 self.watch(parent, contents);
             }
@@ -109,14 +117,14 @@ impl Watcher {
         paths
     }
 
-    fn watch(&mut self, directory: &Path, extra: Mask) {
-        let Ok(real) = fs::canonicalize(directory) else { return };
+    fn watch(&mut self, directory: &Path, extra: Mask) -> Option<WatchDescriptor> {
+        let real = fs::canonicalize(directory).ok()?;
         let add_to_mask = Mask::from_bits_retain(nix::libc::IN_MASK_ADD);
         let entries = Mask::IN_CREATE | Mask::IN_DELETE | Mask::IN_MOVE | Mask::IN_ATTRIB;
-        match self.inotify.add_watch(&real, entries | extra | add_to_mask) {
-            Ok(watch) => _ = self.watches.insert(watch, real),
-            Err(_) => self.has_failed_watch = true,
-        }
+        let added = self.inotify.add_watch(&real, entries | extra | add_to_mask).ok();
+        self.has_failed_watch |= added.is_none();
+        self.watches.insert(added?, real);
+        added
     }
 
     /// Starts a thread that passes the files to `on_reload` after each change, and at least once
@@ -143,18 +151,32 @@ impl Watcher {
         thread::Builder::new().name("cgwarden-files".into()).spawn(run).map(drop)
     }
 
-    /// Waits for inotify events, and returns whether there were any.
+    /// Waits for an event that can concern the files, and returns whether there was one.
     fn wait(&mut self, timeout: Duration) -> bool {
-        let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
-        // An interrupted poll only causes an early reload, so its error is ignored.
-        let _ = poll(&mut [PollFd::new(self.inotify.as_fd(), PollFlags::POLLIN)], timeout);
-        self.take_events()
+        let started = Instant::now();
+        while let Some(left) = timeout.checked_sub(started.elapsed()) {
+            let left = PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX);
+            let ready = poll(&mut [PollFd::new(self.inotify.as_fd(), PollFlags::POLLIN)], left);
+            if self.take_events() {
+                return true;
+            }
+            // An interrupted poll only causes an early reload.
+            if ready != Ok(1) {
+                break;
+            }
+        }
+        false
     }
 
-    /// Notes which files are being written, and returns whether there were any events.
+    /// Notes which files are being written, and returns whether any event can concern the files.
     fn take_events(&mut self) -> bool {
+        let is_beside = |event: &InotifyEvent| match (&self.way_in, &event.name) {
+            (Some((parent, entry)), Some(name)) => event.wd == *parent && name != entry,
+            _ => false,
+        };
         let batches = std::iter::from_fn(|| self.inotify.read_events().ok());
-        let events: Vec<_> = batches.take(MAX_BATCHES).flatten().collect();
+        let events = batches.take(MAX_BATCHES).flatten();
+        let events: Vec<_> = events.filter(|event| !is_beside(event)).collect();
         for event in &events {
             if event.mask.contains(Mask::IN_Q_OVERFLOW) {
                 self.being_written.clear();
@@ -171,5 +193,40 @@ impl Watcher {
             }
         }
         !events.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn a_change_beside_the_directory_only_counts_if_a_link_can_lead_through_it() {
+        let setups: [(fn(&Path) -> io::Result<()>, bool); 4] = [
+            (|_| Ok(()), false),
+            (|directory| fs::create_dir(directory), false),
+            (|directory| symlink("beside", directory), true),
+            (
+                |directory| {
+                    fs::create_dir(directory).and(symlink("../beside", directory.join("a.yaml")))
+                },
+                true,
+            ),
+        ];
+        for (set_up, counts) in setups {
+            let parent = tempfile::tempdir().unwrap();
+            let directory = parent.path().join("policies");
+            set_up(&directory).unwrap();
+            let mut watcher = Watcher::new(&directory).unwrap();
+            watcher.read();
+            fs::write(parent.path().join("beside"), "").unwrap();
+            assert_eq!(watcher.take_events(), counts);
+            fs::rename(&directory, parent.path().join("old"))
+                .or_else(|_| fs::create_dir(&directory))
+                .unwrap();
+            assert!(watcher.take_events());
+        }
     }
 }
