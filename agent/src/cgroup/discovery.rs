@@ -107,18 +107,29 @@ impl Tree {
         else {
             return Vec::new();
         };
-        let own = format!("{}/{name}", pod.as_str());
+        self.container_at(&ManagedDir(format!("{}/{name}", pod.as_str()).into()), id, subgroup)
+    }
+
+    /// Does the same for a container whose directory has been found before, without listing its pod's.
+    pub fn container_at(
+        &self,
+        own: &ManagedDir,
+        id: &ContainerId,
+        subgroup: &str,
+    ) -> Vec<ManagedDir> {
         // A directory that something is mounted on is listed, but cannot be opened.
-        let Some(own) = self.existing(own) else { return Vec::new() };
+        if !self.exists(own) {
+            return Vec::new();
+        }
         // crun makes no child under a bare id, so a child of that name would be the workload's own.
         // A pod's annotation gives the name, so it must not lead anywhere else.
         let is_child = !matches!(subgroup, "" | "." | "..") && !subgroup.contains('/');
-        let child = if name != id.as_str() && is_child {
-            self.existing(format!("{}/{subgroup}", &*own))
+        let child = if own.rsplit('/').next() != Some(id.as_str()) && is_child {
+            self.existing(format!("{}/{subgroup}", &**own))
         } else {
             None
         };
-        [own].into_iter().chain(child).collect()
+        [own.clone()].into_iter().chain(child).collect()
     }
 
     /// Returns the pod's directory, if it exists.

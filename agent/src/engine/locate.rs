@@ -21,11 +21,22 @@ use crate::{
 /// Returns whether the cgroup has directories that it did not have before. `trigger` is reported
 /// if it has ended. With `end_if_empty`, a container that has no processes counts as ended.
 pub fn locate(engine: &Engine, id: &ManagedId, trigger: Trigger, end_if_empty: bool) -> bool {
+    locate_for(engine, id, id, trigger, end_if_empty)
+}
+
+/// `reconciled` is the cgroup whose reconcile this is a part of. It need not be queued again.
+fn locate_for(
+    engine: &Engine,
+    id: &ManagedId,
+    reconciled: &ManagedId,
+    trigger: Trigger,
+    end_if_empty: bool,
+) -> bool {
     let mut has_new_dirs = false;
     loop {
         let placement = match id {
             ManagedId::Tier(path) => return locate_tier(engine, path),
-            ManagedId::Pod(uid) => locate_pod(engine, uid, trigger),
+            ManagedId::Pod(uid) => locate_pod(engine, uid, reconciled, trigger),
             ManagedId::Container(id) => locate_container(engine, id, trigger, end_if_empty),
         };
         watches::update_watches(engine);
@@ -54,7 +65,12 @@ fn locate_tier(engine: &Engine, path: &TierPath) -> bool {
     })
 }
 
-fn locate_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) -> Placement {
+fn locate_pod(
+    engine: &Engine,
+    uid: &PodUid,
+    reconciled: &ManagedId,
+    trigger: Trigger,
+) -> Placement {
     let (tree, now) = (engine.tree(), engine.clock().now());
     let snapshot = engine.read(|state| {
         let pod = state.ledger.pod(uid)?;
@@ -92,8 +108,8 @@ fn locate_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) -> Placement {
         }
         let placement = place(state, &ManagedId::Pod(uid.clone()), vec![dir], targets);
         if placement == Placement::NewWatches {
-            for id in state.ledger.ids_in_pod(uid) {
-                state.schedule.enqueue(&id).locate(trigger).all = true;
+            for id in state.ledger.ids_in_pod(uid).iter().filter(|id| *id != reconciled) {
+                state.schedule.enqueue(id).locate(trigger).all = true;
             }
         }
         placement
@@ -103,6 +119,7 @@ fn locate_pod(engine: &Engine, uid: &PodUid, trigger: Trigger) -> Placement {
 /// What is known of a container before its directory is looked for.
 struct ContainerSnapshot {
     pod_path: Option<PodPath>,
+    known_dir: Option<ManagedDir>,
     has_had_dir: bool,
     is_starting: bool,
     is_stopping: bool,
@@ -121,7 +138,7 @@ fn locate_container(
         state.ledger.get(&managed_id)?.parent().filter(|pod| state.locations.dirs(pod).is_empty())
     });
     if let Some(pod) = unplaced_parent {
-        locate(engine, &pod, trigger, false);
+        locate_for(engine, &pod, &managed_id, trigger, false);
     }
     // Take the snapshot first. Otherwise a concurrent hook makes a missing directory look like an exit.
     let now = engine.clock().now();
@@ -129,6 +146,7 @@ fn locate_container(
         let (pod, container) = state.ledger.container_with_pod(id)?;
         Some(ContainerSnapshot {
             pod_path: pod.path.clone(),
+            known_dir: state.locations.dirs(&managed_id).first().cloned(),
             has_had_dir: container.has_had_dir,
             is_starting: container.cgroup.is_open(WindowKind::Start, now),
             is_stopping: container.is_stopping || end_if_empty,
@@ -137,8 +155,11 @@ fn locate_container(
         })
     });
     let Some(snapshot) = snapshot else { return Placement::Unchanged };
-    let find = |pod| tree.find_container(pod, id, &snapshot.subgroup);
-    let dirs = snapshot.pod_path.as_ref().map(find).unwrap_or_default();
+    let dirs = match (&snapshot.known_dir, &snapshot.pod_path) {
+        (Some(own), _) => tree.container_at(own, id, &snapshot.subgroup),
+        (None, Some(pod)) => tree.find_container(pod, id, &snapshot.subgroup),
+        (None, None) => Vec::new(),
+    };
     let Some(own) = dirs.first() else {
         handle_missing_dir(engine, id, &snapshot, trigger);
         return Placement::Unchanged;
