@@ -250,6 +250,9 @@ pub fn recheck_children(
     id: &ManagedId,
     file: File,
 ) {
+    if matches!(id, ManagedId::Container(_)) {
+        return;
+    }
     let mut recheck = |below: Managed<'_>, file: File| {
         if depends_on_ancestors(file, node) && below.cgroup().manages(file) {
             schedule.enqueue(&below.id()).add_changed_above(file);

@@ -76,9 +76,25 @@ struct Plan {
 /// The cgroup changed while it was being reconciled, so the reconcile has to be repeated.
 struct Outdated;
 
+/// How far a reconcile has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    Complete,
+    Outdated,
+    /// See [`ReconcileInput::needs_second_pass`].
+    NeedsSecondPass,
+}
+
+impl From<Result<(), Outdated>> for Progress {
+    fn from(result: Result<(), Outdated>) -> Self {
+        result.map_or(Self::Outdated, |()| Self::Complete)
+    }
+}
+
 pub fn reconcile(engine: &Engine, id: &ManagedId, mut work: Work, runner: &mut impl Runner) {
     if let Some(repaired) = work.repaired.take() {
-        work.all |= !engine.update(|state, _| record_repairs(state, id, *repaired));
+        let progress = engine.update(|state, _| record_repairs(state, id, *repaired));
+        work.all |= progress != Progress::Complete;
     }
     if work.locate.is_some() || engine.read(|state| state.locations.dirs(id).is_empty()) {
         let has_new_dirs =
@@ -102,23 +118,26 @@ pub fn reconcile(engine: &Engine, id: &ManagedId, mut work: Work, runner: &mut i
         let dirs = state.locations.dirs(id).to_vec();
         snapshot(&mut state.ledger, &state.context, id, dirs, &mut work, now)
     });
-    let mut is_complete = true;
+    let mut progress = Progress::Complete;
     if let Some(input) = input {
         if input.is_full || !input.targets.is_empty() {
-            is_complete = enforce(engine, id, &input, runner).is_ok() && !input.needs_second_pass;
+            progress = match enforce(engine, id, &input, runner) {
+                Ok(()) if input.needs_second_pass => Progress::NeedsSecondPass,
+                result => result.into(),
+            };
         }
         if let (ManagedId::Container(container), true) = (id, work.count_kills) {
             oom::count_kills(engine, container, &input.dirs);
         }
     }
     // This comes before the waiters are dropped, so that a pause lets writes through once it returns.
-    if engine.update(|state, now| finish(state, id, &mut work, is_complete, now)) {
+    if engine.update(|state, now| finish(state, id, &mut work, progress, now)) {
         denial::update_files(engine);
     }
 }
 
-/// Records the repairs that were written from entries, and returns whether they are up to date.
-pub(super) fn record_repairs(state: &mut State, id: &ManagedId, repaired: Repaired) -> bool {
+/// Records the repairs that were written from entries.
+pub(super) fn record_repairs(state: &mut State, id: &ManagedId, repaired: Repaired) -> Progress {
     let Repaired { generation, decisions, writes, outcomes, time } = repaired;
     if let Some(mut cgroup) = state.ledger.edit_cgroup(id) {
         for (decision, write) in decisions.iter().zip(writes) {
@@ -136,7 +155,7 @@ pub(super) fn record_repairs(state: &mut State, id: &ManagedId, repaired: Repair
         needs_second_pass: false,
         closes_window: false,
     };
-    record(state, id, &input, decisions, outcomes, &Observed::default(), time).1.is_ok()
+    record(state, id, &input, decisions, outcomes, &Observed::default(), time).1.into()
 }
 
 /// Picks the settings that `work` is about. Returns `None` if the cgroup has no directory.
@@ -413,7 +432,7 @@ pub(super) fn finish(
     state: &mut State,
     id: &ManagedId,
     work: &mut Work,
-    is_complete: bool,
+    progress: Progress,
     now: Time,
 ) -> bool {
     state.reclaims.end(id, &mut state.schedule);
@@ -431,9 +450,11 @@ pub(super) fn finish(
         stalls,
         ..
     } = state;
-    let managed = ledger.get(id);
+    let (managed, is_complete) = (ledger.get(id), progress == Progress::Complete);
     if is_complete || managed.is_none() {
         readiness.note_reconciled(id);
+    } else if progress == Progress::NeedsSecondPass && work.waiters.is_empty() {
+        schedule.postpone(id, now).all = true;
     } else {
         let again = schedule.enqueue(id);
         again.all = true;
@@ -446,10 +467,13 @@ pub(super) fn finish(
             next_deadline(managed, !dirs.is_empty(), now),
         );
         systemd.enqueue_if_due(id, managed, dirs);
-        stalls.set_watch(id, plan::stall::claim_that_can_stall(managed.cgroup()).and(dirs.first()));
+        if progress != Progress::NeedsSecondPass {
+            let can_stall = plan::stall::claim_that_can_stall(managed.cgroup());
+            stalls.set_watch(id, can_stall.and(dirs.first()));
+        }
         rollouts.wake_if_affected(managed);
         let (cgroup, context) = (managed.cgroup(), context.plan_context(ledger.curve(), now));
-        match RepairEntries::new(cgroup, managed.into(), context).filter(|_| is_complete) {
+        match is_complete.then(|| RepairEntries::new(cgroup, managed.into(), context)).flatten() {
             Some(entries) => repair_entries.insert(id.clone(), entries),
             None => repair_entries.remove(id),
         };

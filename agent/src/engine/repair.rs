@@ -52,7 +52,11 @@ pub fn look_up(state: &State, id: &ManagedId, work: &Work, now: Time) -> Option<
 /// left to a reconcile.
 pub fn repair(engine: &Engine, id: &ManagedId, work: Work, ready: Ready, runner: &mut impl Runner) {
     let Ready { generation, dir, node, repairs } = ready;
-    let (tree, dirs) = (engine.tree().caching_for_writes(&dir), std::slice::from_ref(&dir));
+    let dirs = std::slice::from_ref(&dir);
+    let tree = match repairs.len() {
+        1 => engine.tree().caching_for_one_write(&dir),
+        _ => engine.tree().caching_for_writes(&dir),
+    };
     runner.between_steps();
     let (mut decisions, mut writes, mut left) = (Vec::<Decision>::new(), Vec::new(), Vec::new());
     for (repair, (file, write)) in repairs.into_iter().zip(work.foreign_writes) {
@@ -79,17 +83,15 @@ pub fn repair(engine: &Engine, id: &ManagedId, work: Work, ready: Ready, runner:
     let has_denial_changes = engine.update(|state, now| {
         let repaired = Repaired { generation, decisions, writes, outcomes, time: now };
         if left.is_empty() && !is_gone && !state.schedule.is_backed_up() {
-            let is_current = reconcile::record_repairs(state, id, repaired);
-            return reconcile::finish(state, id, &mut Work::default(), is_current, now);
+            let progress = reconcile::record_repairs(state, id, repaired);
+            return reconcile::finish(state, id, &mut Work::default(), progress, now);
         }
-        // The bookkeeping goes to the back of the queue, so that other cgroups' writes come first.
-        let later = state.schedule.enqueue(id);
-        later.repaired = Some(Box::new(repaired));
+        state.schedule.postpone(id, now).repaired = Some(Box::new(repaired));
         for (file, write) in left {
-            later.add_earlier_foreign_write(file, write);
+            state.schedule.enqueue(id).add_earlier_foreign_write(file, write);
         }
         if is_gone {
-            later.locate(Trigger::Kernel);
+            state.schedule.enqueue(id).locate(Trigger::Kernel);
         }
         state.schedule.finish(id, now);
         false

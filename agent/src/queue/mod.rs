@@ -29,6 +29,8 @@ use crate::clock::Time;
 
 /// How long rejected work stays pending before it is retried.
 const RETRY_DELAY: Duration = Duration::from_millis(50);
+/// How long postponed work lets other work go first. After that it asks for a seat like any other.
+const MAX_POSTPONEMENT: Duration = Duration::from_secs(1);
 
 /// A queue that hands out keyed work and admin commands in a fair order. New work for a waiting key
 /// is merged into its pending work. A key is never handed out twice at once, and is never dropped.
@@ -40,6 +42,8 @@ pub struct Queue<K, W> {
     arrivals: Vec<K>,
     hooks: VecDeque<K>,
     seated: VecDeque<(K, Seat)>,
+    /// The postponed keys with their deadlines, the oldest first.
+    postponed: VecDeque<(K, Time)>,
     rejected: Vec<K>,
     /// The rejected keys, grouped by class and namespace, with the oldest first.
     backlogs: BTreeMap<(Class, String), VecDeque<K>>,
@@ -52,6 +56,7 @@ pub struct Queue<K, W> {
 enum KeyState {
     #[default]
     Unplaced,
+    Postponed,
     Queued(Class),
     Rejected(Class),
     Ready,
@@ -72,6 +77,7 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
             arrivals: Vec::new(),
             hooks: VecDeque::new(),
             seated: VecDeque::new(),
+            postponed: VecDeque::new(),
             rejected: Vec::new(),
             backlogs: BTreeMap::new(),
             is_retrying: false,
@@ -84,7 +90,21 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         if self.arrivals.last() != Some(key) {
             self.arrivals.push(key.clone());
         }
-        &mut self.waiting.entry(key.clone()).or_default().0
+        let (work, state) = self.waiting.entry(key.clone()).or_default();
+        if *state == KeyState::Postponed {
+            *state = KeyState::Unplaced;
+        }
+        work
+    }
+
+    /// Returns the key's work to add to, and lets all other work go first. The postponement ends
+    /// as soon as the key is enqueued, and does not begin if the key already has work.
+    pub fn postpone(&mut self, key: &K, now: Time) -> &mut W {
+        if self.waiting.contains_key(key) {
+            return self.enqueue(key);
+        }
+        self.postponed.push_back((key.clone(), now + MAX_POSTPONEMENT));
+        &mut self.waiting.entry(key.clone()).or_insert((W::default(), KeyState::Postponed)).0
     }
 
     pub fn waiting(&self, key: &K) -> Option<&W> {
@@ -92,7 +112,10 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
     }
 
     pub fn needs_sorting(&self) -> bool {
-        self.is_retrying || !self.arrivals.is_empty() || !self.scheduler.admissions.is_empty()
+        self.is_retrying
+            || !self.arrivals.is_empty()
+            || !self.postponed.is_empty()
+            || !self.scheduler.admissions.is_empty()
     }
 
     /// Places the newly enqueued keys, and moves up those that have become more urgent. Returns
@@ -126,6 +149,9 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         for key in std::mem::take(&mut self.arrivals) {
             due = due.or(self.place(key, &describe, now));
         }
+        while let Some(key) = self.end_postponement(now) {
+            due = due.or(self.place(key, &describe, now));
+        }
         for key in std::mem::take(&mut self.rejected) {
             let Some(request) = self.waiting(&key).map(|work| describe(&key, work)) else {
                 continue;
@@ -136,6 +162,16 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
                 .push_back(key);
         }
         if self.backlogs.is_empty() { due } else { Some(now + RETRY_DELAY) }
+    }
+
+    /// Returns the oldest postponed key if its time is up, or if no other work waits.
+    fn end_postponement(&mut self, now: Time) -> Option<K> {
+        let is_idle = !self.has_ready() && !self.is_backed_up();
+        let (key, _) = self.postponed.pop_front_if(|(_, deadline)| is_idle || *deadline <= now)?;
+        if let Some((_, state @ KeyState::Postponed)) = self.waiting.get_mut(&key) {
+            *state = KeyState::Unplaced;
+        }
+        Some(key)
     }
 
     /// Passes a key to the scheduler, unless it is a hook's and can run at once. If the key has to
@@ -152,7 +188,7 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         let (work, state) = self.waiting.get_mut(&key)?;
         let request = describe(&key, work);
         match *state {
-            KeyState::Ready => return None,
+            KeyState::Ready | KeyState::Postponed => return None,
             KeyState::Queued(class) | KeyState::Rejected(class) if class <= request.class => {
                 return None;
             }
@@ -255,6 +291,12 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         let (work, _) = self.waiting.remove(&key)?;
         self.running.insert(key.clone(), seat);
         Some((key, work))
+    }
+
+    /// Takes the work that has come for a running key, so that the same run can do it too.
+    pub fn take_next_work(&mut self, key: &K) -> Option<W> {
+        self.running.get(key)?;
+        self.waiting.remove(key).map(|(work, _)| work)
     }
 
     /// Marks a key that has no work as running, so that no worker starts on it. If this returns

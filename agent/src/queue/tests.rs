@@ -25,6 +25,11 @@ impl Case {
         self.sort();
     }
 
+    fn postpone(&mut self, key: Key) {
+        self.queue.postpone(&key, self.now).get_or_insert(Class::Repair);
+        self.sort();
+    }
+
     fn sort(&mut self) {
         let describe = |key: &Key, class: &Option<Class>| Request {
             class: class.unwrap(),
@@ -127,6 +132,33 @@ fn a_hook_or_a_repair_takes_its_key_out_of_a_rollouts_queue() {
 }
 
 #[test]
+fn postponed_work_goes_last_unless_more_comes_for_its_key_or_its_time_is_up() {
+    let (quiet, slow) = (("quiet", 0), MAX_POSTPONEMENT / 50);
+    for (is_enqueued, took, places) in
+        [(false, MS, 100..101), (true, MS, 3..12), (false, slow, 50..62)]
+    {
+        let mut case = Case::new(&[]);
+        (0..100).for_each(|number| case.enqueue(("loud", number), Class::Repair));
+        case.postpone(quiet);
+        if is_enqueued {
+            case.enqueue(quiet, Class::Repair);
+        }
+        let order: Vec<_> = std::iter::from_fn(|| case.work(|_| took)).collect();
+        let place = order.iter().position(|key| *key == quiet).unwrap();
+        assert!(places.contains(&place) && order.len() == 101, "{place}");
+    }
+}
+
+#[test]
+fn work_that_waits_already_is_not_postponed() {
+    let mut case = Case::new(&[]);
+    (0..100).for_each(|number| case.enqueue(("loud", number), Class::Repair));
+    case.enqueue(("quiet", 0), Class::Repair);
+    case.postpone(("quiet", 0));
+    assert!(case.order()[..12].contains(&("quiet", 0)));
+}
+
+#[test]
 fn the_lowest_precedence_wins_then_the_name_and_a_dangling_schema_is_skipped() {
     let (first, tied, late, dangling) = (
         schema("exempt", 5, "a"),
@@ -213,7 +245,7 @@ fn a_level_borrows_what_others_lend_up_to_its_limit() {
 
 proptest! {
     #[test]
-    fn whatever_is_marked_is_done_even_if_rejected_or_reconfigured(steps in prop::collection::vec((0..6_u8, 0..12_u32), 0..200)) {
+    fn whatever_is_marked_is_done_even_if_postponed_rejected_or_reconfigured(steps in prop::collection::vec((0..8_u8, 0..12_u32), 0..200)) {
         let (reject, short) = (limited(1, "limitResponse: {type: Reject}"), limited(1, "limitResponse: {type: Queue, queuing: {queues: 2, handSize: 1, queueLengthLimit: 2}}"));
         let mut case = Case::new(&[(Kind::Level, "repair", &reject), (Kind::Level, "rollout", &short)]);
         let (mut dirty, mut running) = (BTreeSet::new(), Vec::new());
@@ -226,6 +258,11 @@ proptest! {
                 }
                 3 => running.extend(case.queue.take().map(|(key, _)| key).inspect(|key| assert!(dirty.remove(key) && !running.contains(key)))),
                 4 => running.pop().into_iter().for_each(|key| case.queue.done(&key, case.now)),
+                5 => {
+                    case.postpone(key);
+                    dirty.insert(key);
+                }
+                6 => case.queue.take_next_work(&key).into_iter().for_each(|_| assert!(dirty.remove(&key) && running.contains(&key))),
                 _ if number == 0 => case.queue.configure(Flows::new(&Catalog::example(&[(Kind::Level, "repair", &short)])).0, case.now),
                 _ => _ = case.queue.retry(case.now),
             }

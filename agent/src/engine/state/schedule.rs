@@ -65,17 +65,23 @@ impl Schedule {
         self.queue.enqueue(id)
     }
 
+    /// Queues a reconcile that has nothing urgent to write, so that other cgroups' writes come first.
+    pub fn postpone(&mut self, id: &ManagedId, now: Time) -> &mut Work {
+        self.queue.postpone(id, now)
+    }
+
     /// Returns the work that waits for a cgroup.
     pub fn queued(&self, id: &ManagedId) -> Option<&Work> {
         self.queue.waiting(id)
     }
 
-    /// Takes the foreign writes out of the work that waits for a cgroup.
+    /// Takes the foreign writes out of the work that waits for a cgroup's running reconcile to end.
     pub fn take_foreign_writes(&mut self, id: &ManagedId) -> Vec<(File, ForeignWrite)> {
-        if self.queued(id).is_none() {
-            return Vec::new();
+        match self.queued(id).map(Work::is_only_foreign_writes) {
+            Some(true) => self.queue.take_next_work(id).unwrap_or_default().foreign_writes,
+            Some(false) => std::mem::take(&mut self.enqueue(id).foreign_writes),
+            None => Vec::new(),
         }
-        std::mem::take(&mut self.enqueue(id).foreign_writes)
     }
 
     /// Queues a reconcile, and returns a receiver that ends when it is complete.
