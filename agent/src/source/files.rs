@@ -204,7 +204,8 @@ mod tests {
 
     #[test]
     fn a_change_beside_the_directory_only_counts_if_a_link_can_lead_through_it() {
-        let setups: [(fn(&Path) -> io::Result<()>, bool); 4] = [
+        type SetUp = fn(&Path) -> io::Result<()>;
+        let setups: [(SetUp, bool); 4] = [
             (|_| Ok(()), false),
             (|directory| fs::create_dir(directory), false),
             (|directory| symlink("beside", directory), true),
