@@ -7,11 +7,13 @@ use super::{
     launch::restart_with,
     probe::{now, settle, since},
     site::Site,
-    table::{compare, percentile, row},
+    table::{compare, row},
 };
 use crate::harness::{Agent, counter};
 
 const CALLS: u32 = 5000;
+/// How often the mode is set. It alternates between `Repair` and `Deny`.
+const ROUNDS: usize = 30;
 
 pub fn run(site: &Site<'_>) {
     let agent = site.agent;
@@ -25,7 +27,7 @@ pub fn run(site: &Site<'_>) {
         since(started) / CALLS
     };
     let [mut reads, mut writes] = [(); 2].map(|()| [Vec::new(), Vec::new()]);
-    for round in 0..6 {
+    for round in 0..ROUNDS {
         let denies = round % 2;
         let spec = ["onForeignWrite: Repair", "onForeignWrite: Deny"][denies];
         agent.set_policy("deny", Some(spec));
@@ -38,9 +40,11 @@ pub fn run(site: &Site<'_>) {
             writes[denies].push(time(&|| file.write_at(b"x", 0).unwrap()));
         }
     }
-    for (call, [without, with]) in [("read", reads), ("write", writes)] {
+    for (call, runs) in [("read", reads), ("write", writes)] {
+        // A busy machine adds more to a run than the LSM program does, so the fastest runs count.
+        let [without, with] = runs.map(|times| times.into_iter().min().unwrap());
         let what = format!("A {call} of one byte of an ordinary file under Deny");
-        compare(&what, percentile(&with, 50), ("Repair", percentile(&without, 50)), None);
+        compare(&what, with, ("Repair", without), None);
     }
     // A fresh start leaves out what the benchmark's own queries have allocated.
     restart_with(agent, "--tiers --koordinator");
