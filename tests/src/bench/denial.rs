@@ -12,8 +12,10 @@ use super::{
 use crate::harness::{Agent, counter};
 
 const CALLS: u32 = 5000;
-/// How often the mode is set. It alternates between `Repair` and `Deny`.
-const ROUNDS: usize = 30;
+const RUNS_IN_ROUND: usize = 25;
+/// How often the mode is set. It alternates between `Repair` and `Deny`. Each change patches kernel
+/// code that a busy node is running, and the emulator does not survive many of those.
+const ROUNDS: usize = 6;
 
 pub fn run(site: &Site<'_>) {
     let agent = site.agent;
@@ -35,7 +37,7 @@ pub fn run(site: &Site<'_>) {
             agent.expect_state(&site.containers[0].id, "onForeignWrite", "enforced");
         }
         settle(agent.pid(), Duration::from_millis(500));
-        for _ in 0..5 {
+        for _ in 0..RUNS_IN_ROUND {
             reads[denies].push(time(&|| file.read_at(&mut [0], 0).unwrap()));
             writes[denies].push(time(&|| file.write_at(b"x", 0).unwrap()));
         }
