@@ -45,6 +45,8 @@ pub fn run(arguments: &[String]) {
                 cluster::sh("kubectl apply --filename /payload/deploy/chart/crds");
                 // Under emulation, the node's own services can keep both CPUs busy.
                 cluster::sh("systemctl set-property --runtime guest.service CPUWeight=10000");
+                // kubelet watches every cgroup, and the benchmark makes some 17,000 of them.
+                cluster::sh("echo 100000 > /proc/sys/fs/inotify/max_user_watches");
                 bench.status().unwrap().success()
             }
             "pod-starts" => {
