@@ -166,8 +166,11 @@ impl Pod {
         });
     }
 
+    /// The history also has the events of earlier pods with this name, which are left out.
     pub fn events(&self, kind: &str) -> Vec<Value> {
-        events(&format!("--type {kind} default/{}", self.name))
+        let mut named = events(&format!("--type {kind} default/{}", self.name));
+        named.retain(|event| event["uid"].as_str().is_none_or(|uid| uid == self.uid));
+        named
     }
 
     /// Checks that nothing has counted as drift, by causing one drift and waiting for it.
