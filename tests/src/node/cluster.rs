@@ -123,7 +123,9 @@ pub fn agent_pod() -> Value {
 }
 
 pub fn agent_address() -> String {
-    format!("{}:9467", agent_pod()["status"]["podIP"].as_str().unwrap())
+    let pod = agent_pod();
+    let port = &pod["spec"]["containers"][0]["ports"][0]["containerPort"];
+    format!("{}:{port}", pod["status"]["podIP"].as_str().unwrap())
 }
 
 /// Prints the agent's memory and CPU use. With `--release`, these are the basis of the chart's requests.
