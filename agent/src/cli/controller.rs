@@ -56,7 +56,7 @@ impl Controller {
                 _ = interrupt.recv() => {}
             }
         };
-        controller::run(config.try_into()?, options, probes, stop).await;
+        Box::pin(controller::run(config.try_into()?, options, probes, stop)).await;
         Ok(())
     }
 }
