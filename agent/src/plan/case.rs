@@ -25,9 +25,11 @@ pub(super) struct Case<'a> {
 }
 
 impl Case<'_> {
-    /// Whether the agent wrote this value, and was killed before it could store that it had.
+    /// Whether this value comes from a write of the agent that was never verified, because the agent
+    /// was killed or the kernel calls the partition invalid.
     pub fn is_our_write(&self, found: &Value) -> bool {
-        self.is_any_of([self.setting.known.write_intent.as_deref()], found)
+        let intent = self.setting.known.write_intent.as_deref();
+        self.is_any_of([intent], found) || intent.is_some_and(|one| found.is_invalid_partition(one))
     }
 
     pub fn is_any_of<const N: usize>(&self, values: [Option<&Value>; N], found: &Value) -> bool {

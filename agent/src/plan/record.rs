@@ -187,7 +187,9 @@ impl Recorder<'_> {
             Ok(read) if self.context.is_met(self.key, value, &read) => (Action::Write, Some(read)),
             // If the kernel accepted this value before, another process wrote between the write and
             // the read-back. A release may differ too: a cpuset that cannot be emptied gets all CPUs.
-            Ok(_) if was_in_force || target.releases => (Action::Write, Some(value.clone())),
+            Ok(read) if (was_in_force || target.releases) && !read.is_invalid_partition(value) => {
+                (Action::Write, Some(value.clone()))
+            }
             Ok(read) => {
                 let shown = self.key.print(&read, self.context.curve);
                 let reason = format!("after the write the kernel shows {shown:?}");

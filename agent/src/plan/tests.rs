@@ -23,6 +23,8 @@ struct Model {
     files: Settings,
     /// Whether the kernel takes a state.
     accepts: Box<dyn Fn(&Settings) -> bool>,
+    /// What the kernel shows after it has taken a text.
+    shows: fn(&str) -> &str,
     now: Time,
     /// When each write was tried, and whether it worked.
     writes: Vec<(Time, File, bool)>,
@@ -37,6 +39,7 @@ impl Model {
             cgroup: CgroupState::default(),
             files: Settings::new(),
             accepts: Box::new(|_| true),
+            shows: |text| text,
             now: Duration::from_secs(1000),
             writes: Vec::new(),
             notes: Vec::new(),
@@ -84,9 +87,11 @@ impl Model {
             plan_context,
         );
         let mut outcomes = BySetting::new();
-        for WriteStep { key, text, .. } in order(&decisions, &observed, plan_context) {
+        let steps = order(&decisions, &observed, plan_context);
+        prepare(&mut self.cgroup, &decisions, &steps, &observed, plan_context);
+        for WriteStep { key, text, .. } in steps {
             let mut next = self.files.clone();
-            next.insert(key.clone(), key.read(&text).unwrap());
+            next.insert(key.clone(), key.read((self.shows)(&text)).unwrap());
             let accepted = (self.accepts)(&next);
             if accepted {
                 self.files = next;
@@ -171,6 +176,39 @@ fn a_refused_write_backs_off_says_so_once_and_recovers() {
     model.wait(Duration::from_mins(1));
     assert_eq!((model.announced(), model.drifts()), (vec![State::Refused, State::Enforced], 0));
     assert_eq!(model.cgroup.next_deadline(), None);
+}
+
+fn partition(kind: &str) -> Resources {
+    let unified = [("cpuset.cpus.partition".into(), kind.into())].into();
+    Resources { unified, ..Resources::default() }
+}
+
+fn with_invalid_root(text: &str) -> &str {
+    if text == "root" { "root invalid (cpuset.cpus is empty)" } else { text }
+}
+
+#[test]
+fn a_partition_that_the_kernel_calls_invalid_is_no_drift_and_its_tries_back_off() {
+    let mut model = Model::new(Node::example_v2(), &partition("member"));
+    model.shows = with_invalid_root;
+    model.ask(&partition("root"));
+    let other_reason = Value::Word("root invalid (Parent is not a partition root)".into());
+    model.files.insert(File::Partition.into(), other_reason);
+    model.wait(Duration::from_mins(5));
+    assert!(model.writes.len() < 20, "{} writes", model.writes.len());
+    assert_eq!(model.state(File::Partition), State::Refused);
+
+    model.ask(&partition("member"));
+    assert_eq!((model.state(File::Partition), model.drifts()), (State::Enforced, 0));
+}
+
+#[test]
+fn a_partition_that_becomes_invalid_is_not_called_enforced() {
+    let mut model = Model::new(Node::example_v2(), &partition("root"));
+    model.shows = with_invalid_root;
+    model.files.insert(File::Partition.into(), Value::Word(with_invalid_root("root").into()));
+    model.reconcile();
+    assert_eq!(model.state(File::Partition), State::Refused);
 }
 
 #[test]

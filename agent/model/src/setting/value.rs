@@ -48,6 +48,13 @@ impl Value {
         if let Self::Ids(ids) = self { Some(ids) } else { None }
     }
 
+    /// Returns whether this is how the kernel shows a cpuset partition of the kind `written` that it
+    /// has accepted but cannot set up, as in `root invalid (reason)`.
+    pub fn is_invalid_partition(&self, written: &Self) -> bool {
+        let (Self::Word(shown), Self::Word(written)) = (self, written) else { return false };
+        shown.strip_prefix(written).is_some_and(|rest| rest.starts_with(" invalid"))
+    }
+
     /// Fills in the missing part of a bandwidth from `other`. Any other value is returned
     /// unchanged.
     #[must_use]
