@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::symlink, time::Instant};
 
 use crate::harness::{
-    Agent, Container, EXAMPLES, MI, Resources, until, until_eq, usual, with_memory,
+    Agent, Container, EXAMPLES, MI, Resources, drop_page_cache, until, until_eq, usual, with_memory,
 };
 
 super::scenarios! {
@@ -61,6 +61,7 @@ fn check_effect(agent: &Agent, name: &str, app: &mut Container<'_>) {
         // The benchmark of the outcomes measures what a neighbour gains from that.
         "idle-batch" => assert_eq!(app.parent().read("cpu.idle"), "1"),
         "keep-cache" => {
+            drop_page_cache();
             app.read_file(32).unwrap();
             let (tier, cached) = (app.parent().parent(), app.stat("memory.stat", "file"));
             let size = Resources { cpu_quota: -1, ..with_memory(512) };

@@ -1,6 +1,6 @@
 //! Memory protection, which only has its effect if the pod and its tiers have it too.
 
-use crate::harness::{Agent, Cgroup, Container, MI, usual, with_memory};
+use crate::harness::{Agent, Cgroup, Container, MI, drop_page_cache, usual, with_memory};
 
 super::scenarios! {
     protection_keeps_a_cache_from_its_neighbour_only_with_tiers needs V2AndSolitude,
@@ -37,6 +37,7 @@ fn protection_keeps_a_cache_from_its_neighbour_only_with_tiers() {
         assert_eq!(web.parent().read("memory.low"), (32 * MI).to_string());
         assert_eq!(tier.read("memory.low") == "0", flags.is_empty());
 
+        drop_page_cache();
         web.read_file(24).unwrap();
         let mut batch = agent.limited_pod("batch", &with_memory(256)).run("app", with_memory(256));
         batch.read_file(160).unwrap();

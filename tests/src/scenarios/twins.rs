@@ -378,7 +378,10 @@ fn run_with(seeds: Range<u64>, uses_nri: bool, edit_policy: fn(&mut Value, &mut 
         // An entry that had outlived a window would have taken a resize for drift, and one that had
         // outlived its claim would undo this write.
         assert_eq!(twins[0].drifts("repaired"), u64::from(is_overwritten));
-        if is_v2() && !immutable.contains(&"pids.max") {
+        // A value that has been put back is kept until the window ends. Behind the proxy an update's
+        // window lasts 30 s, so only some seeds can wait for that.
+        if is_v2() && !immutable.contains(&"pids.max") && (uses_nri || seed % 25 == 10) {
+            twins[0].app.wait_for_window();
             twins[0].app.write("pids.max", 777);
             twins[0].expect_repair();
             assert_eq!(twins[0].app.read("pids.max"), "777");
