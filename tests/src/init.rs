@@ -41,6 +41,7 @@ pub fn run(arguments: &[String]) {
     mount("devpts", "/dev/pts", "");
     mount("bpf", "/sys/fs/bpf", "");
     mount("securityfs", "/sys/kernel/security", "");
+    mount("debugfs", "/sys/kernel/debug", "");
     install_programs();
     if Path::new("/debian.tar").exists() {
         shell("tar -xf /debian.tar -C /; ln -s usr/lib /lib; ln -s usr/lib64 /lib64");

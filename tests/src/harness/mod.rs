@@ -68,6 +68,13 @@ pub fn has_fentry() -> bool {
     cfg!(target_arch = "x86_64") || !release.starts_with("6.1.") && !is_linux_5_10()
 }
 
+/// Returns whether the guest's kernel preempts its own code, and with it eBPF programs.
+pub fn is_preemptible() -> bool {
+    // A kernel without this file was built for one mode, which for Debian's is `voluntary`.
+    let modes = fs::read_to_string("/sys/kernel/debug/sched/preempt").unwrap_or_default();
+    modes.contains("(full)") || modes.contains("(lazy)")
+}
+
 /// Returns whether the guest's kernel can attach BPF LSM programs, and runs them.
 pub fn has_bpf_lsm() -> bool {
     let active = fs::read_to_string("/sys/kernel/security/lsm").unwrap();

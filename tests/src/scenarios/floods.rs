@@ -10,7 +10,7 @@ use std::{
 };
 
 use crate::harness::{
-    Agent, Container, Flood, files, has_fentry, until, usual, wait_for, with_memory,
+    Agent, Container, Flood, files, has_fentry, is_preemptible, until, usual, wait_for, with_memory,
 };
 
 super::scenarios! {
@@ -55,7 +55,8 @@ fn merge_count_and_repair(flags: &str) {
     let pid = quiet.overwrite(files().quota, 7000);
     quiet.expect(files().quota, 50_000);
     // With kprobes, the kernel skips the return of a write while too many others are under way.
-    let can_skip = !flags.is_empty() || !has_fentry();
+    let uses_kprobes = !flags.is_empty() || !has_fentry();
+    let can_skip = uses_kprobes || is_preemptible();
     let drift = agent.expect_event("drift", &quiet.id);
     assert!(drift["writer"]["pid"] == pid || can_skip && drift["writer"].is_null(), "{drift}");
     until("many writes", || {
@@ -67,12 +68,19 @@ fn merge_count_and_repair(flags: &str) {
     loud.expect(files().quota, 50_000);
     let [writes, refusals] = [writes, refusals].map(|count| count.load(Ordering::Relaxed));
     let lost = || agent.metric("observer_lost_events_total");
-    if can_skip {
+    let uncounted = || before + writes + refusals + 2 - agent.metric("observer_writes_total");
+    if uses_kprobes {
         // Such a write counts as lost at its thread's next one, and three threads have written.
         wait_for("every write to be counted", || {
-            let missing =
-                before + writes + refusals + 2 - agent.metric("observer_writes_total") - lost();
+            let missing = uncounted() - lost();
             if (0..=3).contains(&missing) { Ok(()) } else { Err(missing) }
+        });
+    } else if can_skip {
+        // The kernel skips fexit while a preempted run is under way. Each skip counts as lost, even one
+        // for a write of the agent's own.
+        wait_for("every write to be counted or lost", || {
+            let (uncounted, lost) = (uncounted(), lost());
+            if (0..=lost).contains(&uncounted) { Ok(()) } else { Err((uncounted, lost)) }
         });
     } else {
         agent.expect_metric("observer_writes_total result=\"written\"", before + writes + 1);
