@@ -58,13 +58,16 @@ pub fn a_write_and_a_kill_while_the_agent_is_away_are_named() {
     pod.settle();
     let (pids, procs) =
         (pod.inner.path("pids.max"), pod.inner.path(files().memory).with_file_name("cgroup.procs"));
-    let hog =
-        format!("echo $$ > {}; exec dd if=/dev/zero of=/dev/null bs=96M count=1", procs.display());
+    // Cgroup v1 kills one process at a time, and would begin with another if that had a higher score.
+    let hog = format!(
+        "echo 1000 > /proc/self/oom_score_adj; echo $$ > {}; exec dd if=/dev/zero of=/dev/null bs=96M count=1",
+        procs.display()
+    );
     let address = agent_address();
     restart_agent(&address, &format!("echo 7 > {}", pids.display()));
     let drift = wait_for("the drift", || pod.events("drift").pop().ok_or(()));
     assert_eq!(drift["writer"]["comm"], "bash");
-    // The kill takes the whole container with it.
+    // On cgroup v2 the kill takes the whole container with it.
     restart_agent(&address, &format!("bash -c '{hog}' || true"));
     let oom = wait_for("the kill", || pod.events("oom").pop().ok_or(()));
     assert_eq!(pod.events("oom").len(), 1);
