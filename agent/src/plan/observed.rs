@@ -31,6 +31,18 @@ impl Observed {
         self.dirs.first()?.get(key)?.value()
     }
 
+    /// Lets the set of crun's child stand for its parent's too. On cgroup v1, crun before 1.11 leaves
+    /// the parent all of the pod's CPUs, and could not widen the child's set if that were narrowed.
+    pub fn use_childs_set(&mut self, key: &Key) {
+        let [own, child] = &mut self.dirs[..] else { return };
+        let set = child.get(key).filter(|reading| {
+            reading.value().and_then(Value::ids).is_some_and(|ids| !ids.is_empty())
+        });
+        if let Some(set) = set {
+            own.insert(key.clone(), set.clone());
+        }
+    }
+
     /// Returns the name that the weight has on this node, with its value.
     pub(super) fn weight(&self, dir: usize) -> Option<(File, &Value)> {
         let files = [File::CpuWeight, File::CpuShares];

@@ -141,7 +141,8 @@ impl Container<'_> {
     /// Writes only the values that an update names.
     pub fn write_update(&self, update: &Resources) {
         let mut for_scope = update.clone();
-        // crun sets its scope's limits through systemd, which has no cpusets on cgroup v1.
+        // crun sets its scope's limits through systemd, which has no cpusets on cgroup v1. Before
+        // 1.11 it does not write them itself either.
         if self.runtime.nests && !super::is_v2() {
             (for_scope.cpuset_cpus, for_scope.cpuset_mems) = Default::default();
         }

@@ -10,6 +10,7 @@ super::scenarios! {
     a_resize_stays_when_cri_o_forgets_it,
     a_resize_that_neither_side_remembers_stays,
     a_first_install_keeps_a_forgotten_resize,
+    a_first_install_keeps_a_containers_cpus_and_lets_them_grow,
     another_plugins_update_is_taken_up_and_outlasts_a_restart,
     the_creations_edit_is_never_taken_for_kubelets needs V2,
     what_the_start_hooks_write_is_adopted,
@@ -96,6 +97,21 @@ fn a_first_install_keeps_a_forgotten_resize() {
         cri_o.connect(&[&app]);
         expect_limits(&cri_o, &app, 70_000, mebibytes);
     }
+}
+
+fn a_first_install_keeps_a_containers_cpus_and_lets_them_grow() {
+    let agent = Agent::prepare("");
+    let mut cri_o = CriO::serve(&agent, 36);
+    let with_cpus = |cpus: &str| Resources { cpuset_cpus: cpus.into(), ..usual() };
+    let mut app = cri_o.run(&agent.unannounced_pod("web", Driver::Systemd), with_cpus("0"));
+    agent.launch(None);
+    cri_o.connect(&[&app]);
+    expect_limits(&cri_o, &app, 50_000, 64);
+    assert_eq!(app.inner().read("cpuset.cpus"), "0");
+
+    cri_o.update(&mut app, &with_cpus("0-1")).unwrap();
+    expect_limits(&cri_o, &app, 50_000, 64);
+    assert_eq!(app.inner().read("cpuset.cpus"), "0-1");
 }
 
 fn another_plugins_update_is_taken_up_and_outlasts_a_restart() {
