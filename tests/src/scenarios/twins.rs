@@ -325,6 +325,10 @@ fn run(seeds: Range<u64>, uses_nri: bool) {
 
 fn run_with(seeds: Range<u64>, uses_nri: bool, edit_policy: fn(&mut Value, &mut Rng)) {
     let agent = Agent::start("--tiers");
+    // This policy selects no pod, and keeps the LSM program attached. QEMU 7.2 seldom survives a
+    // kernel that patches its `read` and `write` for every other seed.
+    let unused = "selector: {matchLabels: {app: none}}, container: {cpu: {weight: 50}}";
+    agent.set_policy("unused", Some(&format!("{unused}, onForeignWrite: Deny")));
     let mut nri = uses_nri.then(|| NriSocket::open(&agent).connect("0.12.0", &[]));
     for seed in seeds {
         let mut random = Rng::with_seed(seed);
