@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cgwarden_model::{
     policy::Manager,
-    setting::{BySetting, Curve, File, Key, State, Status, Value, systemd},
+    setting::{BySetting, Curve, File, Key, State, Status, Units, Value, systemd},
 };
 
 use super::{
@@ -93,7 +93,10 @@ impl Recorder<'_> {
         let was_contested = setting.is_contested;
         setting.is_contested |=
             is_new_drift && is_over_budget(setting, now) && !matches!(action, Action::Skip(_));
+        // A write that has no record of its own can follow one that has changed nothing.
         let foreign_write = setting.foreign_write.as_deref().cloned();
+        let foreign_write = foreign_write
+            .filter(|write| !writes_target(write, &self.decision.target, self.context));
 
         if let Action::Wait(until) = action {
             setting.deadline = Some(until);
@@ -463,6 +466,15 @@ impl Recorder<'_> {
             self.notes.push(Note::Became { status, desired, found, manager, foreign_write });
         }
     }
+}
+
+/// Whether the bytes of this write are known to mean the target's value.
+fn writes_target(write: &ForeignWrite, target: &Target, context: PlanContext<'_>) -> bool {
+    let (Some(text), Target { key, value: Some(value), .. }) = (&write.text, target) else {
+        return false;
+    };
+    let mut written = key.file.parse(text, Units::Kernel).into_iter().flatten();
+    written.any(|(line, written)| line == *key && context.is_met(key, value, &written.or(value)))
 }
 
 /// Counts a repair, and ends a fight with another writer after a minute without one.

@@ -11,7 +11,7 @@ use super::*;
 use crate::{
     claims::{NodeContext, in_node_files},
     clock::Time,
-    ledger::{CgroupState, RuntimeValues, Via, WindowChange, WindowKind},
+    ledger::{CgroupState, ForeignWrite, RuntimeValues, Via, WindowChange, WindowKind},
 };
 
 const MI: i64 = 1 << 20;
@@ -176,6 +176,21 @@ fn a_refused_write_backs_off_says_so_once_and_recovers() {
     model.wait(Duration::from_mins(1));
     assert_eq!((model.announced(), model.drifts()), (vec![State::Refused, State::Enforced], 0));
     assert_eq!(model.cgroup.next_deadline(), None);
+}
+
+#[test]
+fn a_write_of_the_desired_value_is_not_blamed_for_a_later_ones_drift() {
+    for (text, is_blamed) in [("50000", false), ("50000 100000\n", false), ("7000", true)] {
+        let resources =
+            Resources { cpu_quota: 50_000, cpu_period: 100_000, ..Resources::default() };
+        let (mut model, key) = (Model::new(Node::example_v2(), &resources), File::CpuMax.into());
+        let write = ForeignWrite { time: model.now, writer: None, text: Some(text.into()) };
+        model.cgroup.setting_mut(&key).foreign_write = Some(Box::new(write));
+        model.files.insert(key.clone(), key.read("7000 100000").unwrap());
+        model.reconcile();
+        let Some(Note::Drift { foreign_write, .. }) = model.notes.pop() else { panic!("no drift") };
+        assert_eq!(foreign_write.is_some(), is_blamed, "{text}");
+    }
 }
 
 fn partition(kind: &str) -> Resources {
