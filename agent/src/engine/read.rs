@@ -36,7 +36,7 @@ pub fn read_files<'a>(
     for (key, value) in targets {
         read(&mut observed, key);
         if matches!(key.file, File::Cpus | File::Mems) && node.is_v1(key.file) {
-            observed.use_childs_set(key);
+            observed.use_childs_cpuset(key);
         }
         let Some(value) = value else { continue };
         // The burst is bounded by the quota, and leaving idle resets the weight.

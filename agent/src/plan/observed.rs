@@ -31,9 +31,9 @@ impl Observed {
         self.dirs.first()?.get(key)?.value()
     }
 
-    /// Lets the set of crun's child stand for its parent's too. On cgroup v1, crun before 1.11 leaves
-    /// the parent all of the pod's CPUs, and could not widen the child's set if that were narrowed.
-    pub fn use_childs_set(&mut self, key: &Key) {
+    /// Takes the cpuset of crun's child for that of the scope above it. On cgroup v1, crun before 1.11
+    /// leaves the scope all of the pod's CPUs, and cannot widen the child's cpuset beyond the scope's.
+    pub fn use_childs_cpuset(&mut self, key: &Key) {
         let [own, child] = &mut self.dirs[..] else { return };
         let set = child.get(key).filter(|reading| {
             reading.value().and_then(Value::ids).is_some_and(|ids| !ids.is_empty())

@@ -93,10 +93,10 @@ impl Recorder<'_> {
         let was_contested = setting.is_contested;
         setting.is_contested |=
             is_new_drift && is_over_budget(setting, now) && !matches!(action, Action::Skip(_));
-        // A write that has no record of its own can follow one that has changed nothing.
+        // A write of the target's value has caused no drift. A later one has, which the kernel merged.
         let foreign_write = setting.foreign_write.as_deref().cloned();
         let foreign_write = foreign_write
-            .filter(|write| !writes_target(write, &self.decision.target, self.context));
+            .filter(|write| !has_target_value(write, &self.decision.target, self.context));
 
         if let Action::Wait(until) = action {
             setting.deadline = Some(until);
@@ -469,7 +469,7 @@ impl Recorder<'_> {
 }
 
 /// Whether the bytes of this write are known to mean the target's value.
-fn writes_target(write: &ForeignWrite, target: &Target, context: PlanContext<'_>) -> bool {
+fn has_target_value(write: &ForeignWrite, target: &Target, context: PlanContext<'_>) -> bool {
     let (Some(text), Target { key, value: Some(value), .. }) = (&write.text, target) else {
         return false;
     };

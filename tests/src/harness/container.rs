@@ -142,7 +142,7 @@ impl Container<'_> {
     pub fn write_update(&self, update: &Resources) {
         let mut for_scope = update.clone();
         // crun sets its scope's limits through systemd, which has no cpusets on cgroup v1. Before
-        // 1.11 it does not write them itself either.
+        // 1.11, crun does not write the scope's cpuset directly either.
         if self.runtime.nests && !super::is_v2() {
             (for_scope.cpuset_cpus, for_scope.cpuset_mems) = Default::default();
         }

@@ -101,8 +101,8 @@ pub fn http(address: &str, request: &str, content_type: &str, body: &str) -> Opt
     Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
 }
 
-/// Frees the page cache that earlier scenarios have left. With it the whole node reclaims, and then the
-/// multi-generational LRU does not hold `memory.low`.
+/// Frees the page cache that earlier scenarios have left. A full cache makes the whole node reclaim,
+/// and then the multi-generational LRU does not hold `memory.low`.
 pub fn drop_page_cache() {
     nix::unistd::sync();
     fs::write("/proc/sys/vm/drop_caches", "3").unwrap();

@@ -75,7 +75,7 @@ fn merge_count_and_repair(flags: &str) {
             let missing = uncounted() - lost();
             if (0..=3).contains(&missing) { Ok(()) } else { Err(missing) }
         });
-    } else if can_skip {
+    } else if is_preemptible() {
         // The kernel skips fexit while a preempted run is under way. Each skip counts as lost, even one
         // for a write of the agent's own.
         wait_for("every write to be counted or lost", || {

@@ -325,8 +325,8 @@ fn run(seeds: Range<u64>, uses_nri: bool) {
 
 fn run_with(seeds: Range<u64>, uses_nri: bool, edit_policy: fn(&mut Value, &mut Rng)) {
     let agent = Agent::start("--tiers");
-    // This policy selects no pod, and keeps the LSM program attached. QEMU 7.2 seldom survives a
-    // kernel that patches its `read` and `write` for every other seed.
+    // This policy selects no pod, and keeps the LSM program attached. Each attach or detach patches
+    // the kernel's code, which can crash a guest of QEMU 7.2.
     let unused = "selector: {matchLabels: {app: none}}, container: {cpu: {weight: 50}}";
     agent.set_policy("unused", Some(&format!("{unused}, onForeignWrite: Deny")));
     let mut nri = uses_nri.then(|| NriSocket::open(&agent).connect("0.12.0", &[]));
