@@ -225,6 +225,9 @@ fn of_two_equal_limits_the_containers_is_named() {
 fn a_kill_within_a_cpusets_memory_nodes_is_told_apart() {
     // With swap on the node, the kernel goes on trying to reclaim from a cgroup that may not swap.
     crate::init::shell("swapoff /dev/nvme0n1");
+    // The kernel scales `oom_score_adj` by the size of the small NUMA node, so the test process can
+    // outscore the workload by its memory alone.
+    std::fs::write("/proc/self/oom_score_adj", "-1000").unwrap();
     for observer in ["ebpf", "inotify"] {
         let agent = Agent::start(&format!("--observer {observer}"));
         let mut app =
@@ -234,5 +237,6 @@ fn a_kill_within_a_cpusets_memory_nodes_is_told_apart() {
         let event = agent.expect_event("oom", "workload");
         assert_eq!([&event["container"], &event["limit"]], ["app", "numa"], "{observer}");
     }
+    std::fs::write("/proc/self/oom_score_adj", "0").unwrap();
     crate::init::shell("swapon /dev/nvme0n1");
 }
