@@ -42,7 +42,8 @@ pub fn poll_backlog(engine: &Engine) {
 /// Returns the result of `next`, and whether more events may be waiting.
 fn poll_batch<T>(engine: &Engine, next: impl FnOnce(&mut State, Time) -> T) -> (T, bool) {
     let (mut observer, mut events) = (engine.lock_observer(), Vec::new());
-    let has_more = observer.poll(&mut events);
+    // Once the workers have stopped, the events stay in the pinned ring buffer for the next agent.
+    let has_more = !engine.read(|state| state.schedule.is_stopping()) && observer.poll(&mut events);
     for event in &events {
         if let Event::Written { file, writer, .. } = event {
             tracing::trace!(file, ?writer, "saw a write");

@@ -48,9 +48,8 @@ fn read_counter(tree: &Tree, dir: &ManagedDir) -> Option<OomCounter> {
     Some(OomCounter { kills, groups })
 }
 
-/// Turns every kill that has happened into an event, because the agent is stopping.
+/// Turns every kill that has been read into an event, because the agent is stopping.
 pub(super) fn report_all_kills(engine: &Engine) {
-    observe::poll_backlog(engine);
     engine.update(|State { ledger, schedule, oom, .. }, _| {
         oom.attribute_kills(ledger, schedule, Time::MAX)
     });

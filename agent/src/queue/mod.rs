@@ -323,6 +323,11 @@ impl<K: Clone + Eq + Hash, W: Default> Queue<K, W> {
         }
     }
 
+    /// Whether no key is waiting or running.
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.running.is_empty()
+    }
+
     pub fn has_ready(&self) -> bool {
         !self.hooks.is_empty() || !self.seated.is_empty()
     }

@@ -10,6 +10,7 @@ super::scenarios! {
     a_write_and_a_kill_during_a_restart_are_named_once,
     the_same_with_kprobes,
     kills_all_through_restarts_are_each_reported_once,
+    writes_just_before_a_stop_each_name_their_writer,
     pins_of_another_version_are_replaced,
     restore_and_the_flag_leave_no_pins,
 }
@@ -83,6 +84,31 @@ fn kills_all_through_restarts_are_each_reported_once() {
     pids.sort_unstable();
     pids.dedup();
     assert!(pids.len() == kills && !pids.contains(&None), "{events:#?}");
+}
+
+fn writes_just_before_a_stop_each_name_their_writer() {
+    let agent = Agent::start("");
+    agent.set_policy("p", Some("container: {unified: {pids.max: 512}}"));
+    let pod = agent.pod("web");
+    let containers: Vec<_> =
+        (0..20).map(|number| pod.run(&format!("c{number}"), usual())).collect();
+    for container in &containers {
+        agent.expect_state(&container.id, "pids.max", "enforced");
+    }
+    // The agent finds the records and the signal at the same moment.
+    let mut writers: Vec<u64> = agent.while_frozen(|| {
+        let writers = containers.iter().map(|one| one.overwrite("pids.max", 100).into()).collect();
+        agent.signal(nix::sys::signal::SIGTERM);
+        writers
+    });
+    agent.terminate();
+    agent.launch(None);
+    let events = agent.expect_events("drift", containers.len());
+    let mut named: Vec<_> =
+        events.iter().filter_map(|event| event["writer"]["pid"].as_u64()).collect();
+    writers.sort_unstable();
+    named.sort_unstable();
+    assert_eq!(named, writers);
 }
 
 fn pins_of_another_version_are_replaced() {

@@ -10,7 +10,8 @@ use super::{
     step::{Fate, Step, steps},
 };
 use crate::{
-    engine::{policies, status},
+    clock::Time,
+    engine::{policies, start, status},
     ledger::Via,
 };
 
@@ -79,6 +80,39 @@ fn an_announced_resize_to_the_last_reply_counts_if_the_pod_spec_has_it() {
     }
     node.calm_down();
     expect_limit_and_no_drift(&mut node, 64);
+}
+
+fn overwrite_and_send_event(node: &mut Node) {
+    node.take(&Step::Overwrite(0, 2));
+    node.take(&Step::Event(0, Fate::Once));
+}
+
+#[test]
+fn a_stop_waits_until_a_write_that_has_been_read_is_reported() {
+    let mut node = node_with_one_container();
+    overwrite_and_send_event(&mut node);
+    assert!(!start::try_to_stop_workers(&node.engine, Time::MAX));
+    node.work(1000, None);
+    assert!(start::try_to_stop_workers(&node.engine, Time::MAX));
+    let events = node.engine.update(|state, _| state.journal.take_events());
+    let is_named = |detail: &Detail| matches!(detail, Detail::Drift { writer: Some(_), .. });
+    assert!(events.iter().any(|event| is_named(&event.detail)), "{events:?}");
+}
+
+#[test]
+fn a_stop_does_not_wait_past_its_deadline() {
+    let mut node = node_with_one_container();
+    overwrite_and_send_event(&mut node);
+    assert!(start::try_to_stop_workers(&node.engine, node.engine.clock().now()));
+}
+
+#[test]
+fn a_worker_that_wakes_after_the_stop_leaves_the_events_to_the_next_agent() {
+    let mut node = node_with_one_container();
+    assert!(start::try_to_stop_workers(&node.engine, Time::MAX));
+    overwrite_and_send_event(&mut node);
+    node.work(1, None);
+    assert_eq!(node.kernel.ring().ready.len(), 1);
 }
 
 #[track_caller]

@@ -255,6 +255,11 @@ impl Schedule {
         self.queue.is_backed_up()
     }
 
+    /// Whether any reconcile is queued or running.
+    pub fn has_reconciles(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
     pub fn tallies(&self) -> Vec<Tally> {
         self.queue.tallies()
     }
