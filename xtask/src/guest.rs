@@ -58,6 +58,10 @@ fn redis() -> Result<PathBuf> {
     })
 }
 
+/// The slow scenarios get this much more memory. One of them has 11,000 cgroups at once, which the
+/// kernel cannot reclaim, and the test process has grown by then.
+const SLOW_EXTRA_MIB: u32 = 192;
+
 #[derive(Clone, Copy)]
 pub struct Guest {
     pub arch: Arch,
@@ -104,6 +108,7 @@ impl Guest {
         // The kernel numbers the two disks in whichever order it finds them, so they must be alike.
         let disk = host::scratch("guest")?.join("empty-disk");
         File::create(&disk)?.set_len(512 << 20)?;
+        let is_slow = matches!(job, Job::Scenarios { slow: true, .. });
         let machine = Machine {
             name: self.arch.qualify(&format!("{}-{}", self.kernel.name(), name(&self.cgroup))),
             arch: self.arch,
@@ -111,7 +116,7 @@ impl Guest {
             initramfs: Some(&self.initramfs(profile, job)?),
             parameters: format!("-- {} {}", name(&self.cgroup), job.arguments()),
             cpus: 2,
-            memory_mib: self.memory_mib,
+            memory_mib: self.memory_mib + if is_slow { SLOW_EXTRA_MIB } else { 0 },
             second_node_mib: if matches!(job, Job::Benchmark | Job::Outcomes) { 0 } else { 64 },
             disks: &[&disk, &disk],
         };
