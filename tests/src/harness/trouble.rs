@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::{self, PipeReader, PipeWriter, Write},
+    iter,
     path::PathBuf,
     process::Stdio,
     sync::Mutex,
@@ -18,6 +19,8 @@ use crate::init::shell;
 
 static TAKEN_PARTITIONS: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 const PARTITIONS: [u8; 3] = [2, 3, 4];
+/// The block size that mke2fs chooses for so small a partition.
+const BLOCK_SIZE: usize = 1024;
 
 /// An ext4 file system that holds one agent's state and nothing else.
 pub struct StateDisk {
@@ -48,9 +51,15 @@ impl StateDisk {
         shell(&format!("fsfreeze --unfreeze {} || true", self.folder.display()));
     }
 
+    /// Takes every free block. Where ext4 uses large folios, as on Linux 7.2, a large write fails
+    /// while a mebibyte or more is still free, so writes of one block follow.
     pub fn fill(&self) {
-        let error = fs::write(self.folder.join("filler"), vec![0; 24 << 20]).unwrap_err();
-        assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+        let mut filler = fs::File::create(self.folder.join("filler")).unwrap();
+        for size in [1 << 20, BLOCK_SIZE] {
+            let zeros = vec![0; size];
+            let error = iter::repeat_with(|| filler.write_all(&zeros)).find_map(Result::err);
+            assert_eq!(error.unwrap().kind(), io::ErrorKind::StorageFull);
+        }
     }
 
     pub fn free(&self) {

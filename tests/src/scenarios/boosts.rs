@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::harness::{
-    Agent, Container, Hook, NriSocket, Resources, Runtime, StateDisk, files, until, usual,
+    Agent, Container, Hook, NriSocket, Resources, Runtime, StateDisk, files, usual,
 };
 
 super::scenarios! {
@@ -125,11 +125,6 @@ fn a_boost_whose_deadline_cannot_be_stored_is_not_written() {
     agent.write_policy("p", LONG);
     agent.launch(None);
     disk.fill();
-    // The database's log has a little room of its own.
-    until("the database to fail", || {
-        !agent.cli("resume").status.success() || !agent.cli("pause --ttl 1ms").status.success()
-    });
-    until("the pause to end", || agent.metric("pauses") == 0);
     let (_pod, app) = agent.usual_pod_and_app("web");
     agent.expect_event("warning", "deadline could not be stored");
     expect_quota(&app, 50_000);
