@@ -173,6 +173,18 @@ impl Cgroup {
     }
 }
 
+/// Removes every cgroup that holds no process, and returns how many directories that were.
+pub fn remove_empty_cgroups() -> usize {
+    fn remove_below(directory: &Path) -> usize {
+        let entries = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+        let children: Vec<_> = entries.filter(|path| path.is_dir()).collect();
+        let remove =
+            |child: &PathBuf| remove_below(child) + usize::from(fs::remove_dir(child).is_ok());
+        children.iter().map(remove).sum()
+    }
+    hierarchies().iter().map(|root| remove_below(root)).sum()
+}
+
 /// Returns the root of each hierarchy, in the order in which cgroups are created. As with runc, the
 /// memory hierarchy is neither the first nor the last.
 fn hierarchies() -> Vec<PathBuf> {

@@ -33,7 +33,7 @@ pub use cgwarden_proto::hooks::LinuxContainerResources as Resources;
 
 pub use self::{
     agent::{Agent, Hook},
-    cgroup::{Cgroup, Files, files, is_v2},
+    cgroup::{Cgroup, Files, files, is_v2, remove_empty_cgroups},
     container::{Container, Workload},
     cri::Cri,
     cri_o::CriO,

@@ -53,7 +53,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, ColorSetting, Trial};
 
 use crate::{
-    harness::{has_bpf_lsm, has_fentry, is_linux_5_10, is_v2},
+    harness::{has_bpf_lsm, has_fentry, is_linux_5_10, is_v2, remove_empty_cgroups},
     heartbeat::{Activity, SLOW_LIMIT, USUAL_LIMIT},
 };
 
@@ -189,12 +189,15 @@ pub fn run() -> ExitCode {
     alone.append(&mut last);
     assert!(together.len() + alone.len() > 0, "no scenario has that in its name");
 
-    let mut failed = false;
-    for (trials, threads) in
-        [(together, 4), (alone, 1)].into_iter().filter(|(trials, _)| !trials.is_empty())
-    {
+    let mut run_all = |trials: Vec<Trial>, threads| {
         arguments.test_threads = Some(threads);
-        failed |= libtest_mimic::run(&arguments, trials).has_failed();
+        !trials.is_empty() && libtest_mimic::run(&arguments, trials).has_failed()
+    };
+    let mut failed = run_all(together, 4);
+    if !alone.is_empty() {
+        // Cgroups take memory, and reclaim for the whole guest visits each of them.
+        println!("Earlier scenarios left {} empty cgroup directories.", remove_empty_cgroups());
     }
+    failed |= run_all(alone, 1);
     if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
