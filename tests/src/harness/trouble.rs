@@ -51,8 +51,8 @@ impl StateDisk {
         shell(&format!("fsfreeze --unfreeze {} || true", self.folder.display()));
     }
 
-    /// Takes every free block. Where ext4 uses large folios, as on Linux 7.2, a large write fails
-    /// while a mebibyte or more is still free, so writes of one block follow.
+    /// Takes every free block. Where ext4 uses large folios, as on Linux 7.2, a large write can fail
+    /// while blocks are still free, so writes of one block follow.
     pub fn fill(&self) {
         let mut filler = fs::File::create(self.folder.join("filler")).unwrap();
         for size in [1 << 20, BLOCK_SIZE] {
